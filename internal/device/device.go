@@ -1,0 +1,76 @@
+// Package device turns a --device name into a running backend whose kernels have been checked.
+package device
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/baton-serving/baton/internal/backend"
+)
+
+// Options select and configure a device.
+type Options struct {
+	// Name is auto, cpu, cuda or cuda:N. Empty is auto: the first GPU if there is one, else the CPU.
+	Name string
+	// Threads is the size of the CPU thread pool; 0 is one for each core.
+	Threads      int
+	Quantization backend.Quantization
+	// CUDALibraryPath lists folders, separated as in PATH, to search first for NVIDIA's libraries.
+	CUDALibraryPath string
+	// KernelCacheDir keeps compiled GPU kernels; empty is a folder in the user's cache.
+	KernelCacheDir string
+}
+
+// Choice is a parsed device name.
+type Choice struct {
+	Kind  Kind
+	Index int // of the GPU
+	// Pinned reports that the name gave the index.
+	Pinned bool
+}
+
+// Kind is a family of devices.
+type Kind string
+
+// The kinds.
+const (
+	Auto Kind = "auto"
+	CPU  Kind = "cpu"
+	CUDA Kind = "cuda"
+)
+
+// Parse reads a device name.
+func Parse(name string) (Choice, error) {
+	switch kind := Kind(name); kind {
+	case "":
+		return Choice{Kind: Auto}, nil
+	case Auto, CPU, CUDA:
+		return Choice{Kind: kind}, nil
+	}
+	if digits, ok := strings.CutPrefix(name, "cuda:"); ok {
+		if index, err := strconv.ParseUint(digits, 10, 16); err == nil {
+			return Choice{Kind: CUDA, Index: int(index), Pinned: true}, nil
+		}
+	}
+	return Choice{}, fmt.Errorf("--device must be auto, cpu, cuda or cuda:N, not %q", name)
+}
+
+// Open starts the device that opts name.
+func Open(opts Options) (backend.Device, error) {
+	choice, err := Parse(opts.Name)
+	if err != nil {
+		return nil, err
+	}
+	if choice.Kind == CUDA {
+		return nil, fmt.Errorf("this build has no CUDA backend")
+	}
+	return openCPU(opts)
+}
+
+// GPUCount is how many GPUs a worker started with opts could use: 0 for the CPU, and
+// for auto on a machine with no NVIDIA driver or card.
+func GPUCount(opts Options) (int, error) {
+	_, err := Parse(opts.Name)
+	return 0, err
+}
