@@ -1,0 +1,132 @@
+package discovery
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// View is a local copy of the membership. Reading it never touches etcd, and it stays
+// as it is while etcd is away.
+type View struct {
+	registry *Registry
+
+	mu        sync.Mutex
+	members   map[string]Member
+	changed   chan struct{}
+	connected bool
+	// missing holds the time at which to drop each member whose record went without a
+	// farewell. That may mean a dead worker, or only an etcd that was emptied or paused.
+	missing map[string]time.Time
+}
+
+// NewView returns an empty view, which Run fills.
+func (r *Registry) NewView() *View {
+	return &View{
+		registry: r,
+		members:  map[string]Member{},
+		changed:  make(chan struct{}),
+		missing:  map[string]time.Time{},
+	}
+}
+
+// Snapshot returns the members in order of id, and a channel that is closed at the next change.
+func (v *View) Snapshot() ([]Member, <-chan struct{}) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	byID := func(a, b Member) int { return strings.Compare(a.ID, b.ID) }
+	return slices.SortedFunc(maps.Values(v.members), byID), v.changed
+}
+
+// Lookup finds a member by its id.
+func (v *View) Lookup(id string) (Member, bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	m, ok := v.members[id]
+	return m, ok
+}
+
+// Await is Lookup for an id that came from a peer, whose view may be ahead of this one.
+func (v *View) Await(ctx context.Context, id string) (Member, error) {
+	for {
+		v.mu.Lock()
+		m, ok := v.members[id]
+		changed := v.changed
+		v.mu.Unlock()
+		if ok {
+			return m, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return Member{}, fmt.Errorf("worker %q is not a member of this cluster: %w", id, ctx.Err())
+		}
+	}
+}
+
+// Connected reports whether the view is following etcd at present.
+func (v *View) Connected() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.connected
+}
+
+func (v *View) setConnected(connected bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.connected = connected
+}
+
+// doubtAll starts every member's grace period afresh, ahead of a full listing.
+func (v *View) doubtAll(now time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for id := range v.members {
+		v.missing[id] = now.Add(grace)
+	}
+}
+
+func (v *View) doubt(id string, now time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if _, ok := v.members[id]; ok {
+		v.missing[id] = now.Add(grace)
+	}
+}
+
+func (v *View) put(rec record) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.missing, rec.ID)
+	old, known := v.members[rec.ID]
+	switch {
+	case rec.Left && known:
+		delete(v.members, rec.ID)
+		v.notify()
+	case !rec.Left && old != rec.Member:
+		v.members[rec.ID] = rec.Member
+		v.notify()
+	}
+}
+
+// expire drops the members whose grace period is over.
+func (v *View) expire(now time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for id, deadline := range v.missing {
+		if now.After(deadline) {
+			delete(v.missing, id)
+			delete(v.members, id)
+			v.notify()
+		}
+	}
+}
+
+func (v *View) notify() {
+	close(v.changed)
+	v.changed = make(chan struct{})
+}
