@@ -3,18 +3,23 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/baton-serving/baton/internal/launch"
 )
 
 // cli is the command line. A command's Run method may take a context.Context, which ends
-// on SIGINT or SIGTERM, a *slog.Logger and the *kong.Context.
+// on SIGINT or SIGTERM, a *slog.Logger, the *kong.Context and the *launch.Parent.
 type cli struct {
 	Log logFlags `embed:"" group:"Logging"`
+	// Supervised is the name that `baton up` gave this process.
+	Supervised string `hidden:"" env:"-"`
 
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
@@ -32,16 +37,33 @@ func main() {
 		fmt.Fprintf(os.Stderr, "baton: %v\nRun with --help for usage.\n", err)
 		os.Exit(2)
 	}
-	log := root.Log.logger(os.Stderr)
-	command.BindTo(signalContext(), (*context.Context)(nil))
-	if err := command.Run(log); err != nil {
-		if root.Log.Format == "json" {
-			log.Error("exiting", "error", err)
-		} else {
-			fmt.Fprintf(os.Stderr, "baton: %v\n", err)
-		}
-		os.Exit(1)
+	os.Exit(root.run(command))
+}
+
+// run runs the command and returns the exit status.
+func (c *cli) run(command *kong.Context) int {
+	log := c.Log.logger(os.Stderr)
+	var parent *launch.Parent
+	if c.Supervised != "" {
+		parent = launch.Attach()
+		log = log.With("process", c.Supervised)
 	}
+	ctx := signalContext()
+	command.BindTo(ctx, (*context.Context)(nil))
+	err := command.Run(log, parent)
+	switch {
+	case err == nil:
+		return 0
+	case parent != nil && ctx.Err() != nil && errors.Is(err, context.Canceled):
+		return 0
+	case parent != nil:
+		parent.Failed(err)
+	case c.Log.Format == "json":
+		log.Error("exiting", "error", err)
+	default:
+		fmt.Fprintf(os.Stderr, "baton: %v\n", err)
+	}
+	return 1
 }
 
 func newParser(root *cli) *kong.Kong {

@@ -5,9 +5,11 @@ package embedded
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
@@ -16,6 +18,8 @@ import (
 )
 
 const (
+	dirPrefix    = "baton-etcd-"
+	socketName   = "client"
 	startTimeout = time.Minute
 	// maxSocketPath is the limit on macOS; Linux allows four bytes more.
 	maxSocketPath = 103
@@ -40,7 +44,7 @@ type Server struct {
 
 // Start returns once etcd serves clients.
 func Start(cfg Config) (*Server, error) {
-	dir, err := privateDir()
+	dir, err := os.MkdirTemp(tempDir(), dirPrefix)
 	if err != nil {
 		return nil, fmt.Errorf("start etcd: %w", err)
 	}
@@ -76,16 +80,34 @@ func (s *Server) Close() {
 	os.RemoveAll(s.dir)
 }
 
-func privateDir() (string, error) {
-	parent, err := filepath.Abs(os.TempDir())
-	if err != nil || len(parent)+len("/baton-etcd-4294967295/client") > maxSocketPath {
-		parent = "/tmp"
+// RemoveAbandoned removes the folders of servers whose processes were killed.
+func RemoveAbandoned() {
+	dirs, _ := filepath.Glob(filepath.Join(tempDir(), dirPrefix+"*"))
+	for _, dir := range dirs {
+		info, err := os.Lstat(dir)
+		if err != nil || !info.IsDir() || time.Since(info.ModTime()) < startTimeout {
+			continue
+		}
+		conn, err := net.Dial("unix", filepath.Join(dir, socketName))
+		if err == nil {
+			conn.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			os.RemoveAll(dir)
+		}
 	}
-	return os.MkdirTemp(parent, "baton-etcd-")
+}
+
+// tempDir is the temporary folder, unless a socket's path would not fit under it.
+func tempDir() string {
+	dir, err := filepath.Abs(os.TempDir())
+	if err != nil || len(filepath.Join(dir, dirPrefix+"4294967295", socketName)) > maxSocketPath {
+		return "/tmp"
+	}
+	return dir
 }
 
 func (c Config) etcd(dir string) *embed.Config {
-	client := url.URL{Scheme: "unix", Path: filepath.Join(dir, "client")}
+	client := url.URL{Scheme: "unix", Path: filepath.Join(dir, socketName)}
 	if c.Address != "" {
 		client = url.URL{Scheme: "http", Host: c.Address}
 	}
