@@ -1,0 +1,86 @@
+// Package adminapi holds the JSON that a router's admin routes and timings are made of,
+// for the router and for the tools that read them. Fields are only ever added.
+package adminapi
+
+// Workers is the answer of GET /admin/workers.
+type Workers struct {
+	Workers []Worker `json:"workers"`
+	Models  []Model  `json:"models"`
+	// EtcdConnected is false while the router works from the membership that it last saw.
+	EtcdConnected bool `json:"etcd_connected"`
+}
+
+// WorkerState says whether a worker takes requests, and if not, why.
+type WorkerState string
+
+// The states. Only a ready worker gets new work.
+const (
+	Ready       WorkerState = "ready"
+	Joining     WorkerState = "joining" // registered, and not heard from yet
+	Cordoned    WorkerState = "cordoned"
+	Draining    WorkerState = "draining"
+	Unhealthy   WorkerState = "unhealthy"   // its engine makes no progress
+	Unreachable WorkerState = "unreachable" // dead, frozen or cut off
+)
+
+// Worker is one worker as a router sees it.
+type Worker struct {
+	ID    string      `json:"id"`
+	Role  string      `json:"role"`
+	Model string      `json:"model"`
+	State WorkerState `json:"state"`
+	// Problem says why the worker is unreachable, or whom it cannot pair with.
+	Problem    string `json:"problem,omitempty"`
+	PID        int    `json:"pid"`
+	Host       string `json:"host"`
+	Address    string `json:"address"`
+	MetricsURL string `json:"metrics_url"`
+	Version    string `json:"version"`
+
+	Device        string `json:"device"`
+	Arithmetic    string `json:"arithmetic"`
+	DeviceWarning string `json:"device_warning,omitempty"`
+	GPU           *GPU   `json:"gpu,omitempty"`
+	// Fingerprint is a digest: workers pair when theirs are equal.
+	Fingerprint string `json:"fingerprint"`
+	// Mismatch names the fields of the fingerprint that differ from those of other
+	// workers that serve the same model name.
+	Mismatch []string `json:"mismatch,omitempty"`
+
+	// InFlight counts this router's attempts on the worker. The rest is the worker's own report.
+	InFlight           int            `json:"in_flight"`
+	RunningRequests    int            `json:"running_requests"`
+	MaxRunningRequests int            `json:"max_running_requests"`
+	QueuedTokens       int64          `json:"queued_tokens"`
+	Queues             map[string]int `json:"queues"`
+	KVTokens           KVTokens       `json:"kv_tokens"`
+}
+
+// KVTokens divides a worker's first KV pool.
+type KVTokens struct {
+	Used      int64 `json:"used"`
+	Evictable int64 `json:"evictable"`
+	Free      int64 `json:"free"`
+}
+
+// GPU is a worker's latest telemetry.
+type GPU struct {
+	UUID               string  `json:"uuid"`
+	Utilization        float32 `json:"utilization"`
+	MemoryUsedBytes    uint64  `json:"memory_used_bytes"`
+	MemoryTotalBytes   uint64  `json:"memory_total_bytes"`
+	PowerWatts         float32 `json:"power_watts"`
+	TemperatureCelsius float32 `json:"temperature_celsius"`
+	Throttled          bool    `json:"throttled"`
+}
+
+// Model is the set of workers that serve one name with one fingerprint.
+type Model struct {
+	Name        string `json:"name"`
+	Fingerprint string `json:"fingerprint"`
+	// Prefill and Decode count ready workers.
+	Prefill int `json:"prefill"`
+	Decode  int `json:"decode"`
+	// Queued counts the requests held in this router.
+	Queued int `json:"queued"`
+}

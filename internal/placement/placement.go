@@ -1,0 +1,109 @@
+// Package placement decides where and when each request runs.
+//
+// A Placer is a pure state machine over one set of workers that can all pair with each
+// other. It has no clock, goroutine or I/O, so the router and the simulator drive the same
+// code: they call a method for each event, and then Decide. Times are durations from any
+// fixed origin, and never go back. Events about unknown workers or requests are ignored.
+package placement
+
+import (
+	"time"
+
+	"github.com/baton-serving/baton/internal/stage"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// Config is fixed for the life of a Placer.
+type Config struct {
+	// Policy names the placement rule. Empty is the default one.
+	Policy string
+	// AlwaysSplit rules out a local prefill while a prefill worker is up.
+	AlwaysSplit bool
+	// Enforce refuses a request that cannot meet its SLO.
+	Enforce bool
+	// MaxQueued bounds the requests that are held.
+	MaxQueued int
+	Seed      uint64
+}
+
+// SLO is a pair of latency limits. Zero is no limit.
+type SLO struct {
+	TTFT, TPOT time.Duration
+}
+
+// Worker is what never changes about a worker.
+type Worker struct {
+	ID string
+	// Role is stage.Prefill or stage.Decode.
+	Role            stage.Role
+	Capacity        *batonv1.Capacity
+	KVBytesPerToken uint64
+	// Arithmetic is equal among workers whose logits are.
+	Arithmetic string
+}
+
+// Request is one attempt at one sequence.
+type Request struct {
+	// ID is the attempt's id, which load reports acknowledge.
+	ID string
+	// Arrived is when the client's request came, which its TTFT counts from.
+	Arrived time.Duration
+	// Tokens is the length to prefill, and MaxNewTokens the most that may follow it.
+	Tokens, MaxNewTokens int
+	// PageHashes name the whole pages of the tokens, at the workers' page size.
+	PageHashes []uint64
+	// Priority orders held requests: lower goes first.
+	Priority   int64
+	SLO        SLO
+	RoutingKey string
+
+	// Admitted marks part of a client's request that has been accepted already. It may be
+	// held, and is never refused.
+	Admitted bool
+	// Resumed marks an attempt after the first. It is admitted, and goes ahead of all others.
+	Resumed bool
+	// Follows is where another choice of the same prompt was just prefilled. This one is
+	// prefilled there too, if that worker is up, so that the prompt is computed once.
+	Follows Route
+	// Avoid lists workers to use only when no other will do.
+	Avoid []string
+	// Arithmetic is the kind of worker to prefer, if any.
+	Arithmetic string
+	// Alone puts a request that may be killing workers on trial: it runs on one decode
+	// worker, where nothing else starts until Cleared or Finished.
+	Alone bool
+}
+
+// Route is the workers of an attempt. An empty Prefill means a local prefill.
+type Route struct {
+	Prefill, Decode string
+}
+
+// Decision ends a request's time in the queue. A request without one is being held.
+type Decision struct {
+	ID string
+	// Refused requests are forgotten at once, and have no route.
+	Refused    bool
+	RetryAfter time.Duration
+
+	Route Route
+	// PredictedTTFT counts from the decision; zero is no prediction.
+	PredictedTTFT time.Duration
+	Reason        Reason
+}
+
+// Reason says why a decision was taken. It is a metric label.
+type Reason string
+
+// The reasons.
+const (
+	LeastLoad Reason = "least_load"
+	Sibling   Reason = "sibling"
+	NoPrefill Reason = "no_prefill_worker"
+	Trial     Reason = "trial"
+	QueueFull Reason = "queue_full"
+)
+
+// TickInterval is the longest that a driver lets pass between calls of Decide while
+// requests are held.
+const TickInterval = 20 * time.Millisecond
