@@ -2,13 +2,24 @@
 //
 // [Open] checks the folder, [Checkpoint.Load] puts the weights on a device, and
 // [Model.Attach] binds the KV pools that the caller sized from the memory left over.
+// A folder is either run as transformers would run it, or refused with the file and
+// the key or tensor named.
 package model
 
 import (
-	"errors"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/baton-serving/baton/internal/backend"
 )
+
+const configName = "config.json"
 
 // LoadFormat is where weights come from.
 type LoadFormat string
@@ -16,46 +27,179 @@ type LoadFormat string
 // The load formats.
 const (
 	Safetensors LoadFormat = "safetensors"
-	Dummy       LoadFormat = "dummy"
+	// Dummy makes seeded random weights, and reads only config.json.
+	Dummy LoadFormat = "dummy"
 )
 
 // Options adjust how a folder is read.
 type Options struct {
-	LoadFormat    LoadFormat
+	// LoadFormat is Safetensors when empty.
+	LoadFormat LoadFormat
+	// ContextLength shortens the model's own context, unless it is 0.
 	ContextLength int
 }
 
-// Checkpoint is a model folder that has been checked and can be loaded.
+// Checkpoint is a model folder that has been checked and can be loaded. It holds no file open.
 type Checkpoint struct {
+	// Architecture is the model_type of config.json.
 	Architecture  string
 	Vocab         int
 	ContextLength int
 	Parameters    int64
-	WeightBytes   int64
+	// WeightBytes is the size of the weights with matrices at their stored width.
+	WeightBytes int64
+
+	dir          string
+	format       LoadFormat
+	config       *config
+	matrixValues int64
 }
 
-// Fingerprint identifies what a model computes.
-type Fingerprint struct{ Weights, PositionEncoding, Architecture string }
+// Fingerprint identifies what a model computes. It does not depend on how the
+// checkpoint was spelt or sharded, nor on the context length.
+type Fingerprint struct {
+	Weights          string
+	PositionEncoding string
+	// Architecture covers the rest of the configuration that changes logits.
+	Architecture string
+}
 
-// Model is a checkpoint on a device.
-type Model struct{ Fingerprint Fingerprint }
+// Open reads a folder's configuration and checks its tensors against it, from their headers alone.
+func Open(dir string, opts Options) (*Checkpoint, error) {
+	path := filepath.Join(dir, configName)
+	config, err := readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	if opts.ContextLength < 0 || opts.ContextLength > config.maxPositions {
+		return nil, fmt.Errorf("--context-length is %d, but max_position_embeddings in %s allows 1 to %d",
+			opts.ContextLength, path, config.maxPositions)
+	}
+	c := &Checkpoint{
+		Architecture:  config.family,
+		Vocab:         config.Vocab,
+		ContextLength: cmp.Or(opts.ContextLength, config.maxPositions),
+		dir:           dir,
+		format:        cmp.Or(opts.LoadFormat, Safetensors),
+		config:        config,
+	}
+	if err := c.survey(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
 
-// Open reads a folder's configuration.
-func Open(dir string, opts Options) (*Checkpoint, error) { return nil, errors.ErrUnsupported }
+func (c *Checkpoint) openSource() (source, error) {
+	switch c.format {
+	case Safetensors:
+		return openFiles(c.dir, c.config)
+	case Dummy:
+		return newDummy(), nil
+	}
+	return nil, fmt.Errorf("--load-format is %q, want %s or %s", c.format, Safetensors, Dummy)
+}
 
-// KVLayouts has the layout of each layer group.
-func (c *Checkpoint) KVLayouts(pageSize int) []backend.KVLayout { return nil }
+func (c *Checkpoint) survey() error {
+	source, err := c.openSource()
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	s := &survey{source: source}
+	builder{c.config, s}.model()
+	if s.err != nil {
+		return s.err
+	}
+	c.matrixValues = s.matrixValues
+	c.Parameters = s.matrixValues + s.vectorValues
+	c.WeightBytes = s.matrixBytes + 4*s.vectorValues
+	return source.leftover()
+}
 
-// DeviceBytes estimates what Load allocates.
-func (c *Checkpoint) DeviceBytes(q backend.Quantization, limits backend.Limits) int64 { return 0 }
+// KVLayouts has the layout of each layer group: the full-attention layers, if any,
+// and then the window layers, if any.
+func (c *Checkpoint) KVLayouts(pageSize int) []backend.KVLayout { return c.config.kvLayouts(pageSize) }
 
-// Load puts the weights on a device.
+// DeviceBytes estimates what Load allocates: weights, RoPE tables and activations.
+func (c *Checkpoint) DeviceBytes(q backend.Quantization, limits backend.Limits) int64 {
+	total := c.WeightBytes
+	if q == backend.QuantizeInt8 {
+		const valuesPerScale = 32 // at the finest; a scale is a float32
+		total = c.matrixValues + 4*(c.matrixValues/valuesPerScale+c.Parameters-c.matrixValues)
+	}
+	total += 4 * int64(len(c.config.groups())*limits.Context*c.config.HeadDim)
+	for _, b := range c.config.buffers(new(activations), limits) {
+		total += 4 * int64(b.rows*b.cols)
+	}
+	return total
+}
+
+// Load puts the weights on a device and allocates activations for batches within limits.
+// After a failure the caller should close the device, which frees what was loaded.
 func (c *Checkpoint) Load(device backend.Device, limits backend.Limits) (*Model, error) {
-	return nil, errors.ErrUnsupported
+	if limits.Context < 1 || limits.Context > c.ContextLength {
+		return nil, fmt.Errorf("the context limit is %d, want 1 to %d", limits.Context, c.ContextLength)
+	}
+	// Staging copies should neither stay resident nor count against the KV pool.
+	defer debug.FreeOSMemory()
+
+	m, err := c.loadWeights(device)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.loadRope(device, limits.Context); err != nil {
+		return nil, err
+	}
+	for _, b := range c.config.buffers(&m.x, limits) {
+		if *b.dst, err = device.NewBuffer(b.kind, b.rows, b.cols); err != nil {
+			return nil, fmt.Errorf("allocate activations for %d rows: %w", b.rows, err)
+		}
+	}
+	return m, nil
 }
 
-// Attach binds one pool for each of KVLayouts.
-func (m *Model) Attach(pools ...backend.KVPool) error { return errors.ErrUnsupported }
+func (c *Checkpoint) loadWeights(device backend.Device) (*Model, error) {
+	source, err := c.openSource()
+	if err != nil {
+		return nil, err
+	}
+	defer source.close()
+	l := &loader{source: source, device: device}
+	m := builder{c.config, l}.model()
+	if l.err != nil {
+		return nil, l.err
+	}
+	m.Fingerprint, err = c.config.fingerprint(source.digest())
+	return m, err
+}
 
-// Forward describes one pass.
-func (m *Model) Forward(ops backend.Ops) {}
+func (m *Model) loadRope(device backend.Device, positions int) error {
+	tables := map[rope]backend.Vector{}
+	groups := m.config.groups()
+	for i := range m.layers {
+		attention := &m.layers[i].attention
+		r := groups[attention.Group].rope
+		if tables[r] == nil {
+			table, err := device.LoadVector(r.table(positions, m.config.HeadDim))
+			if err != nil {
+				return fmt.Errorf("load the RoPE table for %d positions: %w", positions, err)
+			}
+			tables[r] = table
+		}
+		attention.Rope = tables[r]
+	}
+	return nil
+}
+
+func (c *config) fingerprint(weights string) (Fingerprint, error) {
+	var encodings []string
+	for _, g := range c.groups() {
+		encodings = append(encodings, g.rope.String())
+	}
+	shape, err := json.Marshal(c.shape)
+	return Fingerprint{
+		Weights:          weights,
+		PositionEncoding: strings.Join(encodings, "; "),
+		Architecture:     fmt.Sprintf("xxh3:%016x", xxh3.Hash(shape)),
+	}, err
+}
