@@ -1,0 +1,73 @@
+package modeltest
+
+import (
+	"testing"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/model"
+)
+
+const pageSize = 16
+
+// Score loads a checkpoint onto a fresh device and runs a prompt through it, chunk
+// tokens at a time, with no engine in between.
+func Score(t testing.TB, device backend.Device, c *model.Checkpoint, tokens []int32, chunk int) Scores {
+	t.Helper()
+	limits := backend.Limits{Tokens: chunk, Sequences: 1, LogitRows: chunk, Context: len(tokens), Vocab: c.Vocab}
+	pages := prepare(t, device, c, limits)
+
+	var scores Scores
+	for start := 0; start < len(tokens)-1; start += chunk {
+		end := min(start+chunk, len(tokens)-1)
+		batch := &backend.Batch{
+			Tokens:    tokens[start:end],
+			Sequences: []backend.Sequence{{Start: start, Len: end - start, Pages: pages}},
+		}
+		var rows []backend.SampleRow
+		for i, next := range tokens[start+1 : end+1] {
+			batch.LogitRows = append(batch.LogitRows, int32(i))
+			rows = append(rows, backend.SampleRow{TopP: 1, Forced: true, Token: next, Logprobs: true, TopLogprobs: 1})
+		}
+		step := device.Launch(batch)
+		step.Sample(rows)
+		sampled, err := step.Wait()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, s := range sampled {
+			scores.NextLogprobs = append(scores.NextLogprobs, s.Logprob)
+			scores.BestTokens = append(scores.BestTokens, s.Top[0].Token)
+			scores.BestLogprobs = append(scores.BestLogprobs, s.Top[0].Logprob)
+		}
+	}
+	return scores
+}
+
+// prepare returns a page table for each group, no two alike, so that mixing them up shows.
+func prepare(t testing.TB, device backend.Device, c *model.Checkpoint, limits backend.Limits) [][]int32 {
+	t.Helper()
+	m, err := c.Load(device, limits)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var pools []backend.KVPool
+	var tables [][]int32
+	for group, layout := range c.KVLayouts(pageSize) {
+		table := make([]int32, (limits.Context+pageSize-1)/pageSize)
+		for i := range table {
+			table[i] = int32((len(table) - i + group) % len(table))
+		}
+		pool, err := device.NewKVPool(layout, len(table))
+		if err != nil {
+			t.Fatal(err)
+		}
+		pools, tables = append(pools, pool), append(tables, table)
+	}
+	if err := m.Attach(pools...); err != nil {
+		t.Fatal(err)
+	}
+	if err := device.Prepare(limits, m.Forward); err != nil {
+		t.Fatal(err)
+	}
+	return tables
+}
