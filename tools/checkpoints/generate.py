@@ -22,7 +22,10 @@ TESTDATA = Path(__file__).resolve().parents[2] / "internal/model/modeltest/testd
 PROMPT_TOKENS = 200
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_CHAT = [
-    {"role": "user", "content": "Explain a relay race to a child, then say 'thank you' in French and in 日本語."},
+    {
+        "role": "user",
+        "content": "Explain a relay race to a child, then say 'thank you' in French and in 日本語.",
+    },
     {
         "role": "assistant",
         "content": "Four friends share one race. Each runs 100 metres and passes a stick, called a baton, to the "
@@ -66,7 +69,12 @@ def llama(**keys: Any) -> Config:
 VARIANTS = {
     "llama": Variant(
         "LlamaForCausalLM",
-        llama(num_attention_heads=4, num_key_value_heads=2, rope_theta=10000.0, tie_word_embeddings=False),
+        llama(
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            rope_theta=10000.0,
+            tie_word_embeddings=False,
+        ),
     ),
     "llama3-rope": Variant(
         "LlamaForCausalLM",
@@ -96,18 +104,37 @@ VARIANTS = {
     ),
     "llama-linear-bias": Variant(
         "LlamaForCausalLM",
-        llama(num_hidden_layers=1, attention_bias=True, mlp_bias=True, rope_scaling={"type": "linear", "factor": 4.0}),
+        llama(
+            num_hidden_layers=1,
+            attention_bias=True,
+            mlp_bias=True,
+            rope_scaling={"type": "linear", "factor": 4.0},
+        ),
         dtype=torch.float32,
     ),
     "qwen2": Variant(
         "Qwen2ForCausalLM",
-        {"model_type": "qwen2", **SHAPE, "rope_theta": 1e6, "sliding_window": 32, "use_sliding_window": False},
+        {
+            "model_type": "qwen2",
+            **SHAPE,
+            "rope_theta": 1e6,
+            "sliding_window": 32,
+            "use_sliding_window": False,
+        },
     ),
     "qwen2-window": Variant(
         "Qwen2ForCausalLM",
-        {"model_type": "qwen2", **SHAPE, "sliding_window": 24, "use_sliding_window": True, "max_window_layers": 1},
+        {
+            "model_type": "qwen2",
+            **SHAPE,
+            "sliding_window": 24,
+            "use_sliding_window": True,
+            "max_window_layers": 1,
+        },
     ),
-    "qwen3": Variant("Qwen3ForCausalLM", {"model_type": "qwen3", **SHAPE, "rope_theta": 1e6}),
+    "qwen3": Variant(
+        "Qwen3ForCausalLM", {"model_type": "qwen3", **SHAPE, "rope_theta": 1e6}
+    ),
     "qwen3-moe": Variant(
         "Qwen3MoeForCausalLM",
         {
@@ -121,7 +148,9 @@ VARIANTS = {
             "norm_topk_prob": True,
         },
     ),
-    "mistral": Variant("MistralForCausalLM", {"model_type": "mistral", **SHAPE, "sliding_window": 32}),
+    "mistral": Variant(
+        "MistralForCausalLM", {"model_type": "mistral", **SHAPE, "sliding_window": 32}
+    ),
     "gemma3": Variant(
         "Gemma3ForCausalLM",
         {
@@ -139,7 +168,9 @@ VARIANTS = {
 }
 
 
-def draw(name: str, shape: torch.Size, gemma: bool, rng: torch.Generator) -> torch.Tensor:
+def draw(
+    name: str, shape: torch.Size, gemma: bool, rng: torch.Generator
+) -> torch.Tensor:
     """Unlike transformers' own initialization, these scales let every tensor move the logits."""
     noise = torch.randn(shape, generator=rng)
     if "norm" in name:
@@ -179,11 +210,20 @@ def save_weights(folder: Path, weights: Weights, variant: Variant) -> None:
     if variant.shards == 1:
         save_file(stored, folder / "model.safetensors", {"format": "pt"})
         return
-    files = [f"model-{i + 1:05}-of-{variant.shards:05}.safetensors" for i in range(variant.shards)]
+    files = [
+        f"model-{i + 1:05}-of-{variant.shards:05}.safetensors"
+        for i in range(variant.shards)
+    ]
     placed = {name: files[i % len(files)] for i, name in enumerate(stored)}
     for file in files:
-        save_file({name: stored[name] for name in stored if placed[name] == file}, folder / file, {"format": "pt"})
-    write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": placed})
+        save_file(
+            {name: stored[name] for name in stored if placed[name] == file},
+            folder / file,
+            {"format": "pt"},
+        )
+    write_json(
+        folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": placed}
+    )
 
 
 def load(source: str | Path, dtype: torch.dtype) -> Any:
@@ -201,7 +241,11 @@ def random_prompt(folder: Path, rng: torch.Generator) -> list[int]:
     tokens = torch.randint(VOCAB, (PROMPT_TOKENS,), generator=rng)
     top_k = getattr(model.config, "num_experts_per_tok", 0)
     while top_k:
-        scores = torch.stack(model(tokens[None], output_router_logits=True).router_logits).sort(descending=True).values
+        scores = (
+            torch.stack(model(tokens[None], output_router_logits=True).router_logits)
+            .sort(descending=True)
+            .values
+        )
         close = (scores[..., top_k - 1] - scores[..., top_k] < 0.2).any(dim=0)
         if not close.any():
             break
@@ -229,9 +273,13 @@ def write_expected(name: str, source: str | Path, tokens: list[int]) -> None:
         "bf16_max_error": round(error.max().item(), 5),
         "bf16_mean_error": round(error.mean().item(), 5),
     }
-    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
+    lines = ",\n".join(
+        f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items()
+    )
     (TESTDATA / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
-    print(f"{name}: {len(best.unique())} distinct best tokens, BF16 error up to {error.max():.3f}")
+    print(
+        f"{name}: {len(best.unique())} distinct best tokens, BF16 error up to {error.max():.3f}"
+    )
 
 
 def write_variant(name: str, variant: Variant) -> None:
@@ -239,7 +287,10 @@ def write_variant(name: str, variant: Variant) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     rng = torch.Generator().manual_seed(zlib.crc32(name.encode()))
-    write_json(folder / "config.json", {"architectures": [variant.architecture], **variant.config})
+    write_json(
+        folder / "config.json",
+        {"architectures": [variant.architecture], **variant.config},
+    )
     write_text_files(folder)
     save_weights(folder, random_weights(folder, rng), variant)
     write_expected(name, folder, random_prompt(folder, rng))
@@ -247,13 +298,20 @@ def write_variant(name: str, variant: Variant) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*VARIANTS, "smollm2"], help="what to write; all by default")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        default=[*VARIANTS, "smollm2"],
+        help="what to write; all by default",
+    )
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     for name in parser.parse_args().names:
         if name == "smollm2":
-            chat = AutoTokenizer.from_pretrained(REAL_MODEL).apply_chat_template(REAL_CHAT, return_dict=True)
+            chat = AutoTokenizer.from_pretrained(REAL_MODEL).apply_chat_template(
+                REAL_CHAT, return_dict=True
+            )
             write_expected(name, REAL_MODEL, chat["input_ids"])
         else:
             write_variant(name, VARIANTS[name])

@@ -7,7 +7,14 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 
 VOCAB = 320
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-MARKUP = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+MARKUP = [
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+]
 # As in real models, the embedding table has a few rows that are no token.
 PADDING_ROWS = 3
 
@@ -75,6 +82,12 @@ def write_text_files(folder: Path) -> None:
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     write_json(
         folder / "tokenizer_config.json",
-        {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>"},
+        {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "eos_token": "<|im_end|>",
+            "pad_token": "<|endoftext|>",
+        },
     )
-    write_json(folder / "generation_config.json", {"eos_token_id": [2, 0], "pad_token_id": 0})
+    write_json(
+        folder / "generation_config.json", {"eos_token_id": [2, 0], "pad_token_id": 0}
+    )
