@@ -96,11 +96,13 @@ type LoadReport struct {
 	// The watching router's attempts that this report counts for the first time.
 	SeenAttempts []string `protobuf:"bytes,9,rep,name=seen_attempts,json=seenAttempts,proto3" json:"seen_attempts,omitempty"`
 	// Steps that have ended; when there were many, the latest.
-	Steps         []*StepReport `protobuf:"bytes,10,rep,name=steps,proto3" json:"steps,omitempty"`
-	Cache         *CacheUpdate  `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
-	Gpu           *GpuTelemetry `protobuf:"bytes,12,opt,name=gpu,proto3" json:"gpu,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Steps []*StepReport `protobuf:"bytes,10,rep,name=steps,proto3" json:"steps,omitempty"`
+	Cache *CacheUpdate  `protobuf:"bytes,11,opt,name=cache,proto3" json:"cache,omitempty"`
+	Gpu   *GpuTelemetry `protobuf:"bytes,12,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// The most device memory, or on a CPU resident memory, that the worker has held.
+	PeakMemoryBytes uint64 `protobuf:"varint,13,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *LoadReport) Reset() {
@@ -215,6 +217,13 @@ func (x *LoadReport) GetGpu() *GpuTelemetry {
 		return x.Gpu
 	}
 	return nil
+}
+
+func (x *LoadReport) GetPeakMemoryBytes() uint64 {
+	if x != nil {
+		return x.PeakMemoryBytes
+	}
+	return 0
 }
 
 type Queues struct {
@@ -617,7 +626,7 @@ var File_baton_v1_load_proto protoreflect.FileDescriptor
 
 const file_baton_v1_load_proto_rawDesc = "" +
 	"\n" +
-	"\x13baton/v1/load.proto\x12\bbaton.v1\"\x9b\x04\n" +
+	"\x13baton/v1/load.proto\x12\bbaton.v1\"\xc7\x04\n" +
 	"\n" +
 	"LoadReport\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.baton.v1.WorkerStateR\x05state\x12(\n" +
@@ -632,7 +641,8 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	"\x05steps\x18\n" +
 	" \x03(\v2\x14.baton.v1.StepReportR\x05steps\x12+\n" +
 	"\x05cache\x18\v \x01(\v2\x15.baton.v1.CacheUpdateR\x05cache\x12(\n" +
-	"\x03gpu\x18\f \x01(\v2\x16.baton.v1.GpuTelemetryR\x03gpu\"\xcc\x01\n" +
+	"\x03gpu\x18\f \x01(\v2\x16.baton.v1.GpuTelemetryR\x03gpu\x12*\n" +
+	"\x11peak_memory_bytes\x18\r \x01(\x04R\x0fpeakMemoryBytes\"\xcc\x01\n" +
 	"\x06Queues\x12\x1c\n" +
 	"\tbootstrap\x18\x01 \x01(\rR\tbootstrap\x12\x18\n" +
 	"\awaiting\x18\x02 \x01(\rR\awaiting\x12\x1a\n" +
