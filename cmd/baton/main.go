@@ -21,6 +21,7 @@ type cli struct {
 	// Supervised is the name that `baton up` gave this process.
 	Supervised string `hidden:"" env:"-"`
 
+	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }

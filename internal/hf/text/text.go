@@ -1,24 +1,151 @@
-// Package text bundles a model's tokenizer, chat template and generation defaults.
+// Package text reads everything that a model's folder says about text: the tokenizer,
+// the chat template and the generation defaults. A worker reads the files, and a router
+// that is sent them loads the same things.
 package text
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
 
 	"github.com/baton-serving/baton/internal/hf/chat"
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
 )
 
-type Model struct {
-	Tokenizer                                 *tokenizer.Tokenizer
-	Template                                  *chat.Template
-	Generation                                Generation
-	TokenizerFingerprint, TemplateFingerprint string
-}
-type Generation struct {
-	Temperature, TopP, MinP, RepetitionPenalty *float64
-	TopK                                       *int
-	EOS                                        []int32
+const (
+	tokenizerFile       = "tokenizer.json"
+	tokenizerConfigFile = "tokenizer_config.json"
+	specialTokensFile   = "special_tokens_map.json"
+	templateFile        = "chat_template.jinja"
+	toolTemplateFile    = "additional_chat_templates/" + chat.ToolUseName + ".jinja"
+	templateJSONFile    = "chat_template.json"
+	generationFile      = "generation_config.json"
+	configFile          = "config.json"
+)
+
+// FileNames lists the files that Load reads. Only tokenizer.json must exist.
+func FileNames() []string {
+	return []string{
+		tokenizerFile, tokenizerConfigFile, specialTokensFile,
+		templateFile, toolTemplateFile, templateJSONFile, generationFile, configFile,
+	}
 }
 
-func ReadFiles(dir string) (map[string][]byte, error) { return nil, errors.ErrUnsupported }
-func Load(files map[string][]byte) (*Model, error)    { return nil, errors.ErrUnsupported }
+// Model is the text side of a model.
+type Model struct {
+	Tokenizer  *tokenizer.Tokenizer
+	Template   *chat.Template // nil if the model has none
+	Generation Generation
+
+	// The fingerprints are equal for folders that differ only in how they were saved.
+	TokenizerFingerprint, TemplateFingerprint string
+}
+
+// ReadFiles returns those of FileNames that dir holds.
+func ReadFiles(dir string) (map[string][]byte, error) {
+	files := map[string][]byte{}
+	for _, name := range FileNames() {
+		path := filepath.Join(dir, name)
+		// A dangling link is a damaged cache, not an absent file.
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		files[name] = data
+	}
+	if _, ok := files[tokenizerFile]; !ok {
+		return nil, fmt.Errorf("%s has no %s; loading and saving the tokenizer with transformers makes one", dir, tokenizerFile)
+	}
+	return files, nil
+}
+
+// Load parses what ReadFiles returned. An error names the file and the key at fault.
+func Load(files map[string][]byte) (*Model, error) {
+	f := folder(files)
+	config, err := f.tokenizerConfig()
+	if err != nil {
+		return nil, err
+	}
+	data, err := f.content(tokenizerFile)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{}
+	if m.Tokenizer, err = tokenizer.Load(data, config.extraTokens...); err != nil {
+		return nil, fmt.Errorf("%s: %w", tokenizerFile, describeJSONError(err))
+	}
+	m.TokenizerFingerprint = m.Tokenizer.Fingerprint()
+	if m.Template, m.TemplateFingerprint, err = f.template(config); err != nil {
+		return nil, err
+	}
+	if m.Generation, err = f.generation(m.Tokenizer, config.namedTokens["eos_token"]); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+type folder map[string][]byte
+
+func (f folder) has(name string) bool {
+	_, ok := f[name]
+	return ok
+}
+
+// content returns a file without the byte order mark that some editors add.
+func (f folder) content(name string) ([]byte, error) {
+	data, ok := f[name]
+	switch {
+	case !ok:
+		return nil, fmt.Errorf("%s is missing", name)
+	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
+		return nil, fmt.Errorf("%s is a Git LFS pointer: run git lfs pull in the model's folder", name)
+	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
+		return nil, fmt.Errorf("%s is UTF-16: save it as UTF-8", name)
+	}
+	return bytes.TrimPrefix(data, []byte("\uFEFF")), nil
+}
+
+// decode parses a JSON file into v, which it leaves alone if the file is absent.
+func (f folder) decode(name string, v any) error {
+	if !f.has(name) {
+		return nil
+	}
+	data, err := f.content(name)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(withoutNonFinite(data), v); err != nil {
+		return fmt.Errorf("%s: %w", name, describeJSONError(err))
+	}
+	return nil
+}
+
+// withoutNonFinite replaces with null the Infinity and NaN that Python writes into JSON.
+func withoutNonFinite(data []byte) []byte {
+	return regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`).ReplaceAllFunc(data, func(match []byte) []byte {
+		if match[0] == '"' {
+			return match
+		}
+		return []byte("null")
+	})
+}
+
+// describeJSONError words an error in terms of the file, not of Go's types.
+func describeJSONError(err error) error {
+	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(e.Field, "the value"), e.Value)
+	}
+	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("not valid JSON at byte %d: %w", e.Offset, err)
+	}
+	return err
+}

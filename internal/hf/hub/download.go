@@ -1,0 +1,208 @@
+package hub
+
+import (
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/baton-serving/baton/internal/hf/text"
+)
+
+const parallelFiles = 4
+
+// download brings one commit into the cache.
+type download struct {
+	client   *client
+	cache    repoCache
+	listing  listing
+	progress Progress
+}
+
+// run fetches the files that Baton reads, and only then points the revision at them.
+func (d *download) run(ctx context.Context, revision string, withWeights bool) error {
+	for _, name := range requiredFiles() {
+		if !d.listing.files[name] {
+			return fmt.Errorf("it has no %s", name)
+		}
+	}
+	names := slices.DeleteFunc(text.FileNames(), func(name string) bool {
+		return !d.listing.files[name] || slices.Contains(requiredFiles(), name)
+	})
+	if err := d.fetchAll(ctx, names); err != nil {
+		return err
+	}
+	if err := d.fetchAll(ctx, requiredFiles()); err != nil {
+		return err
+	}
+	if withWeights {
+		if err := d.fetchWeights(ctx); err != nil {
+			return err
+		}
+	}
+	return d.cache.setRef(revision, d.listing.commit)
+}
+
+func (d *download) fetchWeights(ctx context.Context) error {
+	if d.listing.files[weightsFile] {
+		return d.fetchAll(ctx, []string{weightsFile})
+	}
+	if !d.listing.files[indexFile] {
+		return fmt.Errorf("it has neither %s nor %s, and only safetensors weights are supported", weightsFile, indexFile)
+	}
+	if err := d.fetchAll(ctx, []string{indexFile}); err != nil {
+		return err
+	}
+	shards, err := readShardNames(d.cache.snapshot(d.listing.commit))
+	if err != nil {
+		return err
+	}
+	return d.fetchAll(ctx, shards)
+}
+
+func (d *download) fetchAll(ctx context.Context, names []string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelFiles)
+	for _, name := range names {
+		group.Go(func() error {
+			if err := d.fetch(ctx, name); err != nil {
+				return fmt.Errorf("download %s: %w", name, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (d *download) fetch(ctx context.Context, name string) error {
+	if exists(filepath.Join(d.cache.snapshot(d.listing.commit), name)) {
+		return nil
+	}
+	f, err := d.client.stat(ctx, d.listing.commit, name)
+	if err != nil {
+		return err
+	}
+	blob := d.cache.path("blobs", f.hash)
+	partial, announced := blob+".incomplete", false
+	unlock, err := d.cache.lock(ctx, f.hash, func() {
+		if info, err := os.Stat(partial); err == nil {
+			announced = true
+			d.report(f, info.Size(), false)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if !exists(blob) {
+		if err := d.fetchBlob(ctx, f, partial); err != nil {
+			return err
+		}
+		if err := os.Rename(partial, blob); err != nil {
+			return err
+		}
+		announced = true
+	}
+	if announced {
+		d.report(f, f.size, true)
+	}
+	return d.cache.link(d.listing.commit, name, f.hash)
+}
+
+func (d *download) report(f remoteFile, have int64, done bool) {
+	if d.progress != nil {
+		d.progress.Update(FileProgress{Name: f.name, Bytes: have, Size: f.size, Done: done})
+	}
+}
+
+// fetchBlob completes the file at path, and checks it.
+func (d *download) fetchBlob(ctx context.Context, f remoteFile, path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	b := &partialBlob{download: d, remote: f, file: file, sum: newChecksum(f)}
+	if b.have, err = io.Copy(b.sum, file); err != nil {
+		return err
+	}
+	// The second round starts from nothing: what an earlier run left may have been damaged.
+	for range 2 {
+		err := retry(ctx, func() (int64, error) {
+			err := b.resume(ctx)
+			return b.have, err
+		})
+		if err != nil {
+			return err
+		}
+		if hex.EncodeToString(b.sum.Sum(nil)) == f.hash {
+			return file.Sync()
+		}
+		if err := b.restart(); err != nil {
+			return err
+		}
+	}
+	return errors.New("its checksum is wrong, twice over")
+}
+
+func newChecksum(f remoteFile) hash.Hash {
+	if len(f.hash) == 2*sha256.Size {
+		return sha256.New()
+	}
+	sum := sha1.New()
+	fmt.Fprintf(sum, "blob %d\x00", f.size)
+	return sum
+}
+
+// partialBlob is a file that is being downloaded, with the checksum of what it holds.
+type partialBlob struct {
+	*download
+	remote remoteFile
+	file   *os.File
+	sum    hash.Hash
+	have   int64
+}
+
+func (b *partialBlob) restart() error {
+	b.sum, b.have = newChecksum(b.remote), 0
+	return b.file.Truncate(0)
+}
+
+func (b *partialBlob) resume(ctx context.Context) error {
+	if b.have >= b.remote.size {
+		return nil
+	}
+	return b.client.do(ctx, http.MethodGet, b.remote.path, b.have, func(resp *http.Response, body io.Reader) error {
+		if resp.StatusCode != http.StatusPartialContent { // A server may ignore the range.
+			if err := b.restart(); err != nil {
+				return err
+			}
+		}
+		_, err := io.CopyN(b, body, b.remote.size-b.have)
+		if errors.Is(err, io.EOF) {
+			return transientError{io.ErrUnexpectedEOF}
+		}
+		return err
+	})
+}
+
+func (b *partialBlob) Write(p []byte) (int, error) {
+	n, err := b.file.Write(p)
+	b.sum.Write(p[:n])
+	b.have += int64(n)
+	b.report(b.remote, b.have, false)
+	return n, err
+}

@@ -1,0 +1,142 @@
+package text_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/hf/chat"
+	"github.com/baton-serving/baton/internal/hf/text"
+	"github.com/baton-serving/baton/internal/hf/text/texttest"
+)
+
+const hello = `[{"role": "user", "content": "Hi"}]`
+
+// load loads a folder with the tiny tokenizer and the given files.
+func load(t *testing.T, files map[string]string) (*text.Model, error) {
+	t.Helper()
+	dir := t.TempDir()
+	write := func(name string, data []byte) {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, data, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("tokenizer.json", texttest.Files()["tokenizer.json"])
+	for name, content := range files {
+		write(name, []byte(content))
+	}
+	read, err := text.ReadFiles(dir)
+	if err != nil {
+		return nil, err
+	}
+	return text.Load(read)
+}
+
+func mustLoad(t *testing.T, files map[string]string) *text.Model {
+	t.Helper()
+	m, err := load(t, files)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func TestFoldersEqualTransformers(t *testing.T) {
+	var folders []struct {
+		Name, Visible string
+		Files         map[string]json.RawMessage
+		IDs           []int32
+		WithTools     string `json:"with_tools"`
+	}
+	data, _ := os.ReadFile("testdata/folders.json")
+	if err := json.Unmarshal(data, &folders); err != nil {
+		t.Fatal(err)
+	}
+	for _, f := range folders {
+		t.Run(f.Name, func(t *testing.T) {
+			files := map[string]string{}
+			for name, raw := range f.Files {
+				var content string
+				if json.Unmarshal(raw, &content) != nil {
+					content = string(raw)
+				}
+				files[name] = content
+			}
+			m := mustLoad(t, files)
+			prompt, err := m.Template.Render(chat.Request{Messages: []byte(hello)})
+			if ids := m.Tokenizer.Encode(prompt, true); err != nil || !slices.Equal(ids, f.IDs) {
+				t.Errorf("%q, %v: got %v, want %v", prompt, err, ids, f.IDs)
+			}
+			if got := m.Tokenizer.Decode(f.IDs, true); got != f.Visible {
+				t.Errorf("without special tokens: got %q, want %q", got, f.Visible)
+			}
+			if got, err := m.Template.Render(chat.Request{Messages: []byte(hello), Tools: []byte("[{}]")}); got != f.WithTools {
+				t.Errorf("with tools: got %q, %v; want %q", got, err, f.WithTools)
+			}
+		})
+	}
+}
+
+func TestTemplateFingerprintIgnoresWhereItIsKept(t *testing.T) {
+	fingerprint := func(files map[string]string) string { return mustLoad(t, files).TemplateFingerprint }
+	want := fingerprint(map[string]string{"tokenizer_config.json": `{"chat_template": "a\n{{ eos_token }}"}`})
+	for _, files := range []map[string]string{
+		{"chat_template.jinja": "\uFEFFa\r\n{{ eos_token }}\r\n"},
+		{"chat_template.json": `{"chat_template": "a\n{{ eos_token }}"}`, "tokenizer_config.json": `{"pad_token": "<|im_end|>"}`},
+	} {
+		if fingerprint(files) != want {
+			t.Errorf("%q has another fingerprint", files)
+		}
+	}
+	for _, files := range []map[string]string{
+		{"chat_template.jinja": "b\n{{ eos_token }}"},
+		{"chat_template.jinja": "a\n{{ eos_token }}", "tokenizer_config.json": `{"eos_token": "<|im_end|>"}`},
+		nil,
+	} {
+		if fingerprint(files) == want {
+			t.Errorf("%q has the same fingerprint", files)
+		}
+	}
+}
+
+func TestGenerationDefaults(t *testing.T) {
+	m := mustLoad(t, map[string]string{
+		"generation_config.json": `{"temperature": 0, "top_k": 20, "top_p": null, "eos_token_id": [9, 7], "max_time": Infinity}`,
+		"config.json":            `{"eos_token_id": 8}`,
+		"tokenizer_config.json":  `{"eos_token": "<|im_end|>"}`,
+	})
+	end, _ := m.Tokenizer.ID("<|im_end|>")
+	g := m.Generation
+	if *g.Temperature != 0 || *g.TopK != 20 || g.TopP != nil || !slices.Equal(g.EOS, []int32{7, 8, 9, end}) || m.Template != nil {
+		t.Errorf("got %+v and template %v", g, m.Template)
+	}
+}
+
+func TestBadFilesAreNamedWithTheKey(t *testing.T) {
+	for _, c := range []struct{ file, content, want string }{
+		{"tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+		{"tokenizer.json", `{"model": {"vocab": `, "not valid JSON"},
+		{"tokenizer.json", `{}`, "model.vocab"},
+		{"tokenizer_config.json", "\xff\xfe{\x00}\x00", "UTF-16"},
+		{"tokenizer_config.json", `{"chat_template": 5}`, "chat_template"},
+		{"tokenizer_config.json", `{"chat_template": [{"name": "rag", "template": "x"}]}`, `"default"`},
+		{"tokenizer_config.json", `{"split_special_tokens": true}`, "split_special_tokens"},
+		{"chat_template.jinja", "a\n\n{{ b", "line 3"},
+		{"chat_template.jinja", "", "blank"},
+		{"generation_config.json", `{"temperature": "hot"}`, "temperature"},
+		{"generation_config.json", `{"top_p": 7}`, "top_p"},
+		{"config.json", `{"eos_token_id": "</s>"}`, "eos_token_id"},
+	} {
+		_, err := load(t, map[string]string{c.file: c.content})
+		if err == nil || !strings.Contains(err.Error(), c.file) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s of %q: got %v, want the file's name and %q", c.file, c.content, err, c.want)
+		}
+	}
+}
