@@ -1,0 +1,124 @@
+package cpu
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu/kernel"
+)
+
+// kvFormat names the order within a head: K is [headDim, pageSize], which makes it
+// a panel with a lane for each position, and V is [pageSize, headDim].
+const kvFormat = "f16/k-transposed/v1"
+
+// poolSlack follows the last page, because kernels read whole lines of a panel.
+const poolSlack = 2 * kernel.PanelWidth
+
+// kvPool is [layer, page, head, K and V].
+type kvPool struct {
+	layout backend.KVLayout
+	pages  int
+	data   []byte
+	memory *arena
+}
+
+func (d *device) NewKVPool(layout backend.KVLayout, pages int) (backend.KVPool, error) {
+	if min(layout.Layers, layout.KVHeads, layout.HeadDim, layout.PageSize, pages) < 1 || layout.HeadDim%2 != 0 || layout.Window < 0 {
+		return nil, fmt.Errorf("cannot make a KV pool of %d pages with layout %+v", pages, layout)
+	}
+	if pages > math.MaxInt32 || float64(layout.Layers)*float64(pages)*float64(layout.PageBytes()) > 1<<60 {
+		return nil, fmt.Errorf("a KV pool of %d pages is too large", pages)
+	}
+	data, err := d.memory.allocate(layout.Layers*pages*layout.PageBytes() + poolSlack)
+	if err != nil {
+		return nil, fmt.Errorf("KV pool: %w", err)
+	}
+	d.untouched += int64(len(data))
+	return &kvPool{layout: layout, pages: pages, data: data, memory: d.memory}, nil
+}
+
+func (p *kvPool) Layout() backend.KVLayout { return p.layout }
+
+func (p *kvPool) Export(layer int, pages []int32, move func(regions [][]byte) error) error {
+	return p.lend(layer, pages, move)
+}
+
+func (p *kvPool) Import(layer int, pages []int32, move func(regions [][]byte) error) error {
+	return p.lend(layer, pages, move)
+}
+
+// lend hands the pages themselves to move, with runs of neighbours as one region.
+func (p *kvPool) lend(layer int, pages []int32, move func(regions [][]byte) error) error {
+	if err := p.check(layer, pages); err != nil {
+		return err
+	}
+	p.memory.lent.RLock()
+	defer p.memory.lent.RUnlock()
+	if p.memory.closed {
+		return errClosed
+	}
+	var regions [][]byte
+	size := p.layout.PageBytes()
+	for len(pages) > 0 {
+		run := 1
+		for run < len(pages) && pages[run] == pages[run-1]+1 {
+			run++
+		}
+		regions = append(regions, p.data[(layer*p.pages+int(pages[0]))*size:][:run*size:run*size])
+		pages = pages[run:]
+	}
+	return move(regions)
+}
+
+func (p *kvPool) check(layer int, pages []int32) error {
+	if layer < 0 || layer >= p.layout.Layers {
+		return fmt.Errorf("layer %d is outside a pool of %d layers", layer, p.layout.Layers)
+	}
+	for _, page := range pages {
+		if page < 0 || int(page) >= p.pages {
+			return fmt.Errorf("page %d is outside a pool of %d pages", page, p.pages)
+		}
+	}
+	return nil
+}
+
+// kvLayer is one layer of a pool.
+type kvLayer struct {
+	backend.KVLayout
+	halves []uint16
+}
+
+func (p *kvPool) layer(index int) kvLayer {
+	return kvLayer{p.layout, view[uint16](p.data[index*p.pages*p.layout.PageBytes():])}
+}
+
+// locate returns the offsets of the K and the V in one slot of a page.
+func (l *kvLayer) locate(page int32, head, slot int) (key, value int) {
+	size := l.PageSize * l.HeadDim
+	keys := (int(page)*l.KVHeads + head) * 2 * size
+	return keys + slot, keys + size + slot*l.HeadDim
+}
+
+// oldest is the first position that a query at position sees.
+func (l *kvLayer) oldest(position int) int {
+	if l.Window == 0 {
+		return 0
+	}
+	return max(0, position+1-l.Window)
+}
+
+// appendSpans describes the positions [from, to) of one head.
+func (l *kvLayer) appendSpans(spans []kernel.Span, table []int32, head, from, to int) []kernel.Span {
+	page, slot := from/l.PageSize, from%l.PageSize
+	for from < to {
+		count := min(to-from, l.PageSize-slot, kernel.PanelWidth)
+		key, value := l.locate(table[page], head, slot)
+		spans = append(spans, kernel.Span{Key: key, Value: value, Count: count})
+		from, slot = from+count, slot+count
+		if slot == l.PageSize {
+			page, slot = page+1, 0
+		}
+	}
+	return spans
+}

@@ -1,0 +1,146 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu/kernel"
+)
+
+const (
+	// bandRows is how many rows meet a panel while it is in cache. They stay in the
+	// second-level cache from one panel to the next.
+	bandRows = 16 * kernel.TileRows
+	// streamAhead is the prefetch distance, in bytes, for a panel that is read only once.
+	streamAhead = 2048
+)
+
+func (p *pass) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.Vector) {
+	p.multiply(p.live(dst), p.live(src), w.(*matrix), floats(bias))
+}
+
+func (p *pass) multiply(dst, src grid, w *matrix, bias []float32) {
+	p.matMul.bands = appendBands(p.matMul.bands[:0], w, 0, src.rows)
+	p.multiplyBands(dst, src, bias)
+}
+
+// multiplyBands runs the bands in p.matMul, whose matrices have one shape.
+func (p *pass) multiplyBands(dst, src grid, bias []float32) {
+	j := &p.matMul
+	if len(j.bands) == 0 {
+		return
+	}
+	w := j.bands[0].weights
+	if !p.fits("MatMul", dst.rows == src.rows && src.cols == w.in && dst.cols == w.out && (bias == nil || len(bias) == w.out)) {
+		return
+	}
+	if w.format == kernel.Int8 {
+		if p.err = j.quantized.reset(p.kernels, src); p.err != nil {
+			return
+		}
+		p.team.runRows(&j.quantized, src.rows, src.cols)
+	}
+	j.kernels, j.dst, j.src, j.bias, j.strips = p.kernels, dst, src, bias, w.strips()
+	p.team.run(j, len(j.bands)*j.strips, j.strips)
+}
+
+// band is a run of rows and the matrix that they are multiplied by.
+type band struct {
+	weights     *matrix
+	first, rows int
+}
+
+func appendBands(bands []band, w *matrix, first, rows int) []band {
+	for left := ceilDiv(rows, bandRows); left > 0; left-- {
+		n := min(rows, roundUp(ceilDiv(rows, left), kernel.TileRows))
+		bands = append(bands, band{w, first, n})
+		first, rows = first+n, rows-n
+	}
+	return bands
+}
+
+// matMulJob has an item for each strip of each band.
+type matMulJob struct {
+	kernels   *kernel.Set
+	dst, src  grid
+	bias      []float32
+	bands     []band
+	strips    int
+	quantized quantizeJob
+}
+
+func (j *matMulJob) run(_ *scratch, from, to int) {
+	for item := from; item < to; item++ {
+		b, output := &j.bands[item/j.strips], item%j.strips*stripWidth
+		if w := b.weights; b.rows == 1 && w.format != kernel.Int8 {
+			j.kernels.MatVec[w.format](j.dst.data[b.first*j.dst.stride+output:], j.src.row(b.first), w.panels(output, 2), w.in)
+		} else {
+			j.multiplyPanel(b, output)
+			j.multiplyPanel(b, output+kernel.PanelWidth)
+		}
+		if j.bias != nil {
+			end := min(output+stripWidth, len(j.bias))
+			for row := b.first; row < b.first+b.rows; row++ {
+				j.kernels.Combine(j.dst.row(row)[output:end], j.bias[output:end], 1, 1)
+			}
+		}
+	}
+}
+
+// multiplyPanel takes a band through one panel, in tiles of nearly equal height.
+// Each tile prefetches its share of the next panel, so memory is read at an even
+// pace behind the arithmetic.
+func (j *matMulJob) multiplyPanel(b *band, output int) {
+	w := b.weights
+	panel := w.panels(output, 1)
+	tiles := ceilDiv(b.rows, kernel.TileRows)
+	ahead, share := len(panel), len(panel)/tiles
+	if tiles == 1 {
+		ahead = streamAhead
+	}
+	step := ceilDiv(4*share, w.in)
+	height, taller := b.rows/tiles, b.rows%tiles
+	row := b.first
+	for tile := range tiles {
+		rows := height
+		if tile < taller {
+			rows++
+		}
+		dst := j.dst.data[row*j.dst.stride+output:]
+		if q := &j.quantized; w.format == kernel.Int8 {
+			j.kernels.MatMulInt8(dst, j.dst.stride, q.values[row*q.stride:], q.stride, q.scales[row:], panel, kernel.Groups(w.in), rows, ahead, step)
+		} else {
+			j.kernels.MatMul[w.format](dst, j.dst.stride, j.src.data[row*j.src.stride:], j.src.stride, panel, w.in, rows, ahead, step)
+		}
+		row, ahead = row+rows, ahead+share
+	}
+}
+
+// quantizeJob turns the rows that meet Int8 weights into 16-bit integers. Each row
+// has its own scale, so no row affects another, and 16 bits leave room for the few
+// huge activations of a trained model.
+type quantizeJob struct {
+	kernels *kernel.Set
+	src     grid
+	memory  workspace
+	// values has rows of whole groups. The padding meets weights of zero.
+	values []int16
+	stride int
+	scales []float32
+}
+
+func (j *quantizeJob) reset(kernels *kernel.Set, src grid) error {
+	j.kernels, j.src, j.stride = kernels, src, roundUp(src.cols, kernel.GroupDepth)+cacheLine/2
+	memory, err := j.memory.reserve(2 * src.rows * j.stride)
+	j.values, j.scales = view[int16](memory), sized(&j.scales, src.rows)
+	return err
+}
+
+func (j *quantizeJob) run(_ *scratch, from, to int) {
+	const tiny = 1e-30 // keeps the inverse finite for a row of zeros
+	for i := from; i < to; i++ {
+		row := j.src.row(i)
+		j.scales[i] = max(j.kernels.MaxAbs(row), tiny) / math.MaxInt16
+		j.kernels.Quantize(j.values[i*j.stride:][:len(row)], row, 1/j.scales[i])
+	}
+}
