@@ -1,11 +1,10 @@
 package device
 
 import (
-	"errors"
-
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu"
 )
 
-func openCPU(Options) (backend.Device, error) {
-	return nil, errors.New("this build has no CPU backend")
+func openCPU(options Options) (backend.Device, error) {
+	return cpu.New(cpu.Options{Threads: options.Threads, Quantization: options.Quantization})
 }
