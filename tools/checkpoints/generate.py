@@ -250,7 +250,7 @@ def random_prompt(folder: Path, rng: torch.Generator) -> list[int]:
         if not close.any():
             break
         tokens[close] = torch.randint(VOCAB, (int(close.sum()),), generator=rng)
-    return tokens.tolist()
+    return list(tokens.tolist())
 
 
 def write_expected(name: str, source: str | Path, tokens: list[int]) -> None:
