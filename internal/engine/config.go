@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"
@@ -13,9 +15,11 @@ type Config struct {
 	Forward func(backend.Ops)
 	// Pools has one entry for each layer group.
 	Pools []Pool
-	// Limits.Tokens is the chunked prefill size and Limits.Sequences the most running
-	// requests. LogitRows beyond Sequences serve speculation and prompt logprobs.
+	// Limits bound a step, and so the number of running requests. LogitRows beyond
+	// Sequences serve speculation and prompt logprobs.
 	Limits backend.Limits
+	// ChunkedPrefill, unless 0, bounds the prompt tokens of a step more tightly than Limits.
+	ChunkedPrefill int
 	// MaxQueued bounds the waiting and prealloc queues together.
 	MaxQueued int
 	// SpeculativeNgram is the most tokens to guess for a sequence in one step.
@@ -30,4 +34,26 @@ type Config struct {
 type Pool struct {
 	KV    backend.KVPool
 	Pages int
+}
+
+func (c *Config) validate() error {
+	limits := c.Limits
+	if min(limits.Tokens, limits.Sequences, limits.LogitRows, limits.Context, limits.Vocab, c.MaxQueued) < 1 {
+		return fmt.Errorf("the engine's limits must be positive: %+v, %d queued requests", limits, c.MaxQueued)
+	}
+	if min(c.ChunkedPrefill, c.SpeculativeNgram) < 0 {
+		return errors.New("the chunked prefill size and the number of speculative tokens cannot be negative")
+	}
+	if len(c.Pools) == 0 {
+		return errors.New("the engine has no KV pool")
+	}
+	for g, pool := range c.Pools {
+		if pool.Pages < 1 {
+			return fmt.Errorf("KV pool %d has no pages", g)
+		}
+		if pool.KV.Layout().PageSize != c.Pools[0].KV.Layout().PageSize {
+			return errors.New("the KV pools differ in page size")
+		}
+	}
+	return nil
 }

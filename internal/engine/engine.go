@@ -5,91 +5,158 @@
 package engine
 
 import (
-	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/engine/scheduler"
+	"github.com/baton-serving/baton/internal/kvcache"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 // Engine serves one model on one device.
-type Engine struct{}
+type Engine struct {
+	config    Config
+	layouts   []backend.KVLayout
+	pipelined bool
+	maxLength int
+	// work wakes an idle step loop.
+	work     chan struct{}
+	progress atomic.Uint64
+	stopping atomic.Bool
+
+	// mu is never held while the device, a mask or a hook is called.
+	mu        sync.Mutex
+	scheduler *scheduler.Scheduler
+	jobs      map[*Job]struct{} // those not yet released
+	watchers  []*Watcher
+	stopped   error
+	// launched counts the unfinished steps, the oldest of which began at stepStart.
+	launched  int
+	stepStart time.Time
+	steps     uint64
+	busy      time.Duration
+}
 
 // New prepares the device. Jobs may be started at once, and advance while Run runs.
-func New(Config) (*Engine, error) { return nil, ErrStopped }
+func New(config Config) (*Engine, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	if err := config.Device.Prepare(config.Limits, config.Forward); err != nil {
+		return nil, fmt.Errorf("prepare the device: %w", err)
+	}
+	e := &Engine{
+		config:    config,
+		pipelined: config.Device.Info().Pipelined,
+		work:      make(chan struct{}, 1),
+		jobs:      map[*Job]struct{}{},
+	}
+	var groups []kvcache.Group
+	for _, pool := range config.Pools {
+		e.layouts = append(e.layouts, pool.KV.Layout())
+		groups = append(groups, kvcache.Group{Pages: pool.Pages, Window: pool.KV.Layout().Window})
+	}
+	e.scheduler = scheduler.New(scheduler.Config{
+		PageSize:      e.pageSize(),
+		Groups:        groups,
+		StepTokens:    config.Limits.Tokens,
+		PrefillTokens: config.ChunkedPrefill,
+		MaxRunning:    config.Limits.Sequences,
+		MaxQueued:     config.MaxQueued,
+		LogitRows:     config.Limits.LogitRows,
+		MaxDraft:      config.SpeculativeNgram,
+		Pipelined:     e.pipelined,
+		OnChange:      func(q *scheduler.Sequence) { jobOf(q).stateChanged() },
+	})
+	e.maxLength = min(config.Limits.Context, e.scheduler.MaxLength())
+	return e, nil
+}
 
-// Run is the step loop. It returns nil once ctx has ended and the device is idle, or
-// the device's error. Either way every job then fails with [ErrStopped].
-func (e *Engine) Run(context.Context) error { return ErrStopped }
+func (e *Engine) pageSize() int { return e.layouts[0].PageSize }
 
 // Capacity gives the limits that requests must keep to.
-func (e *Engine) Capacity() *batonv1.Capacity { return nil }
-
-// Check returns an error that wraps [ErrInvalid] if the engine could never run the attempt.
-func (e *Engine) Check(*batonv1.Attempt) error { return ErrStopped }
+func (e *Engine) Capacity() *batonv1.Capacity {
+	stepTokens := e.config.Limits.Tokens
+	if e.config.ChunkedPrefill > 0 {
+		stepTokens = min(stepTokens, e.config.ChunkedPrefill)
+	}
+	return &batonv1.Capacity{
+		PageSize:           uint32(e.pageSize()),
+		KvTokens:           uint64(e.config.Pools[0].Pages * e.pageSize()),
+		MaxSequenceTokens:  uint32(e.maxLength),
+		MaxStepTokens:      uint32(stepTokens),
+		MaxRunningRequests: uint32(e.scheduler.MaxRunning()),
+		MaxQueuedRequests:  uint32(min(int64(e.config.MaxQueued), math.MaxUint32)),
+	}
+}
 
 // Generate starts a job that computes the prompt here and decodes to the end.
-func (e *Engine) Generate(Request) (*Job, error) { return nil, ErrStopped }
+func (e *Engine) Generate(request Request) (*Job, error) { return e.start(request, scheduler.Local) }
 
 // Prefill starts a job that stops after the first token and holds its pages for
 // export: see [Job.AwaitKV]. It ends with [Job.HandedOff], unless the first token
 // ends the answer and so comes with a result. It is never retracted.
-func (e *Engine) Prefill(Request) (*Job, error) { return nil, ErrStopped }
+func (e *Engine) Prefill(request Request) (*Job, error) { return e.start(request, scheduler.Prefill) }
 
 // Reserve starts a job whose prompt is computed elsewhere: see [Job.AwaitGrant] and [Job.Commit].
-func (e *Engine) Reserve(Request) (*Job, error) { return nil, ErrStopped }
+func (e *Engine) Reserve(request Request) (*Job, error) { return e.start(request, scheduler.Decode) }
 
-// Stats takes constant time.
-func (e *Engine) Stats() Stats { return Stats{} }
+func (e *Engine) start(request Request, role scheduler.Role) (*Job, error) {
+	if err := e.Check(request.Attempt); err != nil {
+		return nil, err
+	}
+	if role != scheduler.Prefill {
+		if err := e.checkAnswerFits(request.Attempt); err != nil {
+			return nil, err
+		}
+	}
+	job := e.newJob(request, role)
 
-// FlushCache drops every prefix that no request is using.
-func (e *Engine) FlushCache() {}
-
-// Watch starts following the engine's state. The caller must close the watcher.
-func (e *Engine) Watch() *Watcher { return nil }
-
-// Job is one attempt in the engine. Its owner must call Release, however it ends.
-type Job struct{}
-
-// Next waits for what has happened since the last call: tokens, stages, the result.
-// The prompt's logprobs come with the first token. After the event with a result it
-// returns io.EOF. One goroutine at a time may call it.
-func (j *Job) Next(context.Context) (*batonv1.AttemptEvent, error) { return nil, ErrStopped }
-
-// AwaitKV waits until more of a Prefill job's KV is written than progress says, or all
-// of it is, and updates progress. Several goroutines may call it, each with its own.
-func (j *Job) AwaitKV(context.Context, *KVProgress) error { return ErrStopped }
-
-// HandedOff frees a Prefill job's pages and ends it with RESULT_HANDED_OFF. Every
-// export must have returned.
-func (j *Job) HandedOff(*batonv1.Transfer) {}
-
-// AwaitGrant waits until a Reserve job has its pages, which moves it from the prealloc
-// queue to the transfer queue. The prefix that the grant leaves out is pinned.
-func (j *Job) AwaitGrant(context.Context) (Grant, error) { return Grant{}, ErrStopped }
-
-// Commit reports that every granted page is imported and checked. first is the prefill
-// worker's event with the first token, which the job sends again before its own.
-func (j *Job) Commit(first *batonv1.AttemptEvent, transfer *batonv1.Transfer) error {
-	return ErrStopped
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.stopped != nil {
+		return nil, e.stopped
+	}
+	if err := e.scheduler.Add(&job.sequence); err != nil { // the length has been checked
+		return nil, fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, e.config.MaxQueued)
+	}
+	e.jobs[job] = struct{}{}
+	e.changed()
+	return job, nil
 }
 
-// Blame records what the open stage is waiting for, when only the caller can know.
-func (j *Job) Blame(stage.Cause) {}
+// FlushCache drops every prefix that no request is using.
+func (e *Engine) FlushCache() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.scheduler.FlushCache()
+	e.changed()
+}
 
-// Release cancels the job if it has not ended, gives up its pages, and returns all of
-// its stages. Every export or import of its pages must have returned. It does not wait
-// for the device, and may be called again.
-func (j *Job) Release() []stage.Span { return nil }
+// Verify checks the accounting of every page, which stalls the engine for a while.
+func (e *Engine) Verify() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.scheduler.Verify()
+}
 
-// Watcher follows an engine's state for one reader.
-type Watcher struct{}
+// changed follows whatever a caller does to the scheduler.
+func (e *Engine) changed() {
+	signal(e.work)
+	e.notifyWatchers()
+}
 
-// Changed receives a value when Stats or the prefix cache may have changed.
-func (w *Watcher) Changed() <-chan struct{} { return nil }
-
-// CacheUpdate returns the changes to the prefix cache since the last call, or nil if
-// there are none. The first is a snapshot, as is one after the reader fell far behind.
-func (w *Watcher) CacheUpdate() *batonv1.CacheUpdate { return nil }
-
-// Close ends the watch.
-func (w *Watcher) Close() {}
+// signal leaves a value in a channel of capacity one.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

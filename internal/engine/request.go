@@ -62,7 +62,7 @@ type KVProgress struct {
 	// Complete reports that every page of every layer is written.
 	Complete bool
 
-	version uint64
+	version uint64 // of the export that filled it in
 }
 
 // GroupProgress is one layer group's part of a [KVProgress].

@@ -69,8 +69,6 @@ type Step struct {
 }
 
 // Proto is the step as a load report carries it.
-//
-//nolint:gosec // sizes are never negative
 func (s Step) Proto() *batonv1.StepReport {
 	return &batonv1.StepReport{
 		DurationNanos:       int64(s.Duration),
@@ -82,8 +80,6 @@ func (s Step) Proto() *batonv1.StepReport {
 }
 
 // Report fills in the engine's part of a load report: its queues, token sums and pools.
-//
-//nolint:gosec // gauges are never negative
 func (s *Stats) Report() *batonv1.LoadReport {
 	report := &batonv1.LoadReport{
 		Queues: &batonv1.Queues{
@@ -107,4 +103,60 @@ func (s *Stats) Report() *batonv1.LoadReport {
 		})
 	}
 	return report
+}
+
+// Stats takes constant time.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	load, counters := e.scheduler.Load(), e.scheduler.Counters()
+	stats := Stats{
+		Waiting:               load.Waiting,
+		Retracted:             load.Retracted,
+		Inflight:              load.Inflight,
+		Prealloc:              load.Prealloc,
+		Transfer:              load.Transfer,
+		Running:               load.Running,
+		RunningTokens:         load.RunningTokens,
+		QueuedTokens:          load.QueuedTokens,
+		QueuedUncachedTokens:  load.QueuedUncachedTokens,
+		PendingPrefillTokens:  load.PendingPrefillTokens,
+		PendingPreallocTokens: load.PendingPreallocTokens,
+		Pools:                 e.poolUsage(),
+		NewTokenRatio:         float64(load.Reserve) / 1000,
+		Stepping:              e.launched > 0,
+		Progress:              e.progress.Load(),
+		Steps:                 e.steps,
+		Busy:                  e.busy,
+		ComputedTokens:        counters.ComputedTokens,
+		CachedTokens:          counters.CachedTokens,
+		RecomputedTokens:      counters.RecomputedTokens,
+		GeneratedTokens:       counters.GeneratedTokens,
+		CacheQueryTokens:      counters.QueriedTokens,
+		CacheHitTokens:        counters.CachedTokens,
+		RetractedRequests:     counters.RetractedSequences,
+		RetractedTokens:       counters.RetractedTokens,
+		Drafts:                counters.Drafts,
+		AcceptedTokens:        counters.AcceptedTokens,
+		RejectedTokens:        counters.RejectedTokens,
+	}
+	if stats.Stepping {
+		stats.Busy += e.config.Now().Sub(e.stepStart)
+	}
+	return stats
+}
+
+func (e *Engine) poolUsage() []PoolUsage {
+	pools := make([]PoolUsage, len(e.layouts))
+	for g, layout := range e.layouts {
+		usage := e.scheduler.Usage(g)
+		pools[g] = PoolUsage{
+			Used:      usage.Used * layout.PageSize,
+			Evictable: usage.Evictable * layout.PageSize,
+			Free:      usage.Free * layout.PageSize,
+			Evicted:   usage.Evicted * uint64(layout.PageSize),
+			Window:    layout.Window,
+		}
+	}
+	return pools
 }

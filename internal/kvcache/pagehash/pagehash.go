@@ -18,7 +18,7 @@ func Next(parent uint64, page []int32) uint64 {
 	for len(page) > 0 {
 		count := min(len(page), len(block)/4)
 		for i, token := range page[:count] {
-			binary.LittleEndian.PutUint32(block[4*i:], uint32(token)) //nolint:gosec // only the bits matter
+			binary.LittleEndian.PutUint32(block[4*i:], uint32(token))
 		}
 		parent = xxh3.HashSeed(block[:4*count], parent)
 		page = page[count:]

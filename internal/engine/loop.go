@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/engine/scheduler"
+)
+
+var errLeak = errors.New("KV pages are held although no request is left")
+
+// Run is the step loop. It returns nil once ctx has ended and the device is idle, or
+// the device's error. Either way every job then fails with [ErrStopped].
+func (e *Engine) Run(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { e.stopping.Store(true) })()
+	err := e.loop(ctx)
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.stopped, e.launched = ErrStopped, 0
+	if err != nil {
+		e.stopped = fmt.Errorf("%w: %w", ErrStopped, err)
+	}
+	for job := range e.jobs {
+		job.abort(e.stopped)
+	}
+	e.notifyWatchers()
+	return err
+}
+
+// loop keeps a pipelined device one step ahead. A step is launched before the one in
+// front of it has ended, but sampled only afterwards, when its tokens are all known.
+func (e *Engine) loop(ctx context.Context) error {
+	flights := [2]flight{{engine: e}, {engine: e}}
+	var ahead *flight
+	for turn := 0; ctx.Err() == nil; turn++ {
+		next := &flights[turn%len(flights)]
+		launched, err := e.launch(next)
+		if err != nil {
+			return err
+		}
+		if ahead != nil {
+			err = e.finish(ahead)
+		} else if !launched {
+			select {
+			case <-e.work:
+			case <-ctx.Done():
+			}
+		}
+		ahead = nil
+		if launched {
+			next.sample()
+			if ahead = next; err != nil || !e.pipelined || next.speculates {
+				err, ahead = errors.Join(err, e.finish(next)), nil
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if ahead != nil {
+		return e.finish(ahead)
+	}
+	return nil
+}
+
+// launch starts the next step as f, if there is anything to run.
+func (e *Engine) launch(f *flight) (bool, error) {
+	e.mu.Lock()
+	plan := e.scheduler.Schedule()
+	if plan == nil {
+		defer e.mu.Unlock()
+		if e.scheduler.Leaks() {
+			return false, errLeak
+		}
+		return false, nil
+	}
+	f.build(plan)
+	if e.launched++; e.launched == 1 {
+		e.stepStart = e.config.Now()
+	}
+	e.notifyWatchers()
+	e.mu.Unlock()
+
+	f.step = e.config.Device.Launch(&f.batch)
+	return true, nil
+}
+
+// finish waits for a step and hands out its tokens.
+func (e *Engine) finish(f *flight) error {
+	sampled, err := f.step.Wait()
+	abandoned := errors.Is(err, backend.ErrAbandoned)
+	if err != nil && !abandoned {
+		e.stopping.Store(true)
+		return fmt.Errorf("run a step: %w", err)
+	}
+	if e.stopping.Load() {
+		return nil // the step, or the one that it builds on, may have been cut short
+	}
+	e.progress.Add(1)
+	size := f.plan.Size
+	duration := e.apply(f, sampled)
+	if e.config.OnStep != nil && !abandoned {
+		e.config.OnStep(Step{
+			Duration:            duration,
+			Tokens:              size.Tokens,
+			PrefillTokens:       size.PrefillTokens,
+			PrefillPairs:        size.PrefillPairs,
+			PartialChunks:       size.PartialChunks,
+			DecodeSequences:     size.DecodeSequences,
+			DecodeContextTokens: size.DecodeContextTokens,
+		})
+	}
+	return nil
+}
+
+// apply gives a step's results to its jobs and the scheduler, and returns its duration.
+func (e *Engine) apply(f *flight, sampled []backend.Sampled) time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for i := range f.parts {
+		if p := &f.parts[i]; !p.job.removed.Load() { // an abandoned step has no results
+			p.deliver(sampled[p.row : p.row+p.entry.Rows])
+		}
+	}
+	e.scheduler.Finish(f.plan)
+	for _, p := range f.parts {
+		// A Prefill job's pages may still be read, so they wait for its owner.
+		if p.job.over() && p.job.sequence.Role != scheduler.Prefill {
+			p.job.remove()
+		}
+	}
+	clear(f.parts)
+
+	now := e.config.Now()
+	duration := now.Sub(e.stepStart)
+	e.busy += duration
+	e.stepStart = now
+	e.steps++
+	e.launched--
+	e.notifyWatchers()
+	return duration
+}

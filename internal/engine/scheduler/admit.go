@@ -1,0 +1,218 @@
+package scheduler
+
+import (
+	"slices"
+
+	"github.com/baton-serving/baton/internal/kvcache"
+)
+
+const (
+	// maxOvertaken is how many later arrivals may get pages ahead of a sequence that
+	// does not fit. After that the queue waits for it, so a large one is not starved.
+	maxOvertaken = 16
+	// lookahead is how many sequences one pass may look up in vain.
+	lookahead = 32
+)
+
+// quote is the outcome of looking a queued sequence up in the prefix cache.
+type quote struct {
+	epoch uint64
+	// match is valid only until the cache is next used.
+	match kvcache.Match
+	// shared is, for each group, how many of the matched pages are in use already.
+	shared []int
+}
+
+func (s *Scheduler) quote(q *Sequence) {
+	q.quote.epoch, q.quote.match = s.epoch, s.lookup(q)
+	for g, group := range s.groups {
+		if group.Window == 0 {
+			q.quote.shared[g] = s.cache.Shared(q.quote.match, g)
+		}
+	}
+}
+
+// imports reports that a sequence without pages will have its KV sent, not computed.
+func (q *Sequence) imports() bool { return q.Role == Decode && q.state != Retracted }
+
+func (s *Scheduler) lookup(q *Sequence) kvcache.Match {
+	switch {
+	case q.imports():
+		return s.cache.LookupAt(&q.Key, q.Length)
+	case q.Score:
+		return s.cache.Lookup(&q.Key, 0)
+	}
+	return s.cache.Lookup(&q.Key, q.Length-1) // the last token's logits are needed
+}
+
+// seatCommitted moves imported sequences, which have their pages, into free slots.
+func (s *Scheduler) seatCommitted() {
+	count := min(len(s.committed), s.config.MaxRunning-len(s.running))
+	for _, q := range s.committed[:count] {
+		s.running = append(s.running, q)
+		s.move(q, Running)
+	}
+	s.committed = slices.Delete(s.committed, 0, count)
+	for _, q := range s.committed {
+		s.block(q, NoSlot)
+	}
+}
+
+// grant gives pages to sequences in state Prealloc, without waiting for the next step.
+func (s *Scheduler) grant() {
+	if s.tallies[Prealloc].sequences > 0 {
+		s.admit(&Batch{})
+	}
+}
+
+// admit gives pages to queued sequences, and puts those that compute here into b.
+func (s *Scheduler) admit(b *Batch) {
+	if len(s.retracted)+len(s.queue) == 0 {
+		return
+	}
+	s.measureSpare()
+	for len(s.retracted) > 0 && s.hasSlot(b) && s.fits(s.retracted[0]) {
+		q := s.retracted[0]
+		s.retracted = slices.Delete(s.retracted, 0, 1)
+		s.start(b, q)
+	}
+	closed := len(s.retracted) > 0 // new arrivals would take the pages that these wait for
+	kept, misses := s.queue[:0], 0
+	for _, q := range s.queue {
+		switch {
+		case !q.imports() && len(s.running) >= s.config.MaxRunning:
+			s.block(q, NoSlot)
+		case closed:
+			s.block(q, NoPages)
+		case !q.imports() && !b.hasRoomForPrefill(), misses >= lookahead:
+		case !s.fits(q):
+			s.block(q, NoPages)
+			misses++
+		case s.prefixUnderWay(q):
+			misses++
+		default:
+			s.start(b, q)
+			closed = overtake(kept)
+			continue
+		}
+		closed = closed || q.starving()
+		kept = append(kept, q)
+	}
+	clear(s.queue[len(kept):])
+	s.queue = kept
+}
+
+func (s *Scheduler) hasSlot(b *Batch) bool {
+	return len(s.running) < s.config.MaxRunning && b.hasRoomForPrefill()
+}
+
+func (q *Sequence) starving() bool { return q.overtaken >= maxOvertaken }
+
+// overtake records that a sequence was admitted ahead of others, and reports whether
+// one of them has now waited long enough.
+func overtake(ahead []*Sequence) (starving bool) {
+	for _, q := range ahead {
+		if q.obstacle != NoBudget {
+			q.overtaken++
+			starving = starving || q.starving()
+		}
+	}
+	return starving
+}
+
+// measureSpare finds the room that is left once the admitted have grown as expected.
+func (s *Scheduler) measureSpare() {
+	for g := range s.groups {
+		spare := s.room(g)
+		for _, list := range [...][]*Sequence{s.running, s.committed, s.parked} {
+			for _, q := range list {
+				spare -= s.growth(q, g, s.expected(q))
+			}
+		}
+		s.groups[g].spare = spare
+	}
+}
+
+// expected is how many tokens admission expects a sequence to need KV for.
+func (s *Scheduler) expected(q *Sequence) int {
+	remaining := min(q.MaxLength-q.Length, reserveHorizon)
+	return min(q.MaxLength-1, q.Length+1+remaining*s.reserve/1000)
+}
+
+// initialCharge is what a sequence is charged on admission.
+func (s *Scheduler) initialCharge(q *Sequence, g int) int {
+	if q.imports() {
+		return min(s.cache.PagesFor(q.Length), s.groups[g].decodeQuota)
+	}
+	return min(s.cache.PagesFor(q.Length), s.groups[g].prefillQuota)
+}
+
+// price is what admitting a sequence takes from a group's spare pages.
+func (s *Scheduler) price(q *Sequence, g int) int {
+	return max(s.initialCharge(q, g), s.growth(q, g, s.expected(q))) - q.quote.shared[g]
+}
+
+// fits reports whether q can be admitted, and if so leaves it with a fresh quote. One
+// from this epoch is enough to refuse it, which spares a full pool a lookup each step.
+func (s *Scheduler) fits(q *Sequence) bool {
+	if q.quote.epoch == s.epoch && !s.affordable(q) {
+		return false
+	}
+	s.quote(q)
+	return s.affordable(q)
+}
+
+func (s *Scheduler) affordable(q *Sequence) bool {
+	for g := range s.groups {
+		if s.price(q, g) > s.groups[g].spare {
+			return false
+		}
+	}
+	return true
+}
+
+// prefixUnderWay reports that a running prefill is about to offer the first page that q
+// lacks. Waiting for it is what lets the choices of one request share a prefill.
+func (s *Scheduler) prefixUnderWay(q *Sequence) bool {
+	page := q.quote.match.Position / s.config.PageSize
+	end := (page + 1) * s.config.PageSize
+	if q.imports() || q.Score || end >= q.Length || page >= len(q.Key.Hashes) {
+		return false
+	}
+	return slices.ContainsFunc(s.running, func(other *Sequence) bool {
+		return other.done < end && end <= other.prefillEnd &&
+			page < len(other.Key.Hashes) && other.Key.Hashes[page] == q.Key.Hashes[page]
+	})
+}
+
+// start gives a sequence that fits its pages.
+func (s *Scheduler) start(b *Batch, q *Sequence) {
+	for g := range s.groups {
+		s.groups[g].spare -= s.price(q, g)
+	}
+	match := q.quote.match
+	q.lease = s.cache.Acquire(match, q.MaxLength)
+	s.epoch++
+	for g := range s.groups {
+		s.charge(q, g, s.initialCharge(q, g))
+	}
+	if q.imports() {
+		for g := range s.groups {
+			s.cache.Grow(q.lease, g, q.Length)
+		}
+		s.parked = append(s.parked, q)
+		s.move(q, Transfer)
+		return
+	}
+	if q.state == Waiting {
+		q.cached = match.Position
+		s.counters.QueriedTokens += uint64(q.Length)
+		s.counters.CachedTokens += uint64(q.cached)
+	}
+	s.tally(q, -1)
+	q.done, q.launched, q.prefillEnd, q.missing = match.Position, match.Position, q.Length, q.Length-match.Position
+	s.tally(q, +1)
+	s.running = append(s.running, q)
+	s.move(q, Running)
+	s.addChunk(b, q)
+}

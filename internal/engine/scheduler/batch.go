@@ -1,0 +1,187 @@
+package scheduler
+
+import "slices"
+
+// Batch is the work of one step. It is valid until Schedule is called after its Finish.
+type Batch struct {
+	Entries []Entry
+	Size
+
+	// What is left of the step's budgets.
+	tokens, prefill, rows int
+}
+
+// Size is what a step's duration depends on.
+type Size struct {
+	Tokens        int
+	PrefillTokens int
+	// PrefillPairs counts the query-key pairs of the prefill tokens, under full attention.
+	PrefillPairs int
+	// PartialChunks counts the prefills that the step advances and does not finish.
+	PartialChunks   int
+	DecodeSequences int
+	// DecodeContextTokens sums the lengths of the decoding sequences.
+	DecodeContextTokens int
+}
+
+// Entry is one sequence's part of a batch: the Len tokens from position Start on. In a
+// pipelined step, the token at Sequence.Length is the one that the step before samples.
+type Entry struct {
+	Sequence   *Sequence
+	Start, Len int
+	// Rows is how many of the last tokens need logits.
+	Rows int
+	// Samples reports that the step adds a token to the sequence.
+	Samples bool
+	// Draft is how many of the last tokens are guesses. The driver sets Accepted to the
+	// number that proved right, each of which adds one more token.
+	Draft, Accepted int
+}
+
+// Schedule returns the next batch, or nil if nothing can run until something else happens.
+// Decoding goes first, then prefills under way, then admissions, and guesses get the rest.
+func (s *Scheduler) Schedule() *Batch {
+	s.seatCommitted()
+	if s.lacksPages() {
+		if s.unfinished > 0 {
+			return nil // pages cannot be taken from under a launched step
+		}
+		s.retract()
+	}
+	b := &s.batches[s.scheduled%len(s.batches)]
+	clear(b.Entries)
+	*b = Batch{Entries: b.Entries[:0], tokens: s.config.StepTokens, prefill: s.config.PrefillTokens, rows: s.config.LogitRows}
+	for _, q := range s.running {
+		if q.decodable() && s.claim(q, q.launched+1) && s.reach(q) > q.launched {
+			s.addDecode(b, q)
+		}
+	}
+	for _, q := range s.running {
+		if q.launched < q.prefillEnd {
+			s.addChunk(b, q)
+		}
+	}
+	s.admit(b)
+	for i := range b.DecodeSequences {
+		s.addDraft(b, &b.Entries[i])
+	}
+	if len(b.Entries) == 0 {
+		return nil
+	}
+	if b.DecodeSequences > 0 {
+		s.reserve = max(minReserve, s.reserve-reserveDecay)
+	}
+	s.scheduled++
+	s.unfinished++
+	return b
+}
+
+func (s *Scheduler) addDecode(b *Batch, q *Sequence) {
+	b.DecodeSequences++
+	b.DecodeContextTokens += q.launched + 1
+	s.add(b, Entry{Sequence: q, Start: q.launched, Len: 1, Rows: 1, Samples: true})
+}
+
+func (b *Batch) hasRoomForPrefill() bool { return min(b.tokens, b.prefill, b.rows) > 0 }
+
+func (s *Scheduler) addChunk(b *Batch, q *Sequence) {
+	count := min(min(q.prefillEnd, s.reach(q))-q.launched, b.tokens, b.prefill)
+	if count <= 0 || b.rows == 0 {
+		return
+	}
+	entry := Entry{Sequence: q, Start: q.launched, Len: count}
+	if q.Score {
+		entry.Len = min(count, b.rows)
+		entry.Rows = entry.Len
+	}
+	if entry.Samples = entry.Start+entry.Len == q.prefillEnd; entry.Samples {
+		entry.Rows = max(entry.Rows, 1)
+	} else {
+		b.PartialChunks++
+	}
+	b.prefill -= entry.Len
+	b.PrefillTokens += entry.Len
+	b.PrefillPairs += entry.Len*entry.Start + entry.Len*(entry.Len+1)/2
+	s.add(b, entry)
+}
+
+func (s *Scheduler) add(b *Batch, entry Entry) {
+	q := entry.Sequence
+	q.steps++
+	if entry.Samples {
+		q.unsampled++
+	}
+	s.launch(b, q, entry.Len, entry.Rows)
+	b.Entries = append(b.Entries, entry)
+}
+
+// addDraft extends a decoding entry. A guess is never worth a retraction.
+func (s *Scheduler) addDraft(b *Batch, entry *Entry) {
+	q := entry.Sequence
+	count := min(q.Draft, s.config.MaxDraft, b.tokens, b.rows, q.MaxLength-q.Length-1)
+	if count <= 0 || q.steps > 1 {
+		return
+	}
+	s.claim(q, q.launched+count)
+	count = min(count, s.reach(q)-q.launched)
+	entry.Draft = count
+	entry.Len += count
+	entry.Rows += count
+	s.launch(b, q, count, count)
+}
+
+func (s *Scheduler) launch(b *Batch, q *Sequence, tokens, rows int) {
+	q.launched += tokens
+	for g := range s.groups {
+		s.cache.Grow(q.lease, g, q.launched)
+	}
+	b.Tokens += tokens
+	b.tokens -= tokens
+	b.rows -= rows
+}
+
+// Finish reports that the oldest unfinished batch has been computed. The step may have
+// been abandoned only if all of its sequences were removed.
+func (s *Scheduler) Finish(b *Batch) {
+	s.unfinished--
+	for i := range b.Entries {
+		entry := &b.Entries[i]
+		q := entry.Sequence
+		q.steps--
+		if q.state == Running {
+			s.advance(entry)
+		} else if q.steps == 0 {
+			s.release(q) // removed meanwhile: what the step wrote is not trusted
+		}
+	}
+	s.running = slices.DeleteFunc(s.running, func(q *Sequence) bool { return q.state != Running })
+	s.grant()
+}
+
+func (s *Scheduler) advance(entry *Entry) {
+	q := entry.Sequence
+	rejected := entry.Draft - entry.Accepted
+	s.count(entry)
+	s.tally(q, -1)
+	q.done = entry.Start + entry.Len - rejected
+	q.launched -= rejected
+	q.missing = max(0, q.prefillEnd-q.done)
+	if entry.Samples {
+		q.unsampled--
+		q.Length += 1 + entry.Accepted
+		q.Score = false
+	}
+	s.tally(q, +1)
+	if entry.Start < q.prefillEnd {
+		s.offer(q) // generated pages wait for the release, which keeps decode steps cheap
+	}
+	s.slide(q)
+	switch {
+	case q.Length < q.MaxLength:
+	case q.Role == Prefill:
+		s.parked = append(s.parked, q)
+		s.move(q, Inflight)
+	default:
+		s.end(q)
+	}
+}

@@ -1,0 +1,213 @@
+// Package scheduler decides what an engine computes next. It is a pure state machine
+// over integers: requests, cancels and finished steps go in, and batches come out. It has
+// no clock, goroutine or lock, so the simulator drives the same code as the engine.
+//
+// A sequence is computed up to one position and needed up to another, so a prefill, a
+// chunk of one, a decode step and a speculative step are all an [Entry] in a [Batch].
+package scheduler
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/baton-serving/baton/internal/kvcache"
+)
+
+var (
+	// ErrQueueFull refuses a sequence while Config.MaxQueued are queued.
+	ErrQueueFull = errors.New("the queue is full")
+	// ErrTooLong refuses a sequence that would not fit in empty pools.
+	ErrTooLong = errors.New("the sequence can never fit")
+)
+
+// Config sets the budgets. All but the optional ones must be positive.
+type Config struct {
+	PageSize int
+	Groups   []kvcache.Group
+	// StepTokens bounds a batch, and PrefillTokens, unless 0, the prefill within it.
+	StepTokens, PrefillTokens int
+	MaxRunning                int
+	// MaxQueued bounds the sequences in states Prealloc and Waiting.
+	MaxQueued int
+	// LogitRows, unless 0, bounds the rows of a batch that are sampled.
+	LogitRows int
+	// MaxDraft bounds Sequence.Draft.
+	MaxDraft int
+	// Pipelined says that Schedule may be called while one batch is unfinished.
+	Pipelined bool
+	// OnChange, unless nil, is called when a sequence's State or Obstacle has changed.
+	// It must not call the scheduler.
+	OnChange func(*Sequence)
+}
+
+// Scheduler is not safe for concurrent use.
+type Scheduler struct {
+	config Config
+	cache  *kvcache.Cache
+	groups []group
+
+	// queue has the sequences that never had pages, by urgency. Local prefills and
+	// imports share it because they compete for the same pages.
+	queue     []*Sequence
+	retracted []*Sequence // by age
+	// parked has the sequences in states Transfer and Inflight.
+	parked    []*Sequence
+	committed []*Sequence // by urgency; imported, and waiting for a slot
+	running   []*Sequence
+
+	batches    [2]Batch
+	scheduled  int // batches ever returned
+	unfinished int
+
+	arrivals uint64
+	// epoch changes whenever the set of pages that a lookup would share may have grown.
+	epoch uint64
+	// reserve is the share of their remaining tokens, in thousandths, that admission
+	// expects sequences to generate.
+	reserve  int
+	tallies  [stateCount]tally
+	counters Counters
+}
+
+// New returns a scheduler with empty pools.
+func New(config Config) *Scheduler {
+	if config.PrefillTokens == 0 {
+		config.PrefillTokens = config.StepTokens
+	}
+	if config.LogitRows == 0 {
+		config.LogitRows = config.StepTokens
+	}
+	// Every running sequence must be able to decode in every step.
+	config.MaxRunning = min(config.MaxRunning, config.StepTokens, config.LogitRows)
+	s := &Scheduler{config: config, cache: kvcache.New(config.PageSize, config.Groups), reserve: initialReserve, epoch: 1}
+	for _, pool := range config.Groups {
+		s.groups = append(s.groups, s.newGroup(pool))
+	}
+	return s
+}
+
+// MaxRunning is the most sequences in a batch, given all the budgets.
+func (s *Scheduler) MaxRunning() int { return s.config.MaxRunning }
+
+// FirstPage is the index of the first page of a group that the token at position attends to.
+func (s *Scheduler) FirstPage(group, position int) int { return s.cache.FirstPage(group, position) }
+
+// Subscribe follows the prefix cache.
+func (s *Scheduler) Subscribe() *kvcache.Feed { return s.cache.Subscribe() }
+
+// FlushCache drops every prefix that no sequence is using.
+func (s *Scheduler) FlushCache() {
+	s.cache.Flush()
+	s.epoch++
+}
+
+// Add queues a sequence with 0 < Length < MaxLength. One with role Decode may get its
+// pages before Add returns.
+func (s *Scheduler) Add(q *Sequence) error {
+	if q.Role == Prefill {
+		q.MaxLength = q.Length + 1
+	}
+	if q.MaxLength > s.MaxLength() {
+		return ErrTooLong
+	}
+	if s.tallies[Prealloc].sequences+s.tallies[Waiting].sequences >= s.config.MaxQueued {
+		return ErrQueueFull
+	}
+	s.arrivals++
+	q.arrival = s.arrivals
+	counts := make([]int, 2*len(s.groups))
+	q.charged, q.quote.shared = counts[:len(s.groups)], counts[len(s.groups):]
+	s.queue = insert(s.queue, q, compareUrgency)
+	if q.Role == Decode {
+		s.move(q, Prealloc)
+		s.grant()
+		return nil
+	}
+	s.quote(q)
+	q.missing = q.Length - q.quote.match.Position
+	s.move(q, Waiting)
+	return nil
+}
+
+// Commit reports that a sequence in state Transfer has its KV, and adds its first token.
+func (s *Scheduler) Commit(q *Sequence) {
+	s.parked = remove(s.parked, q)
+	s.tally(q, -1)
+	q.done, q.launched, q.prefillEnd = q.Length, q.Length, q.Length
+	q.Length++
+	s.tally(q, +1)
+	s.offer(q)
+	if q.Length == q.MaxLength {
+		s.end(q)
+	} else {
+		s.committed = insert(s.committed, q, compareUrgency)
+		q.obstacle = NoBudget
+		s.move(q, Waiting)
+	}
+	s.grant()
+}
+
+// Remove ends a sequence in any state. Nothing outside the scheduler's batches may be
+// using its pages; they are freed once the last batch that includes it has finished.
+func (s *Scheduler) Remove(q *Sequence) {
+	if q.state == Ended {
+		return
+	}
+	list := s.listOf(q)
+	*list = remove(*list, q)
+	s.end(q)
+	s.grant()
+}
+
+func (s *Scheduler) listOf(q *Sequence) *[]*Sequence {
+	switch {
+	case q.state == Running:
+		return &s.running
+	case q.state == Retracted:
+		return &s.retracted
+	case q.state == Transfer || q.state == Inflight:
+		return &s.parked
+	case q.lease != nil:
+		return &s.committed
+	}
+	return &s.queue
+}
+
+func (s *Scheduler) end(q *Sequence) {
+	if q.lease != nil && q.steps == 0 {
+		s.release(q)
+	}
+	s.move(q, Ended)
+}
+
+func (s *Scheduler) move(q *Sequence, state State) {
+	s.tally(q, -1)
+	q.state = state
+	s.tally(q, +1)
+	s.notify(q)
+}
+
+// block records an obstacle. Every wait ends with a wait for the next step, so that
+// one does not replace a more telling obstacle.
+func (s *Scheduler) block(q *Sequence, obstacle Obstacle) {
+	if obstacle != NoBudget && obstacle != q.obstacle {
+		q.obstacle = obstacle
+		s.notify(q)
+	}
+}
+
+func (s *Scheduler) notify(q *Sequence) {
+	if s.config.OnChange != nil {
+		s.config.OnChange(q)
+	}
+}
+
+func insert(list []*Sequence, q *Sequence, compare func(a, b *Sequence) int) []*Sequence {
+	index, _ := slices.BinarySearchFunc(list, q, compare)
+	return slices.Insert(list, index, q)
+}
+
+func remove(list []*Sequence, q *Sequence) []*Sequence {
+	index := slices.Index(list, q)
+	return slices.Delete(list, index, index+1)
+}

@@ -1,0 +1,151 @@
+package scheduler
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/baton-serving/baton/internal/kvcache"
+)
+
+// Load is the scheduler's gauges.
+type Load struct {
+	// Sequences in each state.
+	Waiting, Retracted, Inflight, Prealloc, Transfer, Running int
+	// RunningTokens sums the lengths of the running sequences.
+	RunningTokens int
+	// QueuedTokens sums the lengths of the waiting and retracted sequences, and
+	// QueuedUncachedTokens the part of them whose KV was missing when they were queued.
+	QueuedTokens, QueuedUncachedTokens int
+	// PendingPrefillTokens are still to compute, for queued and running sequences.
+	PendingPrefillTokens int
+	// PendingPreallocTokens sums the lengths of the sequences in state Prealloc.
+	PendingPreallocTokens int
+	// Reserve is the share of the remaining tokens that admission reserves, in thousandths.
+	Reserve int
+}
+
+// Counters are the scheduler's totals.
+type Counters struct {
+	// QueriedTokens were looked up in the prefix cache, and CachedTokens found there.
+	QueriedTokens, CachedTokens uint64
+	// Prefill tokens. Recomputed ones had lost their KV in a retraction.
+	ComputedTokens, RecomputedTokens    uint64
+	GeneratedTokens                     uint64
+	RetractedSequences, RetractedTokens uint64
+	// Drafts counts the entries that had guesses.
+	Drafts, AcceptedTokens, RejectedTokens uint64
+}
+
+// tally sums over the sequences in one state.
+type tally struct{ sequences, tokens, missing int }
+
+// tally brackets, with signs -1 and +1, every change to what it sums.
+func (s *Scheduler) tally(q *Sequence, sign int) {
+	if q.state == Ended {
+		return
+	}
+	t := &s.tallies[q.state]
+	t.sequences += sign
+	t.tokens += sign * q.Length
+	t.missing += sign * q.missing
+}
+
+func (s *Scheduler) count(entry *Entry) {
+	q, c := entry.Sequence, &s.counters
+	if entry.Start < q.prefillEnd {
+		again := min(max(q.lost-entry.Start, 0), entry.Len)
+		c.RecomputedTokens += uint64(again)
+		c.ComputedTokens += uint64(entry.Len - again)
+	}
+	if entry.Samples {
+		c.GeneratedTokens += uint64(1 + entry.Accepted)
+	}
+	if entry.Draft > 0 {
+		c.Drafts++
+		c.AcceptedTokens += uint64(entry.Accepted)
+		c.RejectedTokens += uint64(entry.Draft - entry.Accepted)
+	}
+}
+
+// Load takes constant time.
+func (s *Scheduler) Load() Load {
+	t := &s.tallies
+	uncached := t[Waiting].missing + t[Retracted].missing
+	return Load{
+		Waiting:               t[Waiting].sequences,
+		Retracted:             t[Retracted].sequences,
+		Inflight:              t[Inflight].sequences,
+		Prealloc:              t[Prealloc].sequences,
+		Transfer:              t[Transfer].sequences,
+		Running:               t[Running].sequences,
+		RunningTokens:         t[Running].tokens,
+		QueuedTokens:          t[Waiting].tokens + t[Retracted].tokens,
+		QueuedUncachedTokens:  uncached,
+		PendingPrefillTokens:  uncached + t[Running].missing,
+		PendingPreallocTokens: t[Prealloc].tokens,
+		Reserve:               s.reserve,
+	}
+}
+
+// Counters returns the totals since New.
+func (s *Scheduler) Counters() Counters { return s.counters }
+
+// Usage is the state of a group's pool.
+func (s *Scheduler) Usage(group int) kvcache.Usage { return s.cache.Usage(group) }
+
+// Leaks reports, in constant time, pages that are held although no sequence is left.
+func (s *Scheduler) Leaks() bool {
+	if s.unfinished+len(s.running)+len(s.committed)+len(s.parked) > 0 {
+		return false
+	}
+	for g, group := range s.groups {
+		if s.cache.Usage(g).Used > 0 || group.charged > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Verify checks the gauges, the charges and every page against the sequences.
+func (s *Scheduler) Verify() error {
+	all := slices.Concat(s.queue, s.retracted, s.parked, s.committed, s.running)
+	var recount Scheduler
+	for _, q := range all {
+		recount.tally(q, +1)
+	}
+	if recount.tallies != s.tallies {
+		return fmt.Errorf("the gauges are %v, and the sequences add up to %v", s.tallies, recount.tallies)
+	}
+	for age := 1; age <= s.unfinished; age++ {
+		for _, entry := range s.batches[(s.scheduled-age)%len(s.batches)].Entries {
+			if !slices.Contains(all, entry.Sequence) {
+				all = append(all, entry.Sequence)
+			}
+		}
+	}
+	holders := slices.DeleteFunc(all, func(q *Sequence) bool { return q.lease == nil })
+	leases := make([]*kvcache.Lease, len(holders))
+	for i, q := range holders {
+		leases[i] = q.lease
+	}
+	for g := range s.groups {
+		if err := s.verifyCharges(g, holders); err != nil {
+			return fmt.Errorf("group %d: %w", g, err)
+		}
+	}
+	return s.cache.Verify(leases)
+}
+
+func (s *Scheduler) verifyCharges(g int, holders []*Sequence) error {
+	charged := 0
+	for _, q := range holders {
+		if held := q.lease.Held(g); held > q.charged[g] {
+			return fmt.Errorf("sequence %d holds %d pages and is charged %d", q.arrival, held, q.charged[g])
+		}
+		charged += q.charged[g]
+	}
+	if group := s.groups[g]; group.Window > 0 && (charged != group.charged || charged > group.Pages) {
+		return fmt.Errorf("%d pages are charged and %d counted, of %d", charged, group.charged, group.Pages)
+	}
+	return nil
+}
