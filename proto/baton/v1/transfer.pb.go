@@ -194,6 +194,7 @@ type TransferTrailer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first token, as the prefill worker sent it to the router.
 	First         *AttemptEvent `protobuf:"bytes,1,opt,name=first,proto3" json:"first,omitempty"`
+	Transfer      *Transfer     `protobuf:"bytes,2,opt,name=transfer,proto3" json:"transfer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -235,6 +236,13 @@ func (x *TransferTrailer) GetFirst() *AttemptEvent {
 	return nil
 }
 
+func (x *TransferTrailer) GetTransfer() *Transfer {
+	if x != nil {
+		return x.Transfer
+	}
+	return nil
+}
+
 var File_baton_v1_transfer_proto protoreflect.FileDescriptor
 
 const file_baton_v1_transfer_proto_rawDesc = "" +
@@ -250,9 +258,10 @@ const file_baton_v1_transfer_proto_rawDesc = "" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\"+\n" +
 	"\x11BootstrapResponse\x12\x16\n" +
-	"\x06ticket\x18\x01 \x01(\fR\x06ticket\"?\n" +
+	"\x06ticket\x18\x01 \x01(\fR\x06ticket\"o\n" +
 	"\x0fTransferTrailer\x12,\n" +
-	"\x05first\x18\x01 \x01(\v2\x16.baton.v1.AttemptEventR\x05first2W\n" +
+	"\x05first\x18\x01 \x01(\v2\x16.baton.v1.AttemptEventR\x05first\x12.\n" +
+	"\btransfer\x18\x02 \x01(\v2\x12.baton.v1.TransferR\btransfer2W\n" +
 	"\x0fTransferService\x12D\n" +
 	"\tBootstrap\x12\x1a.baton.v1.BootstrapRequest\x1a\x1b.baton.v1.BootstrapResponseB7Z5github.com/baton-serving/baton/proto/baton/v1;batonv1b\x06proto3"
 
@@ -276,18 +285,20 @@ var file_baton_v1_transfer_proto_goTypes = []any{
 	(*TransferTrailer)(nil),   // 3: baton.v1.TransferTrailer
 	(*Fingerprint)(nil),       // 4: baton.v1.Fingerprint
 	(*AttemptEvent)(nil),      // 5: baton.v1.AttemptEvent
+	(*Transfer)(nil),          // 6: baton.v1.Transfer
 }
 var file_baton_v1_transfer_proto_depIdxs = []int32{
 	4, // 0: baton.v1.BootstrapRequest.fingerprint:type_name -> baton.v1.Fingerprint
 	1, // 1: baton.v1.BootstrapRequest.wanted:type_name -> baton.v1.PageRange
 	5, // 2: baton.v1.TransferTrailer.first:type_name -> baton.v1.AttemptEvent
-	0, // 3: baton.v1.TransferService.Bootstrap:input_type -> baton.v1.BootstrapRequest
-	2, // 4: baton.v1.TransferService.Bootstrap:output_type -> baton.v1.BootstrapResponse
-	4, // [4:5] is the sub-list for method output_type
-	3, // [3:4] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	6, // 3: baton.v1.TransferTrailer.transfer:type_name -> baton.v1.Transfer
+	0, // 4: baton.v1.TransferService.Bootstrap:input_type -> baton.v1.BootstrapRequest
+	2, // 5: baton.v1.TransferService.Bootstrap:output_type -> baton.v1.BootstrapResponse
+	5, // [5:6] is the sub-list for method output_type
+	4, // [4:5] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_transfer_proto_init() }

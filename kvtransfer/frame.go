@@ -1,0 +1,91 @@
+package kvtransfer
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// A connection carries one attempt at a time:
+//
+//	receiver: attach             sender: replyAttached
+//	sender:   frames ... end     receiver: replyAlive and replyPages ... replyEnd
+//
+// A frame is a header, a payload and the CRC-32C of the attempt id, the header and the payload.
+const (
+	attachMagic = "BKV1"
+	ticketBytes = 16
+	attachBytes = len(attachMagic) + ticketBytes + 1 // the last byte is the stripe
+
+	headerBytes   = 24
+	checksumBytes = 4
+
+	// A frame this size is still in the CPU's cache when its checksum has been taken.
+	targetFrameBytes = 256 << 10
+	maxTrailerBytes  = 1 << 20
+
+	maxStripes = 4
+	// One TCP stream moves a few GB/s, so only a transfer this large gains from another.
+	bytesPerStripe = 32 << 20
+)
+
+type frameKind uint16
+
+const (
+	framePages frameKind = iota + 1
+	frameHeartbeat
+	// frameEnd releases the connection. On stripe 0 its payload is a TransferTrailer.
+	frameEnd
+)
+
+// Replies are single bytes.
+const (
+	replyAttached byte = 'A'
+	replyAlive    byte = '.'
+	replyPages    byte = 'P'
+	replyEnd      byte = 'E'
+)
+
+type header struct {
+	kind             frameKind
+	group, layer     uint16
+	firstHead, heads uint16
+	firstPage, pages uint32
+	length           uint32
+}
+
+func (h header) encode(to *[headerBytes]byte) {
+	le := binary.LittleEndian
+	le.PutUint16(to[0:], uint16(h.kind))
+	le.PutUint16(to[2:], h.group)
+	le.PutUint16(to[4:], h.layer)
+	le.PutUint16(to[6:], h.firstHead)
+	le.PutUint16(to[8:], h.heads)
+	le.PutUint16(to[10:], 0)
+	le.PutUint32(to[12:], h.firstPage)
+	le.PutUint32(to[16:], h.pages)
+	le.PutUint32(to[20:], h.length)
+}
+
+func decodeHeader(from *[headerBytes]byte) header {
+	le := binary.LittleEndian
+	return header{
+		kind:      frameKind(le.Uint16(from[0:])),
+		group:     le.Uint16(from[2:]),
+		layer:     le.Uint16(from[4:]),
+		firstHead: le.Uint16(from[6:]),
+		heads:     le.Uint16(from[8:]),
+		firstPage: le.Uint32(from[12:]),
+		pages:     le.Uint32(from[16:]),
+		length:    le.Uint32(from[20:]),
+	}
+}
+
+// checksum is a running CRC-32C.
+type checksum uint32
+
+// checksumOf seeds a frame's checksum, so that bytes of another attempt never pass.
+func checksumOf(attempt string) checksum { return checksum(0).add([]byte(attempt)) }
+
+func (c checksum) add(data []byte) checksum {
+	return checksum(crc32.Update(uint32(c), crc32.MakeTable(crc32.Castagnoli), data))
+}
