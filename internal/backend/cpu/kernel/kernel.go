@@ -56,6 +56,10 @@ type Set struct {
 	// Blend sets PanelWidth columns of dst to the values of spans, weighted by rows of weights.
 	Blend func(dst []float32, dstStride int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
 
+	// MultiplyAdds does the arithmetic of that many lines of a full tile, on registers
+	// alone, to measure the processor's ceiling. The portable set has none.
+	MultiplyAdds func(lines int)
+
 	Vectors
 }
 

@@ -1,0 +1,102 @@
+// Command avx2 generates the AVX2 kernels of internal/backend/cpu/kernel.
+// That package says what each of them computes.
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// These mirror the kernel package, whose tests fail if they differ.
+const (
+	panelWidth  = 16
+	tileRows    = 6
+	scoreStride = 256 + panelWidth
+	groupDepth  = 64
+	expFloor    = -64
+
+	spanKey, spanValue, spanCount, spanBytes = 0, 8, 16, 24
+)
+
+const (
+	vectorBytes = 32
+	cacheLine   = 64
+)
+
+// generator holds what the kernels of one file share.
+type generator struct {
+	labels    int
+	constants map[uint32]Mem
+}
+
+func main() {
+	g := &generator{constants: map[uint32]Mem{}}
+	for _, f := range []format{f32, f16, bf16} {
+		g.matMul(f)
+		g.matVec(f)
+	}
+	g.matMulInt8()
+	g.scores()
+	g.blend()
+	g.vectors()
+	g.multiplyAdds()
+	Generate()
+}
+
+func (g *generator) label(name string) string {
+	g.labels++
+	return fmt.Sprintf("%s%d", name, g.labels)
+}
+
+// countDown repeats body while at least by is left of counter, taking that much off each time.
+func (g *generator) countDown(counter reg.Register, by int, body func()) {
+	loop, done := g.label("loop"), g.label("done")
+	SUBQ(U8(by), counter)
+	JL(LabelRef(done))
+	Label(loop)
+	body()
+	SUBQ(U8(by), counter)
+	JGE(LabelRef(loop))
+	Label(done)
+	ADDQ(U8(by), counter)
+}
+
+// bits returns a vector in memory with the same word in every lane.
+func (g *generator) bits(word uint32) Mem {
+	if _, ok := g.constants[word]; !ok {
+		g.constants[word] = GLOBL(fmt.Sprintf("lanes%08x", word), RODATA|NOPTR)
+		for offset := 0; offset < vectorBytes; offset += 8 {
+			DATA(offset, U64(uint64(word)<<32|uint64(word)))
+		}
+	}
+	return g.constants[word]
+}
+
+func base(slice string) reg.Register   { return Load(Param(slice).Base(), GP64()) }
+func length(slice string) reg.Register { return Load(Param(slice).Len(), GP64()) }
+func integer(name string) reg.Register { return Load(Param(name), GP64()) }
+
+// byteStride loads a count of elements of 1<<shift bytes, as bytes.
+func byteStride(name string, shift uint8) reg.Register {
+	stride := integer(name)
+	SHLQ(U8(shift), stride)
+	return stride
+}
+
+func at(pointer reg.Register, offset int) Mem { return Mem{Base: pointer, Disp: offset} }
+
+func clone(r reg.Register) reg.Register {
+	copied := GP64()
+	MOVQ(r, copied)
+	return copied
+}
+
+func zero(v reg.VecPhysical) { VXORPS(v, v, v) }
+
+func leave() {
+	VZEROUPPER()
+	RET()
+}

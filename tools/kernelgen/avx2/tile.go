@@ -1,0 +1,333 @@
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// A full tile takes all sixteen registers: twelve sums, the two halves of a line
+// of weights, one broadcast input and one spare.
+var low, high, input, spare = reg.Y12, reg.Y13, reg.Y14, reg.Y15
+
+func sum(row, half int) reg.VecPhysical {
+	return []reg.VecPhysical{
+		reg.Y0, reg.Y1, reg.Y2, reg.Y3, reg.Y4, reg.Y5, reg.Y6, reg.Y7, reg.Y8, reg.Y9, reg.Y10, reg.Y11,
+	}[2*row+half]
+}
+
+type format string
+
+const (
+	f32  format = "F32"
+	f16  format = "F16"
+	bf16 format = "BF16"
+)
+
+func (f format) lineBytes() int {
+	if f == f32 {
+		return 4 * panelWidth
+	}
+	return 2 * panelWidth
+}
+
+const upperHalves = 0xffff0000
+
+// widen loads a line into low and high. BF16 needs upperHalves in spare.
+func (f format) widen(line Mem) {
+	switch f {
+	case f32:
+		VMOVUPS(line, low)
+		VMOVUPS(line.Offset(vectorBytes), high)
+	case f16:
+		VCVTPH2PS(line, low)
+		VCVTPH2PS(line.Offset(vectorBytes/2), high)
+	case bf16:
+		VMOVDQU(line, high)
+		VPSLLD(U8(16), high, low)
+		VPAND(spare, high, high)
+	}
+}
+
+// strided addresses the rows of a tile from two pointers.
+type strided struct{ first, fourth, stride reg.Register }
+
+func newStrided(first, stride reg.Register) strided {
+	s := strided{first, GP64(), stride}
+	LEAQ(Mem{Base: first, Index: stride, Scale: 2}, s.fourth)
+	ADDQ(stride, s.fourth)
+	return s
+}
+
+func (s strided) row(i int) Mem {
+	m := Mem{Base: []reg.Register{s.first, s.fourth}[i/3]}
+	if i%3 > 0 {
+		m.Index, m.Scale = s.stride, uint8(i%3)
+	}
+	return m
+}
+
+func (s strided) advance(bytes, rows int) {
+	ADDQ(U8(bytes), s.first)
+	if rows > 3 {
+		ADDQ(U8(bytes), s.fourth)
+	}
+}
+
+// forEachHeight emits body for each number of rows, and jumps to the one that was asked for.
+func forEachHeight(body func(rows int)) {
+	rows := integer("rows")
+	for n := 1; n < tileRows; n++ {
+		CMPQ(rows, U8(n))
+		JE(LabelRef(fmt.Sprint("rows", n)))
+	}
+	for n := tileRows; n > 0; n-- {
+		Label(fmt.Sprint("rows", n))
+		body(n)
+		leave()
+	}
+}
+
+func forEachSum(rows int, body func(row, half int)) {
+	for i := range 2 * rows {
+		body(i/2, i%2)
+	}
+}
+
+func clearSums(rows int) { forEachSum(rows, func(row, half int) { zero(sum(row, half)) }) }
+
+// link extends one row's chains by the loaded line.
+func link(row int, x Mem) {
+	VBROADCASTSS(x, input)
+	VFMADD231PS(low, input, sum(row, 0))
+	VFMADD231PS(high, input, sum(row, 1))
+}
+
+// storeSums writes the tile to the arguments dst and dstStride.
+func storeSums(rows int) {
+	dst, stride := base("dst"), byteStride("dstStride", 2)
+	for row := range rows {
+		VMOVUPS(sum(row, 0), at(dst, 0))
+		VMOVUPS(sum(row, 1), at(dst, vectorBytes))
+		ADDQ(stride, dst)
+	}
+}
+
+func (g *generator) matMul(f format) {
+	mask := g.bits(upperHalves)
+	TEXT("matMul"+string(f)+"Asm", NOSPLIT, "func(dst []float32, dstStride int, src []float32, srcStride int, panel []byte, depth, rows, ahead, step int)")
+	src := newStrided(base("src"), byteStride("srcStride", 2))
+	panel, depth, ahead, step := base("panel"), integer("depth"), integer("ahead"), integer("step")
+	ADDQ(panel, ahead)
+	if f == bf16 {
+		VMOVDQU(mask, spare)
+	}
+	forEachHeight(func(rows int) {
+		clearSums(rows)
+		lines := func(n int) {
+			for k := range n {
+				f.widen(at(panel, k*f.lineBytes()))
+				for row := range rows {
+					link(row, src.row(row).Offset(4*k))
+				}
+			}
+			ADDQ(U32(n*f.lineBytes()), panel)
+			src.advance(4*n, rows)
+		}
+		g.countDown(depth, 4, func() {
+			for offset := 0; offset < 4*f.lineBytes(); offset += cacheLine {
+				PREFETCHT0(at(ahead, offset))
+			}
+			ADDQ(step, ahead)
+			lines(4)
+		})
+		g.countDown(depth, 1, func() { lines(1) })
+		storeSums(rows)
+	})
+}
+
+func (g *generator) matVec(f format) {
+	const ahead = 1024
+	mask := g.bits(upperHalves)
+	TEXT("matVec"+string(f)+"Asm", NOSPLIT, "func(dst, src []float32, panels []byte, depth int)")
+	src, depth := base("src"), integer("depth")
+	panels := []reg.Register{base("panels"), GP64()}
+	IMUL3Q(U8(f.lineBytes()), depth, panels[1])
+	ADDQ(panels[0], panels[1])
+	// Near its end, each panel's prefetches must skip to the panel that follows it in the next call.
+	skip, panelBytes := GP64(), clone(panels[1])
+	SUBQ(panels[0], panelBytes)
+	XORQ(skip, skip)
+	VMOVDQU(mask, spare)
+	clearSums(2)
+	lines := func(n int) {
+		for k := range n {
+			VBROADCASTSS(at(src, 4*k), input)
+			for i, panel := range panels {
+				f.widen(at(panel, k*f.lineBytes()))
+				VFMADD231PS(low, input, sum(i, 0))
+				VFMADD231PS(high, input, sum(i, 1))
+			}
+		}
+		ADDQ(U8(4*n), src)
+		for _, panel := range panels {
+			ADDQ(U32(n*f.lineBytes()), panel)
+		}
+	}
+	g.countDown(depth, 4, func() {
+		CMPQ(depth, U8(ahead/f.lineBytes()-4))
+		CMOVQLE(panelBytes, skip)
+		for _, panel := range panels {
+			for offset := 0; offset < 4*f.lineBytes(); offset += cacheLine {
+				PREFETCHT0(Mem{Base: panel, Index: skip, Scale: 1, Disp: ahead + offset})
+			}
+		}
+		lines(4)
+	})
+	g.countDown(depth, 1, func() { lines(1) })
+	dst := base("dst")
+	forEachSum(2, func(i, half int) { VMOVUPS(sum(i, half), at(dst, (2*i+half)*vectorBytes)) })
+	leave()
+}
+
+// matMulInt8 sums each group exactly in 32-bit integers, two inputs to an
+// instruction, and keeps the running float totals on the stack.
+func (g *generator) matMulInt8() {
+	const pairs, pairBytes = 4, 2 * panelWidth
+	mask := g.bits(upperHalves)
+	TEXT("matMulInt8Asm", NOSPLIT, "func(dst []float32, dstStride int, src []int16, srcStride int, scales []float32, panel []byte, groups, rows, ahead, step int)")
+	totals := GP64()
+	LEAQ(AllocLocal((2*tileRows+1)*vectorBytes).Offset(vectorBytes-1), totals)
+	ANDQ(I8(-vectorBytes), totals)
+	total := func(row, half int) Mem { return at(totals, (2*row+half)*vectorBytes) }
+	src := newStrided(base("src"), byteStride("srcStride", 1))
+	panel, groups, ahead, step := base("panel"), integer("groups"), integer("ahead"), integer("step")
+	ADDQ(panel, ahead)
+	forEachHeight(func(rows int) {
+		zero(input)
+		forEachSum(rows, func(row, half int) { VMOVUPS(input, total(row, half)) })
+		g.countDown(groups, 1, func() {
+			scales, left := clone(panel), GP64()
+			ADDQ(U8(bf16.lineBytes()), panel)
+			MOVQ(U32(groupDepth), left)
+			clearSums(rows)
+			g.countDown(left, 2*pairs, func() {
+				for pair := range pairs {
+					if pair%2 == 0 {
+						PREFETCHT0(at(ahead, 0))
+						ADDQ(step, ahead)
+					}
+					VPMOVSXBW(at(panel, pair*pairBytes), low)
+					VPMOVSXBW(at(panel, pair*pairBytes+panelWidth), high)
+					for row := range rows {
+						VBROADCASTSS(src.row(row).Offset(4*pair), input)
+						VPMADDWD(low, input, spare)
+						VPMADDWD(high, input, input)
+						VPADDD(spare, sum(row, 0), sum(row, 0))
+						VPADDD(input, sum(row, 1), sum(row, 1))
+					}
+				}
+				ADDQ(U32(pairs*pairBytes), panel)
+				src.advance(4*pairs, rows)
+			})
+			VMOVDQU(mask, spare)
+			bf16.widen(at(scales, 0))
+			forEachSum(rows, func(row, half int) {
+				VCVTDQ2PS(sum(row, half), sum(row, half))
+				VFMADD213PS(total(row, half), []reg.VecPhysical{low, high}[half], sum(row, half))
+				VMOVUPS(sum(row, half), total(row, half))
+			})
+		})
+		scales := base("scales")
+		for row := range rows {
+			VBROADCASTSS(at(scales, 4*row), input)
+			VMULPS(input, sum(row, 0), sum(row, 0))
+			VMULPS(input, sum(row, 1), sum(row, 1))
+		}
+		storeSums(rows)
+	})
+}
+
+// spanStart returns the address of the K or the V of a span.
+func spanStart(pool, span reg.Register, field int) reg.Register {
+	start := GP64()
+	MOVQ(at(span, field), start)
+	LEAQ(Mem{Base: pool, Index: start, Scale: 2}, start)
+	return start
+}
+
+// scores also prefetches the next span's keys, which lie in another page, and this
+// span's values, which blend reads soon after.
+func (g *generator) scores() {
+	TEXT("scoresAsm", NOSPLIT, "func(dst, query []float32, pool []uint16, spans []struct{ Key, Value, Count int }, headDim, pageSize, rows int)")
+	dst, span, spans, keyStride := base("dst"), base("spans"), length("spans"), byteStride("pageSize", 1)
+	forEachHeight(func(rows int) {
+		g.countDown(spans, 1, func() {
+			pool, next := base("pool"), GP64()
+			LEAQ(at(span, spanBytes), next)
+			TESTQ(spans, spans)
+			CMOVQEQ(span, next)
+			keys, values, nextKeys := spanStart(pool, span, spanKey), spanStart(pool, span, spanValue), spanStart(pool, next, spanKey)
+			query, left := newStrided(base("query"), byteStride("headDim", 2)), integer("headDim")
+			clearSums(rows)
+			g.countDown(left, 2, func() {
+				PREFETCHT0(at(nextKeys, 0))
+				PREFETCHT1(at(values, 0))
+				for d := range 2 {
+					f16.widen(strided{first: keys, stride: keyStride}.row(d))
+					for row := range rows {
+						link(row, query.row(row).Offset(4*d))
+					}
+				}
+				LEAQ(Mem{Base: keys, Index: keyStride, Scale: 2}, keys)
+				LEAQ(Mem{Base: nextKeys, Index: keyStride, Scale: 2}, nextKeys)
+				ADDQ(U8(cacheLine), values)
+				query.advance(8, rows)
+			})
+			forEachSum(rows, func(row, half int) { VMOVUPS(sum(row, half), at(dst, 4*row*scoreStride+half*vectorBytes)) })
+			count := GP64()
+			MOVQ(at(span, spanCount), count)
+			LEAQ(Mem{Base: dst, Index: count, Scale: 4}, dst)
+			ADDQ(U8(spanBytes), span)
+		})
+	})
+}
+
+func (g *generator) blend() {
+	TEXT("blendAsm", NOSPLIT, "func(dst []float32, dstStride int, weights []float32, pool []uint16, spans []struct{ Key, Value, Count int }, headDim, rows int)")
+	weights, pool, span, spans, valueStride := base("weights"), base("pool"), base("spans"), length("spans"), byteStride("headDim", 1)
+	forEachHeight(func(rows int) {
+		clearSums(rows)
+		g.countDown(spans, 1, func() {
+			values, left := spanStart(pool, span, spanValue), GP64()
+			MOVQ(at(span, spanCount), left)
+			for _, n := range []int{4, 1} {
+				g.countDown(left, n, func() {
+					for i := range n {
+						f16.widen(at(values, 0))
+						ADDQ(valueStride, values)
+						for row := range rows {
+							link(row, at(weights, 4*(row*scoreStride+i)))
+						}
+					}
+					ADDQ(U8(4*n), weights)
+				})
+			}
+			ADDQ(U8(spanBytes), span)
+		})
+		storeSums(rows)
+	})
+}
+
+// multiplyAdds fills the pipelines with a tile's arithmetic and nothing else.
+func (g *generator) multiplyAdds() {
+	TEXT("multiplyAddsAsm", NOSPLIT, "func(lines int)")
+	lines := integer("lines")
+	VZEROALL()
+	g.countDown(lines, 1, func() {
+		forEachSum(tileRows, func(row, half int) { VFMADD231PS(low, input, sum(row, half)) })
+	})
+	leave()
+}
