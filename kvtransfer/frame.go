@@ -21,7 +21,8 @@ const (
 
 	// A frame this size is still in the CPU's cache when its checksum has been taken.
 	targetFrameBytes = 256 << 10
-	maxTrailerBytes  = 1 << 20
+	// The trailer can hold the logprobs of a whole prompt.
+	maxTrailerBytes = 64 << 20
 
 	maxStripes = 4
 	// One TCP stream moves a few GB/s, so only a transfer this large gains from another.

@@ -59,13 +59,8 @@ func newOutgoing(ctx context.Context, sender *Sender, attempt string) *Outgoing 
 // Context ends, with the reason as its cause, when the transfer can no longer succeed.
 func (o *Outgoing) Context() context.Context { return o.ctx }
 
-// AwaitHandshake returns, for each group, the pages that the decode worker lacks.
-func (o *Outgoing) AwaitHandshake() ([]*batonv1.PageRange, error) {
-	if err := o.await(o.handshake); err != nil {
-		return nil, err
-	}
-	return o.wanted, nil
-}
+// AwaitHandshake waits until the decode worker has reserved its pages.
+func (o *Outgoing) AwaitHandshake() error { return o.await(o.handshake) }
 
 // Send queues those of the pages that the decode worker lacks. They, and their ids, must
 // stay unchanged until Close returns. No page of a layer may be given twice.

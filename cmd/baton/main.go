@@ -21,6 +21,8 @@ type cli struct {
 	// Supervised is the name that `baton up` gave this process.
 	Supervised string `hidden:"" env:"-"`
 
+	Prefill    prefillCmd    `cmd:"" help:"Run a prefill worker."`
+	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`
 	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`

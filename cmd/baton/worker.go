@@ -1,0 +1,100 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"runtime"
+	"time"
+
+	"github.com/baton-serving/baton/decode"
+	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/worker"
+	"github.com/baton-serving/baton/prefill"
+)
+
+// workerFlags are those that `baton up` passes on to its workers.
+type workerFlags struct {
+	Model           string `group:"Model" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
+	ServedModelName string `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
+	LoadFormat      string `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
+	Quantization    string `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
+	ContextLength   int    `group:"Model" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
+
+	Device            string  `group:"Device" default:"auto" help:"auto, cpu, cuda or cuda:N."`
+	Threads           int     `group:"Device" placeholder:"N" help:"CPU threads for each worker (default: its share of the cores)."`
+	MemoryShare       float64 `group:"Device" placeholder:"F" help:"Part of the host's available memory that a CPU worker plans for (default: its share)."`
+	MemFractionStatic float64 `group:"Device" default:"0.88" help:"Part of a GPU's memory for weights and KV."`
+	CUDALibraryPath   string  `group:"Device" name:"cuda-library-path" placeholder:"DIRS" help:"Folders to search first for NVRTC and cuBLASLt."`
+	KernelCacheDir    string  `group:"Device" placeholder:"DIR" help:"Where compiled GPU kernels are kept (default: the user's cache)."`
+
+	MaxTotalTokens     int           `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`
+	PageSize           int           `group:"Engine" default:"16" help:"Tokens in a KV page."`
+	ChunkedPrefillSize int           `group:"Engine" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
+	MaxRunningRequests int           `group:"Engine" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
+	MaxWaitingRequests int           `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
+	SpeculativeNgram   int           `group:"Engine" placeholder:"N" help:"Guess up to N tokens a step by n-gram lookup (default: off)."`
+	DrainTimeout       time.Duration `group:"Engine" default:"20s" help:"How long a draining worker goes on before it hands its streams over."`
+	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
+}
+
+func (f workerFlags) config() worker.Config {
+	return worker.Config{
+		Model: f.Model, ServedModelName: f.ServedModelName, LoadFormat: f.LoadFormat,
+		Quantization: f.Quantization, ContextLength: f.ContextLength,
+		Device: f.Device, Threads: f.Threads, MemoryShare: f.MemoryShare, MemFractionStatic: f.MemFractionStatic,
+		CUDALibraryPath: f.CUDALibraryPath, KernelCacheDir: f.KernelCacheDir,
+		MaxTotalTokens: f.MaxTotalTokens, PageSize: f.PageSize, ChunkedPrefillSize: f.ChunkedPrefillSize,
+		MaxRunningRequests: f.MaxRunningRequests, MaxWaitingRequests: f.MaxWaitingRequests,
+		SpeculativeNgram: f.SpeculativeNgram, DrainTimeout: f.DrainTimeout, StallTimeout: f.StallTimeout,
+	}
+}
+
+type workerListenFlags struct {
+	Host            string `default:"127.0.0.1" help:"Address to listen on."`
+	Port            int    `placeholder:"PORT" help:"gRPC port (default: any free one)."`
+	KVPort          int    `name:"kv-port" placeholder:"PORT" help:"Port that a prefill worker sends KV from (default: any free one)."`
+	MetricsPort     int    `placeholder:"PORT" help:"Port of /metrics, /health and /ready (default: any free one)."`
+	AdvertiseHost   string `placeholder:"HOST" help:"Address that peers use (default: --host, or this machine's)."`
+	KVAdvertiseHost string `name:"kv-advertise-host" placeholder:"HOST" help:"Address that peers use for KV, on a second network."`
+	MetricsDialect  string `enum:"baton,sglang,vllm,vllm-omni" default:"baton" help:"Names that /metrics uses: ${enum}."`
+	Pprof           bool   `help:"Serve Go's profiles under /debug/pprof/ on the metrics port."`
+}
+
+// workerCmd is what the prefill and decode commands share.
+type workerCmd struct {
+	Worker  workerFlags       `embed:""`
+	Listen  workerListenFlags `embed:"" group:"Network"`
+	Cluster clusterFlags      `embed:""`
+}
+
+func (c *workerCmd) run(ctx context.Context, log *slog.Logger, serve func(context.Context, worker.Config) error) error {
+	cfg, listen := c.Worker.config(), c.Listen
+	cfg.Host, cfg.Port, cfg.KVPort, cfg.MetricsPort = listen.Host, listen.Port, listen.KVPort, listen.MetricsPort
+	cfg.AdvertiseHost, cfg.KVAdvertiseHost = listen.AdvertiseHost, listen.KVAdvertiseHost
+	cfg.MetricsDialect, cfg.Pprof = listen.MetricsDialect, listen.Pprof
+	cfg.Discovery, cfg.Auth, cfg.Log = c.Cluster.discovery(), c.Cluster.auth(), log
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	// Compute threads stay busy through a step. Without spare Ps, tokens and KV would wait
+	// for the runtime to preempt one.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), cmp.Or(cfg.Threads, host.Cores())+2))
+	return serve(ctx, cfg)
+}
+
+type prefillCmd struct {
+	Flags workerCmd `embed:""`
+}
+
+func (c *prefillCmd) Run(ctx context.Context, log *slog.Logger) error {
+	return c.Flags.run(ctx, log, prefill.Run)
+}
+
+type decodeCmd struct {
+	Flags workerCmd `embed:""`
+}
+
+func (c *decodeCmd) Run(ctx context.Context, log *slog.Logger) error {
+	return c.Flags.run(ctx, log, decode.Run)
+}

@@ -1,0 +1,157 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/stage"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// Attempt is one router stream's work on this worker.
+type Attempt struct {
+	Spec *batonv1.Attempt
+
+	worker      *Worker
+	cancel      context.CancelCauseFunc
+	send        func(*batonv1.AttemptEvent) error
+	acknowledge func()
+	// timeline belongs to job once there is one.
+	timeline *stage.Timeline
+	job      *engine.Job
+}
+
+// TransferError is a failed handoff, which the router may retry on another pair.
+type TransferError struct {
+	Phase metrics.Failure
+	Err   error
+}
+
+func (e *TransferError) Error() string { return e.Err.Error() }
+func (e *TransferError) Unwrap() error { return e.Err }
+
+// Serve admits an attempt, runs it, frees whatever it held, and returns its stream's
+// status. When run returns, nothing may be reading or writing the attempt's pages.
+func (w *Worker) Serve(stream context.Context, role stage.Role, spec *batonv1.Attempt,
+	send func(*batonv1.AttemptEvent) error, run func(context.Context, *Attempt) error,
+) error {
+	ctx, cancel := context.WithCancelCause(stream)
+	defer cancel(nil)
+	a := &Attempt{Spec: spec, worker: w, cancel: cancel, send: send, timeline: stage.NewTimeline(role, time.Now())}
+	a.acknowledge = sync.OnceFunc(func() { w.watchers.acknowledge(spec.GetRouterId(), spec.GetId()) })
+	if err := w.Engine.Check(spec); err != nil {
+		return a.status(ctx, err)
+	}
+	if err := w.state.admit(a); err != nil {
+		return err
+	}
+	defer w.state.dismiss(a)
+
+	err := run(ctx, a)
+	w.Metrics.ObserveAttempt(a.release(), spec.GetTraceId())
+	return a.status(ctx, err)
+}
+
+// Bootstrap keeps the attempt in the bootstrap queue while await runs.
+func (a *Attempt) Bootstrap(await func() error) error {
+	w, tokens := a.worker, int64(len(a.Spec.GetTokens()))
+	defer w.watchers.notify()
+	defer w.bootstrapping.Add(-1)
+	if w.bootstrapping.Add(1) > int64(w.cfg.MaxWaitingRequests) {
+		return engine.ErrQueueFull
+	}
+	w.bootstrappingTokens.Add(tokens)
+	defer w.bootstrappingTokens.Add(-tokens)
+	a.acknowledge()
+	return a.wait(stage.PrefillBootstrap, stage.Handshake, await)
+}
+
+// wait times a stage that comes before the engine's, and keeps the router told.
+func (a *Attempt) wait(in stage.Stage, cause stage.Cause, await func() error) error {
+	a.timeline.Enter(in, time.Now())
+	a.timeline.Blame(cause)
+	if err := a.send(&batonv1.AttemptEvent{Open: a.timeline.Open().Proto()}); err != nil {
+		return err
+	}
+	if err := await(); err != nil {
+		return err
+	}
+	a.timeline.Leave(time.Now())
+	spans := a.timeline.Spans()
+	return a.send(&batonv1.AttemptEvent{Spans: []*batonv1.Span{spans[len(spans)-1].Proto()}})
+}
+
+// Start hands the attempt to one of the engine's Generate, Prefill and Reserve.
+func (a *Attempt) Start(start func(engine.Request) (*engine.Job, error)) (*engine.Job, error) {
+	job, err := start(engine.Request{Attempt: a.Spec, Timeline: a.timeline})
+	if err != nil {
+		return nil, err
+	}
+	a.job = job
+	a.acknowledge()
+	return job, nil
+}
+
+// Relay sends the job's events to the router until the last. It shows each to peek, unless
+// that is nil. A slow router holds up this goroutine only, never the engine.
+func (a *Attempt) Relay(ctx context.Context, peek func(*batonv1.AttemptEvent)) error {
+	for {
+		event, err := a.job.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if peek != nil {
+			peek(event)
+		}
+		if err := a.send(event); err != nil {
+			return err
+		}
+	}
+}
+
+func (a *Attempt) release() []stage.Span {
+	if a.job != nil {
+		return a.job.Release()
+	}
+	a.timeline.Leave(time.Now())
+	return a.timeline.Spans()
+}
+
+// status counts a failure, and puts it in the terms of AttemptEvent's contract.
+func (a *Attempt) status(ctx context.Context, err error) error {
+	w := a.worker
+	var transfer *TransferError
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		w.Metrics.ObserveFailure(metrics.Aborted)
+		if cause, ok := status.FromError(context.Cause(ctx)); ok {
+			return cause.Err()
+		}
+		return status.FromContextError(ctx.Err()).Err()
+	case errors.Is(err, engine.ErrInvalid):
+		return status.Error(codes.InvalidArgument, err.Error())
+	case errors.Is(err, engine.ErrQueueFull):
+		return status.Error(codes.ResourceExhausted, err.Error())
+	case errors.Is(err, engine.ErrStopped):
+		return status.Error(codes.Unavailable, err.Error())
+	case errors.As(err, &transfer):
+		w.Metrics.ObserveFailure(transfer.Phase)
+		w.cfg.Log.Warn("KV transfer failed", "request", a.Spec.GetRequestId(), "attempt", a.Spec.GetId(), "error", err)
+		return status.Error(codes.Aborted, err.Error())
+	}
+	w.cfg.Log.Warn("attempt failed", "request", a.Spec.GetRequestId(), "attempt", a.Spec.GetId(), "error", err)
+	return status.Error(codes.Internal, err.Error())
+}

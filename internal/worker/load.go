@@ -1,0 +1,152 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/device"
+	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/hf/hub"
+	"github.com/baton-serving/baton/internal/hf/text"
+	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/model"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// loaded is a model on a device, with its KV pools.
+type loaded struct {
+	device     backend.Device
+	checkpoint *model.Checkpoint
+	model      *model.Model
+	plan       Plan
+	pools      []engine.Pool
+	kvBytes    int64
+	textFiles  map[string][]byte
+	info       *batonv1.Model
+	startup    metrics.Startup
+}
+
+// load fetches the model and puts it on its device, which the caller must close.
+func load(ctx context.Context, cfg Config) (*loaded, error) {
+	l := &loaded{}
+	began := time.Now()
+	dir, err := download(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	l.startup.Download = time.Since(began)
+
+	if err := l.readFolder(dir, cfg); err != nil {
+		return nil, err
+	}
+	began = time.Now()
+	l.device, err = device.Open(device.Options{
+		Name: cfg.Device, Threads: cfg.Threads, Quantization: backend.Quantization(cfg.Quantization),
+		CUDALibraryPath: cfg.CUDALibraryPath, KernelCacheDir: cfg.KernelCacheDir,
+	})
+	if err != nil {
+		return nil, err
+	}
+	l.startup.KernelCompile = time.Since(began)
+
+	if err := l.fillDevice(cfg); err != nil {
+		_ = l.device.Close() // the first error says more
+		return nil, err
+	}
+	// Parsing the tokenizer leaves garbage that a worker, which allocates little, would keep.
+	debug.FreeOSMemory()
+	return l, nil
+}
+
+func download(ctx context.Context, cfg Config) (string, error) {
+	display := hub.NewDisplay(os.Stderr)
+	defer display.Close()
+	source := hub.FromEnv(os.Getenv)
+	source.NoWeights, source.Progress = model.LoadFormat(cfg.LoadFormat) == model.Dummy, display
+	return hub.Resolve(ctx, source, cfg.Model)
+}
+
+// readFolder checks everything that needs no device.
+func (l *loaded) readFolder(dir string, cfg Config) (err error) {
+	l.checkpoint, err = model.Open(dir, model.Options{LoadFormat: model.LoadFormat(cfg.LoadFormat), ContextLength: cfg.ContextLength})
+	if err != nil {
+		return err
+	}
+	if l.textFiles, err = text.ReadFiles(dir); err != nil {
+		return err
+	}
+	parsed, err := text.Load(l.textFiles)
+	if err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	l.info = &batonv1.Model{
+		Name:          cfg.ServedModelName,
+		Source:        cfg.Model,
+		Architecture:  l.checkpoint.Architecture,
+		VocabSize:     uint32(l.checkpoint.Vocab),
+		ContextLength: uint32(l.checkpoint.ContextLength),
+		Fingerprint: &batonv1.Fingerprint{
+			Quantization: cfg.Quantization,
+			Tokenizer:    parsed.TokenizerFingerprint,
+			ChatTemplate: parsed.TemplateFingerprint,
+		},
+	}
+	return nil
+}
+
+func (l *loaded) fillDevice(cfg Config) error {
+	info := l.device.Info()
+	l.plan = NewPlan(cfg, l.checkpoint, strings.HasPrefix(info.Name, string(device.CUDA)))
+	memory, err := l.device.FreeMemory()
+	if err != nil {
+		return err
+	}
+	need := l.checkpoint.DeviceBytes(backend.Quantization(cfg.Quantization), l.plan.Limits)
+	if need > memory {
+		return fmt.Errorf("%s needs %s before any KV, but %s has only %s free", cfg.Model, size(need), info.Name, size(memory))
+	}
+
+	began := time.Now()
+	if l.model, err = l.checkpoint.Load(l.device, l.plan.Limits); err != nil {
+		return err
+	}
+	l.startup.Weights = time.Since(began)
+	fingerprint := l.info.Fingerprint
+	fingerprint.Weights = l.model.Fingerprint.Weights
+	fingerprint.PositionEncoding = l.model.Fingerprint.PositionEncoding
+	fingerprint.Architecture = l.model.Fingerprint.Architecture
+	fingerprint.KvLayout = fmt.Sprintf("%s, pages of %d", info.KVFormat, cfg.PageSize)
+
+	began = time.Now()
+	err = l.allocatePools(memory, need)
+	l.startup.KVPool = time.Since(began)
+	return err
+}
+
+func (l *loaded) allocatePools(memory, modelBytes int64) error {
+	free, err := l.device.FreeMemory()
+	if err != nil {
+		return err
+	}
+	pages, err := l.plan.PoolPages(memory, modelBytes, free)
+	if err != nil {
+		return err
+	}
+	l.kvBytes = l.plan.Bytes(pages)
+	var pools []backend.KVPool
+	for g, layout := range l.plan.Layouts {
+		pool, err := l.device.NewKVPool(layout, pages[g])
+		if err != nil {
+			return err
+		}
+		pools = append(pools, pool)
+		l.pools = append(l.pools, engine.Pool{KV: pool, Pages: pages[g]})
+		l.info.KvBytesPerToken += uint64(layout.Layers * layout.PageBytes() / layout.PageSize)
+	}
+	return l.model.Attach(pools...)
+}

@@ -1,0 +1,92 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/metrics"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+const (
+	// reportHeartbeat is the longest gap between load reports; routers take a silence for a freeze.
+	reportHeartbeat = 500 * time.Millisecond
+	// reportSpacing is the shortest, so that fast steps share a report.
+	reportSpacing = 10 * time.Millisecond
+)
+
+// reportLoad sends a router the worker's state whenever it changes.
+func (w *Worker) reportLoad(ctx context.Context, stopping <-chan struct{}, req *batonv1.WatchLoadRequest, send func(*batonv1.LoadReport) error) error {
+	router := w.watchers.add(req.GetRouterId(), time.Duration(req.GetSloTpotNanos()))
+	defer w.watchers.remove(router)
+	watch := w.Engine.Watch()
+	defer watch.Close()
+	heartbeat := time.NewTicker(reportHeartbeat)
+	defer heartbeat.Stop()
+
+	var seen []string
+	var steps []engine.Step
+	for last := false; ; time.Sleep(reportSpacing) {
+		// Acknowledgements are taken first, so the gauges count at least those attempts.
+		seen, steps = w.watchers.take(router, steps[:0])
+		report := w.gauges()
+		report.SeenAttempts, report.Cache = seen, watch.CacheUpdate()
+		for _, step := range steps {
+			report.Steps = append(report.Steps, step.Proto())
+		}
+		if err := send(report); err != nil || last {
+			return err
+		}
+		select {
+		case <-watch.Changed():
+		case <-router.changed:
+		case <-heartbeat.C:
+		case <-stopping:
+			last = true // so that the router knows of the drain before the stream ends
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *Worker) gauges() *batonv1.LoadReport {
+	bootstrapping, tokens := w.bootstrapping.Load(), w.bootstrappingTokens.Load()
+	stats := w.Engine.Stats()
+	report := stats.Report()
+	report.State = w.state.current()
+	report.Queues.Bootstrap = uint32(bootstrapping)
+	report.QueuedTokens += uint64(tokens)
+	report.PendingPrefillTokens += uint64(tokens)
+	return report
+}
+
+// snapshot is the same state as gauges, for /metrics.
+func (w *Worker) snapshot() metrics.WorkerSnapshot {
+	bootstrapping, tokens := int(w.bootstrapping.Load()), int(w.bootstrappingTokens.Load())
+	s := w.Engine.Stats()
+	snapshot := metrics.WorkerSnapshot{
+		Bootstrap: bootstrapping, Waiting: s.Waiting, Inflight: s.Inflight, Prealloc: s.Prealloc,
+		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running,
+		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
+		QueuedTokens: s.QueuedTokens + tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + tokens,
+		NewTokenRatio: s.NewTokenRatio, SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy,
+		ComputedTokens: s.ComputedTokens, CachedTokens: s.CachedTokens,
+		RecomputedTokens: s.RecomputedTokens, GeneratedTokens: s.GeneratedTokens,
+		CacheQueryTokens: s.CacheQueryTokens, CacheHitTokens: s.CacheHitTokens,
+		RetractedRequests: s.RetractedRequests, RetractedTokens: s.RetractedTokens,
+		Drafts: s.Drafts, AcceptedTokens: s.AcceptedTokens, RejectedTokens: s.RejectedTokens,
+	}
+	for _, pool := range s.Pools {
+		snapshot.Pools = append(snapshot.Pools, metrics.Pool(pool))
+	}
+	return snapshot
+}
+
+func (w *Worker) stepEnded(step engine.Step) {
+	w.watchers.addStep(step)
+	w.Metrics.ObserveStep(metrics.Step{
+		Duration: step.Duration, Tokens: step.Tokens, PrefillTokens: step.PrefillTokens,
+		DecodeSequences: step.DecodeSequences, PartialChunks: step.PartialChunks,
+	})
+}

@@ -1,0 +1,66 @@
+package worker
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+const textFilePiece = 1 << 20
+
+// service is the WorkerService methods that both roles have.
+type service struct {
+	Role
+	worker   *Worker
+	stopping <-chan struct{}
+}
+
+func (s service) Describe(context.Context, *batonv1.DescribeRequest) (*batonv1.DescribeResponse, error) {
+	info := s.worker.loaded.device.Info()
+	return &batonv1.DescribeResponse{
+		WorkerId: s.worker.id,
+		Model:    s.worker.loaded.info,
+		Capacity: s.worker.Engine.Capacity(),
+		Device:   &batonv1.Device{Name: info.Name, Arithmetic: info.Arithmetic, Warning: info.Warning},
+	}, nil
+}
+
+func (s service) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.ServerStreamingServer[batonv1.GetTextFilesResponse]) error {
+	for name, data := range s.worker.loaded.textFiles {
+		for piece := range slices.Chunk(data, textFilePiece) {
+			if err := stream.Send(&batonv1.GetTextFilesResponse{Name: name, Data: piece}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s service) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStreamingServer[batonv1.WatchLoadResponse]) error {
+	return s.worker.reportLoad(stream.Context(), s.stopping, req, func(report *batonv1.LoadReport) error {
+		return stream.Send(&batonv1.WatchLoadResponse{Report: report})
+	})
+}
+
+func (s service) Control(_ context.Context, req *batonv1.ControlRequest) (*batonv1.ControlResponse, error) {
+	state := s.worker.state
+	switch req.GetCommand() {
+	case batonv1.Command_COMMAND_DRAIN:
+		state.beginDrain()
+	case batonv1.Command_COMMAND_CORDON:
+		state.update(func() { state.cordoned = true })
+	case batonv1.Command_COMMAND_UNCORDON:
+		state.update(func() { state.cordoned = false })
+	case batonv1.Command_COMMAND_FLUSH_CACHE:
+		s.worker.Engine.FlushCache()
+	default:
+		return nil, status.Errorf(codes.InvalidArgument, "unknown command %v", req.GetCommand())
+	}
+	s.worker.cfg.Log.Info("command carried out", "command", req.GetCommand())
+	return &batonv1.ControlResponse{}, nil
+}

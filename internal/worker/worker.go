@@ -1,0 +1,90 @@
+// Package worker is what prefill and decode workers share: start-up, registration, load
+// reports, health and drain.
+package worker
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/baton-serving/baton/internal/auth"
+	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/kvtransfer"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// Role is the part of a worker that differs between prefill and decode.
+type Role interface {
+	// WorkerServiceServer supplies Prefill or Decode; the worker has the other methods.
+	batonv1.WorkerServiceServer
+	// Run does the role's background work until ctx ends, which is after its last attempt.
+	Run(ctx context.Context) error
+}
+
+// Worker is a loaded model and what a [Role] needs to serve it.
+type Worker struct {
+	Engine   *engine.Engine
+	Metrics  *metrics.Worker
+	Guard    *auth.Guard
+	Registry *discovery.Registry
+	Server   *grpc.Server
+	// KVListener is nil on a decode worker.
+	KVListener net.Listener
+
+	id       string
+	role     stage.Role
+	cfg      Config
+	loaded   *loaded
+	state    *state
+	watchers watchers
+	// Attempts that wait for their handshake, and their tokens.
+	bootstrapping, bootstrappingTokens atomic.Int64
+}
+
+// start builds the engine and the metrics around a loaded model.
+func (w *Worker) start(began time.Time) (err error) {
+	l := w.loaded
+	preparing := time.Now()
+	w.Engine, err = engine.New(engine.Config{
+		Device: l.device, Forward: l.model.Forward, Pools: l.pools,
+		Limits: l.plan.Limits, ChunkedPrefill: l.plan.Chunk,
+		MaxQueued: w.cfg.MaxWaitingRequests, SpeculativeNgram: w.cfg.SpeculativeNgram,
+		OnStep: w.stepEnded,
+	})
+	if err != nil {
+		return err
+	}
+	l.startup.GraphCapture, l.startup.Total = time.Since(preparing), time.Since(began)
+	free, err := l.device.FreeMemory()
+	if err != nil {
+		return err
+	}
+	w.Metrics = metrics.NewWorker(metrics.WorkerConfig{
+		Model: w.cfg.ServedModelName, Role: w.role,
+		PageSize: w.cfg.PageSize, ContextLength: l.checkpoint.ContextLength,
+		MaxStepTokens: l.plan.Limits.Tokens, MaxRunningRequests: l.plan.Limits.Sequences,
+		WeightBytes: l.checkpoint.WeightBytes, KVBytes: l.kvBytes, FreeBytes: free,
+		SpeculativeTokens: w.cfg.SpeculativeNgram,
+		Startup:           l.startup,
+		Snapshot:          w.snapshot,
+	})
+	return nil
+}
+
+// TransferConfig describes the worker's KV pools to package kvtransfer.
+func (w *Worker) TransferConfig(secure func(context.Context, net.Conn) (net.Conn, error)) kvtransfer.Config {
+	cfg := kvtransfer.Config{Fingerprint: w.loaded.info.GetFingerprint(), Secure: secure}
+	for _, pool := range w.loaded.pools {
+		layout := pool.KV.Layout()
+		cfg.Groups = append(cfg.Groups, kvtransfer.Group{
+			Memory: pool.KV, Layers: layout.Layers, KVHeads: layout.KVHeads, PageBytes: layout.PageBytes(),
+		})
+	}
+	return cfg
+}
