@@ -18,7 +18,7 @@ func sharedFamilies() []family {
 	return []family{
 		f(histogram, "baton_stage_duration_seconds", "stage", "Time that a request spent in a stage.").buckets(stageBounds(-5)),
 		f(counter, "baton_stage_wait_seconds_total", "stage cause", "Time that requests waited in a stage, by what they waited for."),
-		f(gauge, "baton_queue_requests", "queue", "Requests in a queue."),
+		f(gauge, "baton_queue_requests", "queue", "Requests in a queue: router, bootstrap, waiting, inflight, prealloc, transfer, retracted or grammar."),
 		f(gauge, "baton_queue_tokens", "", "Tokens of the requests that wait to be dispatched or computed."),
 		describer("role")(gauge, "baton_build_info", "version", "Always 1; the labels name the release."),
 	}
@@ -33,7 +33,7 @@ func routerFamilies(custom []string) []family {
 		plain(counter, "baton_http_responses_total", "endpoint method code", "HTTP requests that have been answered."),
 		plain(gauge, "baton_http_active_requests", "endpoint method", "HTTP requests under way."),
 
-		request(counter, "baton_requests_total", "streaming outcome", "Generation requests that have ended."),
+		request(counter, "baton_requests_total", "streaming outcome", "Generation requests that have ended: stop, length, cancelled, refused or failed."),
 		request(counter, "baton_prompt_tokens_total", "streaming", "Prompt tokens billed."),
 		request(counter, "baton_cached_prompt_tokens_total", "", "Billed prompt tokens that the prefill skipped."),
 		request(counter, "baton_generation_tokens_total", "streaming", "Generated tokens billed."),
@@ -41,8 +41,8 @@ func routerFamilies(custom []string) []family {
 		request(histogram, "baton_inter_token_latency_seconds", "", "Time from one token of a choice to the next.").buckets(perTokenBounds()),
 		request(histogram, "baton_time_per_output_token_seconds", "streaming", "Mean time for each of a request's tokens after the first (TPOT).").buckets(perTokenBounds()),
 		request(histogram, "baton_request_duration_seconds", "streaming", "Time from a completed request's arrival to its last token.").buckets(latencyBounds()),
-		f(histogram, "baton_request_tokens", "part", "Size of a completed request: its prompt, the uncached part of that, all that it generated, and its longest choice.").buckets(tokenBounds()),
-		f(histogram, "baton_request_phase_seconds", "phase", "Time that a completed request spent in a part of the pipeline, over all its attempts.").buckets(latencyBounds()),
+		f(histogram, "baton_request_tokens", "part", "Size of a completed request: prompt, uncached_prompt, generation or longest_choice.").buckets(tokenBounds()),
+		f(histogram, "baton_request_phase_seconds", "phase", "Time that a completed request spent in prefill_queue, prefill, kv_wait, decode_queue or decode, over all its attempts.").buckets(latencyBounds()),
 		f(gauge, "baton_dispatched_requests", "", "Requests that workers are working on."),
 		f(counter, "baton_slo_requests_total", "result", "Requests that met their SLO, missed it on ttft or else on tpot, or were unserved. With no SLO a completed request meets it."),
 		plain(gauge, "baton_slo_seconds", "limit", "The router's limit on ttft or tpot; 0 is none."),
@@ -82,7 +82,7 @@ func workerFamilies() []family {
 		f(counter, "baton_attempt_failures_total", "reason", "Attempts that ended early: in the bootstrap, in the transfer, or aborted by the router."),
 		f(histogram, "baton_attempt_forward_seconds", "", "Time that an attempt spent in prefill_forward and decode_forward together.").buckets(latencyBounds()),
 
-		f(counter, "baton_prefill_tokens_total", "source", "Prompt tokens that were computed, read from the prefix cache, or recomputed after a retraction."),
+		f(counter, "baton_prefill_tokens_total", "source", "Prompt tokens: computed, cached, or recomputed after a retraction."),
 		f(counter, "baton_decode_tokens_total", "", "Tokens sampled by this worker."),
 		f(histogram, "baton_step_duration_seconds", "phase", "Time of a step that held only prefill, only decode, or mixed work.").buckets(decades(-4, 1, 1, 2, 3, 5)),
 		f(histogram, "baton_step_tokens", "", "Tokens in a step.").buckets(decades(0, 4, 1, 2, 5)),
@@ -93,7 +93,7 @@ func workerFamilies() []family {
 		f(gauge, "baton_recent_tokens_per_second", "", "Rate of sampled tokens between recent scrapes; 0 when idle."),
 		f(gauge, "baton_recent_cache_hit_ratio", "", "Share of the prompt tokens read from the prefix cache between recent scrapes; 0 when idle."),
 
-		f(gauge, "baton_kv_tokens", "state", "Tokens of the KV pool that requests use, that only the prefix cache holds, or that are free."),
+		f(gauge, "baton_kv_tokens", "state", "Tokens of the KV pool: used by requests, evictable from the prefix cache, or free."),
 		f(gauge, "baton_kv_page_tokens", "", "Tokens in a page."),
 		f(gauge, "baton_window_kv_tokens", "state", "As baton_kv_tokens, for the pool of the sliding-window layers.").when(window),
 		f(gauge, "baton_kv_held_requests", "", "Failed transfers whose pages are held until their readers and writers stop."),
@@ -104,12 +104,12 @@ func workerFamilies() []family {
 		f(counter, "baton_retracted_requests_total", "", "Times that a running request lost its pages."),
 		f(counter, "baton_retracted_tokens_total", "", "Tokens whose KV was lost in retractions."),
 
-		f(counter, "baton_kv_transfer_bytes_total", "direction", "KV bytes of finished transfers."),
+		f(counter, "baton_kv_transfer_bytes_total", "direction", "KV bytes of finished transfers, sent or received."),
 		f(histogram, "baton_kv_transfer_seconds", "direction", "Time that a transfer's bytes were really moving.").buckets(decades(-4, 1, 1, 2, 5)),
 		f(histogram, "baton_kv_transfer_size_bytes", "direction", "Size of a transfer.").buckets(decades(4, 10, 1, 3)),
 		f(histogram, "baton_kv_transfer_speed_bytes_per_second", "direction", "A transfer's bytes over the time that they were moving.").buckets(decades(6, 11, 1, 2, 5)),
 
-		f(gauge, "baton_startup_seconds", "phase", "Time of a phase of start-up. The phases add up to all of it."),
+		f(gauge, "baton_startup_seconds", "phase", "All of start-up: download, weights, kv_pool, kernel_compile, graph_capture and other."),
 		f(gauge, "baton_memory_bytes", "use", "Memory of the weights, of the KV pools, and left free after start-up."),
 		f(counter, "baton_speculative_tokens_total", "outcome", "Guessed tokens that were accepted or rejected.").when(speculation),
 		f(counter, "baton_speculative_drafts_total", "", "Times that a sequence's guessed tokens were checked.").when(speculation),
