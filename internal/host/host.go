@@ -1,5 +1,5 @@
 // Package host reports the cores and the memory that this process may really use,
-// which in a container are fewer than the machine has.
+// which in a container are fewer than the machine has, and maps that memory.
 package host
 
 import (

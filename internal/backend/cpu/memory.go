@@ -2,11 +2,10 @@ package cpu
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"github.com/baton-serving/baton/internal/host"
 )
 
 const (
@@ -44,7 +43,7 @@ func (a *arena) allocate(size int) ([]byte, error) {
 		if a.used <= hugeAfter {
 			length, huge = hugeAfter, false
 		}
-		mapping, err := mapMemory(length, huge)
+		mapping, err := host.Map(length, huge)
 		if err != nil {
 			return nil, err
 		}
@@ -59,7 +58,7 @@ func (a *arena) close() (err error) {
 	a.lent.Lock()
 	defer a.lent.Unlock()
 	for _, mapping := range a.mappings {
-		err = errors.Join(err, unix.Munmap(mapping))
+		err = errors.Join(err, host.Unmap(mapping))
 	}
 	a.mappings, a.spare, a.closed = nil, nil, true
 	return err
@@ -75,7 +74,7 @@ func (w *workspace) reserve(size int) (_ []byte, err error) {
 			return nil, err
 		}
 		// The second half costs nothing until it is touched, and makes growth rare.
-		if w.mapping, err = mapMemory(2*size, size > hugeAfter); err != nil {
+		if w.mapping, err = host.Map(2*size, size > hugeAfter); err != nil {
 			return nil, err
 		}
 	}
@@ -88,18 +87,7 @@ func (w *workspace) close() error {
 	}
 	mapping := w.mapping
 	w.mapping = nil
-	return unix.Munmap(mapping)
-}
-
-func mapMemory(size int, huge bool) ([]byte, error) {
-	mapping, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err != nil {
-		return nil, fmt.Errorf("allocate %d MiB: %w", size>>20, err)
-	}
-	if huge {
-		adviseHugePages(mapping)
-	}
-	return mapping, nil
+	return host.Unmap(mapping)
 }
 
 // view reinterprets aligned memory.

@@ -1,5 +1,5 @@
 //go:build !linux
 
-package cpu
+package host
 
 func adviseHugePages([]byte) {}

@@ -1,4 +1,4 @@
-package cpu
+package host
 
 import "golang.org/x/sys/unix"
 

@@ -1,0 +1,255 @@
+package kernel
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+)
+
+// untouched fills the memory around a result, which no kernel may write.
+const untouched = 12345
+
+func newRand() *rand.Rand { return rand.New(rand.NewPCG(1, 2)) }
+
+func normals(r *rand.Rand, n int, spread float64) []float32 {
+	values := make([]float32, n)
+	for i := range values {
+		values[i] = float32(r.NormFloat64() * spread)
+	}
+	return values
+}
+
+func canvas(n int) []float32 { return slices.Repeat([]float32{untouched}, n) }
+
+func requireClose(t *testing.T, what string, got, want []float32, tolerance float64) {
+	t.Helper()
+	for i := range want {
+		if got[i] != want[i] && !(math.Abs(float64(got[i]-want[i])) <= tolerance*(1+math.Abs(float64(want[i])))) {
+			t.Fatalf("%s: element %d of %d is %v, want %v", what, i, len(want), got[i], want[i])
+		}
+	}
+}
+
+func encode(values []float32, format Format) (data []byte) {
+	for _, v := range values {
+		switch format {
+		case F16:
+			data = binary.LittleEndian.AppendUint16(data, narrow(v))
+		case BF16:
+			data = binary.LittleEndian.AppendUint16(data, uint16(math.Float32bits(v)>>16))
+		default:
+			data = binary.LittleEndian.AppendUint32(data, math.Float32bits(v))
+		}
+	}
+	return data
+}
+
+// randomPanels returns two panels, and the weights that they hold.
+func randomPanels(r *rand.Rand, format Format, depth int) (panels []byte, weights [][]float32) {
+	from := format
+	if format == Int8 {
+		from = F32
+	}
+	panels = make([]byte, 2*format.PanelBytes(depth))
+	for output := range 2 * PanelWidth {
+		panel, row := panels[output/PanelWidth*format.PanelBytes(depth):], make([]float32, depth)
+		format.Pack(panel, output%PanelWidth, encode(normals(r, depth, 1), from), from)
+		format.Unpack(row, panel, output%PanelWidth)
+		weights = append(weights, row)
+	}
+	return panels, weights
+}
+
+func dot(a, b []float32) float32 {
+	var sum float64
+	for i := range a {
+		sum += float64(a[i]) * float64(b[i])
+	}
+	return float32(sum)
+}
+
+func eachSet(t *testing.T, test func(*testing.T, *Set)) {
+	for _, set := range []*Set{Portable(), Best()} {
+		t.Run(set.Name, func(t *testing.T) { test(t, set) })
+	}
+}
+
+func TestArmAlwaysHasVectorKernels(t *testing.T) {
+	if name := Best().Name; (runtime.GOARCH == "arm64") != (name == "neon") {
+		t.Fatalf("%s chose the %s kernels", runtime.GOARCH, name)
+	}
+}
+
+func TestTilesOfEveryHeightGiveTheSameCorrectBits(t *testing.T) {
+	const dstStride = PanelWidth + 3
+	eachSet(t, func(t *testing.T, set *Set) {
+		r := newRand()
+		for format := range Int8 + 1 {
+			for _, depth := range []int{1, 3, 4, 7, 64, 96, 131} {
+				panels, weights := randomPanels(r, format, depth)
+				stride := Groups(depth)*GroupDepth + 2
+				src, integers, scales := normals(r, TileRows*stride, 1), make([]int16, TileRows*stride), normals(r, TileRows, 1e-4)
+				for i := range integers {
+					if integers[i] = int16(r.Uint32()); format == Int8 {
+						src[i] = float32(integers[i]) * scales[i/stride]
+					}
+				}
+				var full []float32
+				for rows := TileRows; rows > 0; rows-- {
+					got, want := canvas(TileRows*dstStride), canvas(TileRows*dstStride)
+					if format == Int8 {
+						set.MatMulInt8(got, dstStride, integers, stride, scales, panels, Groups(depth), rows, 1<<20, 64)
+					} else {
+						set.MatMul[format](got, dstStride, src, stride, panels, depth, rows, 1<<20, 64)
+					}
+					for i := range rows * PanelWidth {
+						want[i/PanelWidth*dstStride+i%PanelWidth] = dot(weights[i%PanelWidth], src[i/PanelWidth*stride:])
+					}
+					requireClose(t, "tile", got, want, 1e-4)
+					if full == nil {
+						full = got
+					}
+					requireClose(t, "shorter tile", got, full[:rows*dstStride], 0)
+				}
+				if format != Int8 {
+					got, want := canvas(2*PanelWidth+1), canvas(2*PanelWidth+1)
+					set.MatVec[format](got, src, panels, depth)
+					set.MatMul[format](want, 0, src, 0, panels, depth, 1, 0, 0)
+					set.MatMul[format](want[PanelWidth:], 0, src, 0, panels[len(panels)/2:], depth, 1, 0, 0)
+					requireClose(t, "MatVec", got, want, 0)
+				}
+			}
+		}
+	})
+}
+
+func TestAttentionKernelsMatchTheReference(t *testing.T) {
+	r, best, reference := newRand(), Best(), Portable()
+	for _, headDim := range []int{2, 16, 40, 128} {
+		for _, pageSize := range []int{1, 7, 16, 48} {
+			pool := make([]uint16, 8*pageSize*headDim+2*PanelWidth)
+			narrowAll(pool, normals(r, len(pool), 1))
+			var spans []Span
+			for _, page := range r.Perm(4) {
+				count := 1 + r.IntN(min(pageSize, PanelWidth))
+				slot, keys := r.IntN(pageSize-count+1), 2*page*pageSize*headDim
+				spans = append(spans, Span{keys + slot, keys + (pageSize+slot)*headDim, count})
+			}
+			query, weights := normals(r, TileRows*headDim, 1), normals(r, TileRows*ScoreStride, 1)
+			for rows := 1; rows <= TileRows; rows++ {
+				run := func(set *Set) []float32 {
+					scores, blended := canvas(TileRows*ScoreStride), canvas(TileRows*20)
+					set.Scores(scores, query, pool, spans, headDim, pageSize, rows)
+					set.Blend(blended, 20, weights, pool, spans, headDim, rows)
+					return append(scores, blended...)
+				}
+				requireClose(t, "Scores and Blend", run(best), run(reference), 1e-4)
+			}
+		}
+	}
+}
+
+func TestVectorKernelsMatchTheReference(t *testing.T) {
+	// Each case overwrites x, or returns what it computed.
+	cases := map[string]func(v *Set, x, y, z []float32) []float32{
+		"Combine":    func(v *Set, x, y, _ []float32) []float32 { v.Combine(x, y, 0.5, -2); return nil },
+		"Scale":      func(v *Set, x, y, _ []float32) []float32 { v.Scale(x, y, 3); return nil },
+		"Weigh":      func(v *Set, x, y, z []float32) []float32 { v.Weigh(x, y, z, 3); return nil },
+		"SumSquares": func(v *Set, x, _, _ []float32) []float32 { return []float32{v.SumSquares(x)} },
+		"Max":        func(v *Set, x, _, _ []float32) []float32 { return []float32{v.Max(x), v.MaxAbs(x)} },
+		"Rotate":     func(v *Set, x, y, z []float32) []float32 { v.Rotate(x, y, z, z[1:]); return y },
+		"SiLU":       func(v *Set, x, y, z []float32) []float32 { v.Gate(x, y, z, 1, 0); return nil },
+		"GELU":       func(v *Set, x, y, z []float32) []float32 { v.Gate(x, y, z, 1.6, 0.07); return nil },
+		"Exp": func(v *Set, x, y, _ []float32) []float32 {
+			y[len(x)/2] = float32(math.Inf(-1))
+			return []float32{v.Exp(x, y, largest(y), 0.7)}
+		},
+		"Above": func(v *Set, x, y, _ []float32) []float32 {
+			sum, count := v.Above(x, append(slices.Clone(x), y[0])[0])
+			return []float32{sum, count}
+		},
+		"Narrow": func(v *Set, x, y, _ []float32) []float32 {
+			halves := make([]uint16, len(x))
+			scale(y, y, 3000) // some overflow
+			v.Narrow(halves, y)
+			return numbers(halves)
+		},
+		"Quantize": func(v *Set, x, y, _ []float32) []float32 {
+			integers := make([]int16, len(x))
+			v.Quantize(integers, y, math.MaxInt16/largestAbs(y))
+			return numbers(integers)
+		},
+	}
+	for name, run := range cases {
+		for _, n := range []int{0, 1, 7, 8, 9, 31, 32, 45, 200} {
+			for _, spread := range []float64{1e-9, 1, 30} {
+				result := func(set *Set) []float32 {
+					r := newRand()
+					x := normals(r, n+8, spread)
+					return append(run(set, x[:n], normals(r, n+8, spread), normals(r, n+8, 1)), x...)
+				}
+				requireClose(t, name, result(Best()), result(Portable()), 1e-5)
+			}
+		}
+	}
+}
+
+func numbers[T int16 | uint16](integers []T) (values []float32) {
+	for _, n := range integers {
+		values = append(values, float32(n))
+	}
+	return values
+}
+
+func TestExpIsAccurateToAFewUnits(t *testing.T) {
+	x, got := make([]float32, 4096), make([]float32, 4096)
+	for i := range x {
+		x[i] = ExpFloor * float32(i) / float32(len(x))
+	}
+	Best().Exp(got, x, 0, 1)
+	for i := range x {
+		if want := math.Exp(float64(x[i])); math.Abs(float64(got[i])/want-1) > 4e-7 || got[0] != 1 {
+			t.Fatalf("exp(%v) = %v, want %v", x[i], got[i], want)
+		}
+	}
+}
+
+func TestEveryFiniteHalfSurvivesARoundTrip(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set) {
+		for half := range uint16(0x7bff) {
+			value, next, even := widen(half), widen(half+1), half+half&1
+			got := make([]uint16, 8)
+			set.Narrow(got, []float32{value, -value, (value + next) / 2, next, 1, 65519, 1e9, float32(math.Inf(-1))})
+			if want := []uint16{half, half | 0x8000, even, half + 1, 0x3c00, 0x7bff, 0x7bff, 0xfbff}; !slices.Equal(got, want) {
+				t.Fatalf("around %v: got %x, want %x", value, got, want)
+			}
+		}
+	})
+}
+
+func TestPackingKeepsWeightsToWithinHalfAStep(t *testing.T) {
+	const depth = GroupDepth + 9
+	r := newRand()
+	for from := range floatFormats {
+		for _, format := range []Format{from, F32, Int8} {
+			for _, spread := range []float64{0, 1e-38, 1e-3, 100} {
+				data, got := encode(normals(r, depth, spread), from), make([]float32, depth)
+				panel := make([]byte, format.PanelBytes(depth))
+				format.Pack(panel, 11, data, from)
+				format.Unpack(got, panel, 11)
+				slack := 0.0
+				if format == Int8 {
+					slack = 0.51*float64(largestAbs(got))/126 + 1e-40
+				}
+				for k := range got {
+					if want := from.decode(data[k*from.size():]); !(math.Abs(float64(got[k]-want)) <= slack) {
+						t.Fatalf("format %d from %d: weight %d is %v, want %v", format, from, k, got[k], want)
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/model"
+)
+
+const (
+	pageSize = 16
+	chunk    = 512
+)
+
+// engine runs one sequence straight on a device, as llama-bench does with its own.
+type engine struct {
+	checkpoint *model.Checkpoint
+	device     backend.Device
+	pages      [][]int32
+	cached     int
+
+	// What the model loaded: the elements of its layers' matrices and of its head,
+	// and the width of its queries over all layers.
+	layerWeights, headWeights, queryWidth int
+}
+
+func newEngine(checkpoint *model.Checkpoint, w workload, threads int) (*engine, error) {
+	device, err := cpu.New(cpu.Options{Threads: threads, Quantization: w.quantization})
+	if err != nil {
+		return nil, err
+	}
+	e := &engine{checkpoint: checkpoint, device: device}
+	if err := e.load(w.context + w.prompt + w.generate); err != nil {
+		device.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *engine) load(positions int) error {
+	limits := backend.Limits{Tokens: chunk, Sequences: 1, LogitRows: 1, Context: positions, Vocab: e.checkpoint.Vocab}
+	m, err := e.checkpoint.Load(e.device, limits)
+	if err != nil {
+		return err
+	}
+	table := make([]int32, (positions+pageSize-1)/pageSize)
+	for i := range table {
+		table[i] = int32(i)
+	}
+	var pools []backend.KVPool
+	for _, layout := range e.checkpoint.KVLayouts(pageSize) {
+		pool, err := e.device.NewKVPool(layout, len(table))
+		if err != nil {
+			return err
+		}
+		pools, e.pages = append(pools, pool), append(e.pages, table)
+	}
+	if err := m.Attach(pools...); err != nil {
+		return err
+	}
+	m.Forward(&census{engine: e})
+	if err := e.device.Prepare(limits, m.Forward); err != nil {
+		return err
+	}
+	return e.advance(0, 1)
+}
+
+func (e *engine) String() string { return e.device.Info().Name }
+
+func (e *engine) measure(ctx context.Context, w workload) (float64, error) {
+	if err := e.advance(e.cached, w.context); err != nil {
+		return 0, err
+	}
+	e.cached = w.context
+
+	start := time.Now()
+	position := w.context + w.prompt
+	err := e.advance(w.context, position)
+	for i := 0; i < w.generate && err == nil; i++ {
+		err = e.advance(position+i, position+i+1)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return w.tokens() / time.Since(start).Seconds(), ctx.Err()
+}
+
+// advance computes the positions [from, to), and samples after the last.
+func (e *engine) advance(from, to int) error {
+	for ; from < to; from += chunk {
+		n := min(chunk, to-from)
+		batch := &backend.Batch{
+			Tokens:    randomTokens(n, e.checkpoint.Vocab),
+			Sequences: []backend.Sequence{{Start: from, Len: n, Pages: e.pages}},
+		}
+		if from+n == to {
+			batch.LogitRows = []int32{int32(n - 1)}
+		}
+		step := e.device.Launch(batch)
+		step.Sample(make([]backend.SampleRow, len(batch.LogitRows)))
+		if _, err := step.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// census counts the arithmetic of a forward pass in place of doing it.
+type census struct {
+	engine   *engine
+	selected bool
+}
+
+func (c *census) MatMul(_, _ backend.Buffer, w backend.Matrix, _ backend.Vector) {
+	out, in := w.Shape()
+	if c.selected {
+		c.engine.headWeights += out * in
+	} else {
+		c.engine.layerWeights += out * in
+	}
+}
+
+func (c *census) Mix(_, _ backend.Buffer, layer *backend.Mixture) {
+	_, out, in := layer.Down.Shape()
+	c.engine.layerWeights += 3 * layer.TopK * out * in
+}
+
+func (c *census) Attend(dst, _ backend.Buffer, _ *backend.Attention) {
+	c.engine.queryWidth += dst.Cols()
+}
+
+func (c *census) Select(_, _ backend.Buffer)                   { c.selected = true }
+func (*census) Embed(backend.Buffer, backend.Matrix, float32)  {}
+func (*census) AddNorm(_, _, _ backend.Buffer, _ backend.Norm) {}
+func (*census) Normalize(backend.Buffer, backend.Norm)         {}
+func (*census) RopeStore(backend.Buffer, *backend.Attention)   {}
+func (*census) Gate(_, _ backend.Buffer, _ backend.Activation) {}
+func (*census) Emit(backend.Buffer)                            {}

@@ -1,0 +1,176 @@
+// Command enginebench measures the CPU engine beside llama.cpp and beside the
+// machine's own ceilings, and prints a Markdown table. `make bench-engine` runs it.
+//
+// Each row is the median of alternating rounds, and its ratios are medians of the
+// rounds' own ratios, because a shared machine changes speed from minute to minute.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/model"
+)
+
+type options struct {
+	Model      string         `required:"" type:"existingdir" help:"Model folder."`
+	Threads    int            `help:"Threads for both engines (default: every usable core)."`
+	Rounds     int            `default:"5" help:"Alternating rounds for each row."`
+	Only       *regexp.Regexp `help:"Run only the rows whose names match."`
+	LlamaBin   string         `help:"Folder of llama-bench and llama-server. Without it, Baton runs alone."`
+	GGUF       string         `name:"gguf" help:"Folder of the same model as bf16.gguf, f16.gguf and q8_0.gguf."`
+	Baton      string         `help:"The baton binary, for the rows that go through HTTP."`
+	CPUProfile string         `help:"Write a profile to this file."`
+}
+
+// workload is one row of the table: streams sequences, each with context tokens
+// already in its cache, take a prompt and then generate.
+type workload struct {
+	name                               string
+	quantization                       backend.Quantization
+	streams, context, prompt, generate int
+	http                               bool
+}
+
+func workloads() []workload {
+	const none, int8 = backend.QuantizeNone, backend.QuantizeInt8
+	return []workload{
+		{name: "Prefill of 1,024 tokens", quantization: none, streams: 1, prompt: 1024},
+		{name: "Decode, one stream", quantization: none, streams: 1, generate: 64},
+		{name: "Decode at 4,096 tokens of context", quantization: none, streams: 1, context: 4096, generate: 32},
+		{name: "Prefill of 1,024 tokens, int8", quantization: int8, streams: 1, prompt: 1024},
+		{name: "Decode, one stream, int8", quantization: int8, streams: 1, generate: 64},
+		{name: "16 streams of 256 in, 128 out, through HTTP", quantization: none, streams: 16, prompt: 256, generate: 128, http: true},
+	}
+}
+
+func (w workload) tokens() float64 { return float64(w.streams * (w.prompt + w.generate)) }
+
+// contender is an engine with one choice of settings.
+type contender interface {
+	fmt.Stringer
+	// measure runs the workload once, and returns tokens a second.
+	measure(ctx context.Context, w workload) (float64, error)
+}
+
+func main() {
+	var o options
+	command := kong.Parse(&o)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	command.FatalIfErrorf(o.run(ctx))
+}
+
+func (o *options) run(ctx context.Context) error {
+	if o.Rounds < 1 || o.Threads < 0 {
+		return fmt.Errorf("--rounds and --threads must be positive")
+	}
+	if o.Threads == 0 {
+		o.Threads = host.Cores()
+	}
+	checkpoint, err := model.Open(o.Model, model.Options{})
+	if err != nil {
+		return err
+	}
+	if o.CPUProfile != "" {
+		file, err := os.Create(o.CPUProfile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	fmt.Printf("%d threads, %d rounds\n\n", o.Threads, o.Rounds)
+	fmt.Println("| Tokens/s | Baton | llama.cpp | Ratio (range) | Its best settings | Baton's share of the ceiling |")
+	fmt.Println("|---|--:|--:|--:|---|---|")
+	for _, w := range workloads() {
+		if o.Only != nil && !o.Only.MatchString(w.name) || w.http && o.Baton == "" {
+			continue
+		}
+		if err := o.compare(ctx, checkpoint, w); err != nil {
+			return fmt.Errorf("%s: %w", w.name, err)
+		}
+	}
+	return nil
+}
+
+func (o *options) compare(ctx context.Context, checkpoint *model.Checkpoint, w workload) error {
+	direct, err := newEngine(checkpoint, w, o.Threads)
+	if err != nil {
+		return err
+	}
+	defer direct.device.Close()
+	ceiling, err := ceilingFor(direct, w, o.Threads)
+	if err != nil {
+		return err
+	}
+	defer ceiling.close()
+	var baton contender = direct
+	if w.http {
+		baton = o.batonServer(checkpoint.Vocab)
+	}
+	peer, err := fastest(ctx, o.peers(w, checkpoint.Vocab), w)
+	if err != nil {
+		return err
+	}
+
+	var ours, theirs, ratios, limits, shares []float64
+	for range o.Rounds {
+		limit := ceiling.measure()
+		rate, err := baton.measure(ctx, w)
+		if err != nil {
+			return err
+		}
+		// A disturbed probe would flatter Baton, so the better of two counts.
+		limit = max(limit, ceiling.measure())
+		ours, limits, shares = append(ours, rate), append(limits, limit), append(shares, rate*ceiling.perToken/limit)
+		if peer != nil {
+			other, err := peer.measure(ctx, w)
+			if err != nil {
+				return err
+			}
+			theirs, ratios = append(theirs, other), append(ratios, rate/other)
+		}
+	}
+	versus := " | | "
+	if peer != nil {
+		versus = fmt.Sprintf("%.0f | **%.2f** (%.2f–%.2f) | %s", median(theirs), median(ratios), slices.Min(ratios), slices.Max(ratios), peer)
+	}
+	fmt.Printf("| %s | %.0f | %s | %.0f%% of %.0f %s |\n", w.name, median(ours), versus, 100*median(shares), median(limits)/1e9, ceiling.unit)
+	return nil
+}
+
+// fastest tries each of the peer's settings twice, and returns the best, or nil of none.
+func fastest(ctx context.Context, candidates []contender, w workload) (contender, error) {
+	var best contender
+	var bestRate float64
+	for _, candidate := range slices.Concat(candidates, candidates) {
+		rate, err := candidate.measure(ctx, w)
+		if err != nil {
+			return nil, err
+		}
+		fmt.Fprintf(os.Stderr, "  llama.cpp with %s: %.0f tokens/s\n", candidate, rate)
+		if rate > bestRate {
+			best, bestRate = candidate, rate
+		}
+	}
+	return best, nil
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
