@@ -1,0 +1,176 @@
+package engine
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/model/modeltest"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+func TestPromptLogprobsMatchTransformersEvenWhenThePromptIsCached(t *testing.T) {
+	for _, name := range []string{"llama", "mistral", "gemma3"} {
+		e, reference := setup{model: name, chunk: 50, windowTokens: 112}.start(t), modeltest.Expected(t, name)
+		attempt := greedy(reference.Tokens, 1)
+		generate(t, e, attempt)
+		attempt.Sampling.PromptLogprobs, attempt.Sampling.TopLogprobs = true, 1
+		got := generate(t, e, attempt)
+		if len(got.GetPromptLogprobs()) != len(reference.Tokens)-1 || len(got.GetLogprobs()) != 0 {
+			t.Fatalf("%s: %d logprobs for %d tokens", name, len(got.GetPromptLogprobs()), len(reference.Tokens))
+		}
+		for i, scored := range got.GetPromptLogprobs() {
+			next, best := scored.GetLogprob()-reference.NextLogprobs[i], scored.GetTopLogprobs()[0]-reference.BestLogprobs[i]
+			if near := math.Abs(float64(next)) < 0.05 && math.Abs(float64(best)) < 0.05; !near {
+				t.Fatalf("%s: position %d is off by %v, and its best token by %v", name, i+1, next, best)
+			}
+		}
+	}
+}
+
+func TestMinTokensHoldsAStopTokenBack(t *testing.T) {
+	e := setup{}.start(t)
+	for _, minTokens := range []int{0, 1, 6} {
+		attempt := greedy(prompt(1, 5), 20)
+		attempt.StopTokens, attempt.MinTokens = []int32{9, 4, 9}, uint32(minTokens)
+		attempt.Sampling.LogitBias = map[int32]float32{9: 100}
+		got := generate(t, e, attempt)
+		if slices.Index(got.GetTokens(), 9) != minTokens || len(got.GetTokens()) != minTokens+1 || got.GetResult() != batonv1.Result_RESULT_STOP {
+			t.Errorf("min_tokens %d gave %v, %v", minTokens, got.GetTokens(), got.GetResult())
+		}
+	}
+}
+
+func TestPenaltiesCountThePromptOnlyForRepetition(t *testing.T) {
+	attempt := greedy([]int32{1, 2, 2, 3, 3}, 9)
+	attempt.PromptLength = 2
+	attempt.Sampling = &batonv1.Sampling{
+		RepetitionPenalty: 2, PresencePenalty: 0.5, FrequencyPenalty: 0.25, LogitBias: map[int32]float32{3: 10, 4: -1},
+	}
+	p := newPenalties(attempt)
+	banned := float32(math.Inf(-1))
+	for _, c := range []struct {
+		guesses, banned []int32
+		want            map[int32][2]float32
+	}{
+		{[]int32{5, 3, 5, 6}, []int32{1, 6, 7}, map[int32][2]float32{
+			1: {2, banned}, 2: {2, -0.75}, 3: {2, 8.75}, 4: {1, -1}, 5: {2, -1}, 6: {2, banned}, 7: {1, banned},
+		}},
+		{nil, nil, map[int32][2]float32{1: {2, 0}, 2: {2, -0.75}, 3: {2, 9}, 4: {1, -1}}},
+	} {
+		got := p.append(make([]backend.Adjustment, 1), c.guesses, c.banned)[1:]
+		wrong := func(a backend.Adjustment) bool { return c.want[a.Token] != [2]float32{a.Repetition, a.Add} }
+		if len(got) != len(c.want) || slices.ContainsFunc(got, wrong) {
+			t.Errorf("after guesses %v: %v, want %v", c.guesses, got, c.want)
+		}
+	}
+}
+
+func TestDrawsAreUniformAndIndependentOfNeighbours(t *testing.T) {
+	draw := func(seed, choice, position int) float64 {
+		attempt := greedy([]int32{1}, 1)
+		attempt.Sampling.Seed, attempt.Sampling.Choice = uint64(seed), uint32(choice)
+		s := newSampler(attempt, nil, tinyVocab)
+		return s.draw(position)
+	}
+	// A stream must go on unchanged on a worker of another release.
+	if got := draw(1, 2, 3); got != 0.22022212373710803 {
+		t.Errorf("the draw has changed to %v", got)
+	}
+	const samples, bins = 8000, 8
+	for name, at := range map[string]func(int) float64{
+		"seed":     func(i int) float64 { return draw(i, 0, 7) },
+		"choice":   func(i int) float64 { return draw(7, i, 7) },
+		"position": func(i int) float64 { return draw(0, 0, i) },
+	} {
+		var counts [bins * bins]float64
+		for i := range samples {
+			counts[int(at(2*i)*bins)*bins+int(at(2*i+1)*bins)]++
+		}
+		chiSquare, expected := 0.0, float64(samples)/(bins*bins)
+		for _, count := range counts {
+			chiSquare += (count - expected) * (count - expected) / expected
+		}
+		if chiSquare > 104 { // the 99.9th percentile for 63 degrees of freedom
+			t.Errorf("pairs of draws by %s have a chi-square of %.0f", name, chiSquare)
+		}
+	}
+}
+
+// cycleMask allows only the next token of a cycle, and another at every 13th position.
+type cycleMask struct {
+	cycle  []int32
+	at     int
+	failAt int
+}
+
+var errMask = errors.New("mask failed")
+
+func (m *cycleMask) next() int32 {
+	if m.at%13 == 12 {
+		return 1
+	}
+	return m.cycle[m.at%len(m.cycle)]
+}
+
+func (m *cycleMask) Allowed() []uint32  { return []uint32{1 << m.next()} }
+func (m *cycleMask) Rollback(count int) { m.at -= count }
+
+func (m *cycleMask) Advance(token int32) error {
+	if token != m.next() || m.failAt > 0 && m.at == m.failAt {
+		return errMask
+	}
+	m.at++
+	return nil
+}
+
+func TestAMaskHoldsThroughSpeculationPipeliningAndResumption(t *testing.T) {
+	cycle := []int32{5, 6, 7}
+	var want []int32
+	for mask := (cycleMask{cycle: cycle}); mask.at < 60; mask.at++ {
+		want = append(want, mask.next())
+	}
+	for _, s := range []setup{{}, {pipelined: true}, {speculate: 4}, {speculate: 4, pipelined: true}} {
+		e := s.start(t)
+		for _, kept := range []int{0, 10} {
+			attempt := greedy(prompt(1, 5), len(want))
+			attempt.Tokens, attempt.Sampling.Temperature = append(attempt.Tokens, want[:kept]...), 1
+			got := must(gather(patient(t), must(e.Generate(Request{Attempt: attempt, Mask: &cycleMask{cycle: cycle}}))))
+			if !slices.Equal(got.GetTokens(), want[kept:]) {
+				t.Errorf("%+v: got %v, want %v", s, got.GetTokens(), want[kept:])
+			}
+		}
+		if stats := e.Stats(); s.speculate > 0 && min(stats.AcceptedTokens, stats.RejectedTokens) == 0 {
+			t.Errorf("%+v: %d guesses were accepted and %d rejected", s, stats.AcceptedTokens, stats.RejectedTokens)
+		}
+	}
+}
+
+func TestMinTokensYieldsToAMaskThatAllowsOnlyAStop(t *testing.T) {
+	attempt := greedy(prompt(1, 5), 20)
+	attempt.StopTokens, attempt.MinTokens = []int32{7}, 10
+	job := must(setup{}.start(t).Generate(Request{Attempt: attempt, Mask: &cycleMask{cycle: []int32{5, 6, 7}}}))
+	if got := must(gather(patient(t), job)); !slices.Equal(got.GetTokens(), []int32{5, 6, 7}) {
+		t.Errorf("got %v", got.GetTokens())
+	}
+}
+
+func TestAFailingMaskEndsOnlyItsOwnJob(t *testing.T) {
+	e, attempt := setup{pipelined: true}.start(t), greedy(prompt(1, 5), 20)
+	want := generate(t, e, attempt)
+	failing := must(e.Generate(Request{Attempt: attempt, Mask: &cycleMask{cycle: []int32{5}, failAt: 3}}))
+	empty := must(e.Prefill(Request{Attempt: attempt, Mask: &cycleMask{cycle: []int32{32}}}))
+	if got := generate(t, e, attempt); !proto.Equal(answer(got), answer(want)) {
+		t.Errorf("a neighbour got %v, want %v", got.GetTokens(), want.GetTokens())
+	}
+	if got, err := gather(patient(t), failing); !errors.Is(err, errMask) || len(got.GetTokens()) != 4 {
+		t.Errorf("got %v and %v", got.GetTokens(), err)
+	}
+	if got, err := gather(patient(t), empty); !errors.Is(err, errNothingAllowed) || len(got.GetTokens()) != 0 {
+		t.Errorf("an empty mask gave %v and %v", got.GetTokens(), err)
+	}
+}

@@ -1,0 +1,299 @@
+package scheduler
+
+import (
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/kvcache/pagehash"
+)
+
+// world drives a scheduler at random against a model of the pools' memory, in which a
+// slot holds a digest of the salt and the tokens up to its position. A page that is freed
+// early, shared wrongly or trusted before it is written shows as a wrong digest.
+type world struct {
+	*testing.T
+	random   *rand.Rand
+	config   Config
+	s        *Scheduler
+	memory   [][]uint64 // [group][page * pageSize + offset]
+	live     []*Sequence
+	launched []launchedBatch
+	feed     *kvcache.Feed
+	listed   map[uint64]bool
+}
+
+// launchedBatch has the page tables as the device got them.
+type launchedBatch struct {
+	*Batch
+	tables [][][]int32 // [entry][group]
+}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	random := rand.New(rand.NewPCG(seed, 0))
+	w := &world{T: t, random: random, listed: map[uint64]bool{}}
+	full := kvcache.Group{Pages: 4 + random.IntN(40)}
+	window := kvcache.Group{Pages: 3 + random.IntN(30), Window: 1 + random.IntN(12)}
+	w.config = Config{
+		PageSize:      1 + random.IntN(4),
+		Groups:        [][]kvcache.Group{{full}, {window}, {full, window}}[random.IntN(3)],
+		StepTokens:    1 + random.IntN(24),
+		PrefillTokens: random.IntN(12),
+		LogitRows:     random.IntN(12),
+		MaxRunning:    1 + random.IntN(8),
+		MaxQueued:     1 + random.IntN(30),
+		MaxDraft:      random.IntN(4),
+		Pipelined:     random.IntN(2) == 0,
+		OnChange:      w.changed,
+	}
+	w.s = New(w.config)
+	w.feed = w.s.Subscribe()
+	for _, group := range w.config.Groups {
+		w.memory = append(w.memory, make([]uint64, group.Pages*w.config.PageSize))
+	}
+	return w
+}
+
+func (w *world) changed(q *Sequence) {
+	if q.State() != Retracted {
+		return
+	}
+	older := func(other *Sequence) bool { return other.lease != nil && other.arrival < q.arrival }
+	if q.Role == Prefill || q.steps > 0 || q.lease != nil {
+		w.Fatalf("retracted a sequence of role %d in %d launched steps", q.Role, q.steps)
+	}
+	if !slices.ContainsFunc(w.live, older) {
+		w.Fatal("retracted the oldest sequence")
+	}
+}
+
+// script is all the tokens that a sequence will have, and the digest after each.
+type script struct {
+	tokens  []int32
+	digests []uint64
+}
+
+func (w *world) arrive() {
+	salt := []string{"", "", "", "tenant"}[w.random.IntN(4)]
+	maxLength := 2 + w.random.IntN(min(w.s.MaxLength(), 60)-1)
+	var plot script
+	digest := pagehash.Root(salt)
+	for range maxLength {
+		var token int32 // mostly 0, so that prefixes are shared
+		if w.random.IntN(12) == 0 {
+			token = 1
+		}
+		digest = pagehash.Next(digest, []int32{token})
+		plot.tokens, plot.digests = append(plot.tokens, token), append(plot.digests, digest)
+	}
+	length := 1 + w.random.IntN(maxLength-1)
+	q := &Sequence{
+		Role:      Role(w.random.IntN(3)),
+		Key:       kvcache.Key{Salt: salt, Tokens: plot.tokens[:length]},
+		Length:    length,
+		MaxLength: maxLength,
+		Priority:  int64(w.random.IntN(8) / 7),
+		Owner:     plot,
+	}
+	q.Score = q.Role != Decode && w.random.IntN(8) == 0
+	if err := w.s.Add(q); err == nil {
+		w.live = append(w.live, q)
+	} else if !errors.Is(err, ErrQueueFull) {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) slot(table []int32, group, position int) *uint64 {
+	return &w.memory[group][int(table[position/w.config.PageSize])*w.config.PageSize+position%w.config.PageSize]
+}
+
+// attend checks the slots that the token at position reads, short of its own.
+func (w *world) attend(q *Sequence, table []int32, group, position int) {
+	start := 0
+	if window := w.config.Groups[group].Window; window > 0 {
+		start = max(0, position-window+1)
+	}
+	for p := start; p < position; p++ {
+		if *w.slot(table, group, p) != q.Owner.(script).digests[p] {
+			w.Fatalf("sequence %d reads wrong KV at position %d of group %d", q.arrival, p, group)
+		}
+	}
+}
+
+func (w *world) schedule() bool {
+	if len(w.launched) == 2 || len(w.launched) == 1 && !w.config.Pipelined {
+		return false
+	}
+	b := w.s.Schedule()
+	if b == nil {
+		return false
+	}
+	launched, tokens, rows := launchedBatch{Batch: b}, 0, 0
+	for _, entry := range b.Entries {
+		var tables [][]int32
+		for g := range w.memory {
+			tables = append(tables, entry.Sequence.Pages(g))
+		}
+		launched.tables = append(launched.tables, tables)
+		tokens, rows = tokens+entry.Len, rows+entry.Rows
+	}
+	limits := w.s.config
+	if tokens != b.Tokens || tokens > limits.StepTokens || b.PrefillTokens > limits.PrefillTokens ||
+		rows > limits.LogitRows || len(b.Entries) > limits.MaxRunning {
+		w.Fatalf("a batch of %d tokens and %d rows breaks its limits: %+v", tokens, rows, b.Size)
+	}
+	w.launched = append(w.launched, launched)
+	return true
+}
+
+func (w *world) finish() bool {
+	if len(w.launched) == 0 {
+		return false
+	}
+	b := w.launched[0]
+	w.launched = w.launched[1:]
+	for i := range b.Entries {
+		entry := &b.Entries[i]
+		q, plot := entry.Sequence, entry.Sequence.Owner.(script)
+		entry.Accepted = w.random.IntN(entry.Draft + 1)
+		for g, table := range b.tables[i] {
+			for p := entry.Start; p < entry.Start+entry.Len; p++ {
+				*w.slot(table, g, p) = 0 // a rejected guess, or an abandoned step
+				if q.State() != Ended && p < entry.Start+entry.Len-entry.Draft+entry.Accepted {
+					w.attend(q, table, g, p)
+					*w.slot(table, g, p) = plot.digests[p]
+				}
+			}
+		}
+		if entry.Samples && q.State() != Ended {
+			q.Key.Tokens = plot.tokens[:q.Length+1+entry.Accepted]
+			q.Draft = w.random.IntN(5)
+		}
+	}
+	w.s.Finish(b.Batch)
+	return true
+}
+
+// settle plays the other worker of a sequence that waits for one.
+func (w *world) settle(q *Sequence) bool {
+	plot := q.Owner.(script)
+	switch q.State() {
+	case Transfer:
+		for g := range w.memory {
+			first, _ := q.Lacking(g)
+			for p := first * w.config.PageSize; p < q.Length; p++ {
+				*w.slot(q.Pages(g), g, p) = plot.digests[p]
+			}
+		}
+		q.Key.Tokens = plot.tokens[:q.Length+1]
+		w.s.Commit(q)
+	case Inflight:
+		for g := range w.memory {
+			w.attend(q, q.Pages(g), g, q.Length-1)
+		}
+		w.s.Remove(q)
+	default:
+		return false
+	}
+	return true
+}
+
+func (w *world) act() {
+	w.live = slices.DeleteFunc(w.live, func(q *Sequence) bool { return q.State() == Ended })
+	switch roll := w.random.IntN(100); {
+	case roll < 12 || len(w.live) == 0:
+		w.arrive()
+	case roll < 15:
+		w.s.Remove(w.live[w.random.IntN(len(w.live))])
+	case roll < 16:
+		w.s.FlushCache()
+	case roll < 18:
+		w.follow()
+	case roll < 36:
+		w.settle(w.live[w.random.IntN(len(w.live))])
+	case roll < 70:
+		w.schedule()
+	default:
+		w.finish()
+	}
+}
+
+// follow applies the cache's feed, and compares the result with a fresh snapshot.
+func (w *world) follow() {
+	update, _ := w.feed.Drain()
+	if update.Snapshot {
+		clear(w.listed)
+	}
+	for _, hash := range update.Stored {
+		w.listed[hash] = true
+	}
+	for _, hash := range update.Removed {
+		delete(w.listed, hash)
+	}
+	fresh := w.s.Subscribe()
+	defer fresh.Close()
+	if snapshot, _ := fresh.Drain(); !slices.Equal(slices.Sorted(maps.Keys(w.listed)), snapshot.Stored) {
+		w.Fatalf("the feed gives %d hashes, and a snapshot %d", len(w.listed), len(snapshot.Stored))
+	}
+}
+
+func (w *world) verify() {
+	if err := w.s.Verify(); err != nil {
+		w.Fatal(err)
+	}
+}
+
+// drain runs everything to its end, which must come without cancels.
+func (w *world) drain() {
+	for steps := 0; w.schedule() || w.finish() || slices.ContainsFunc(w.live, w.settle); steps++ {
+		if steps > 100_000 {
+			w.Fatal("livelock")
+		}
+	}
+	w.verify()
+	if load := w.s.Load(); load != (Load{Reserve: load.Reserve}) || w.s.Leaks() {
+		w.Fatalf("stuck, or leaking, at %+v", load)
+	}
+	w.s.FlushCache()
+	w.follow()
+	for g, group := range w.config.Groups {
+		if usage := w.s.Usage(g); usage.Free != group.Pages || len(w.listed) > 0 {
+			w.Fatalf("after a flush group %d has %+v, and %d hashes are listed", g, usage, len(w.listed))
+		}
+	}
+}
+
+func TestPagesAreConservedUnderAnyOrderOfEvents(t *testing.T) {
+	seeds := uint64(600)
+	if testing.Short() {
+		seeds = 60
+	}
+	var retracted, cached, accepted, evicted uint64
+	for seed := range seeds {
+		w := newWorld(t, seed)
+		func() {
+			defer func() {
+				if t.Failed() {
+					t.Logf("seed %d: %+v", seed, w.config)
+				}
+			}()
+			for range 500 {
+				w.act()
+				w.verify()
+			}
+			w.drain()
+		}()
+		counters := w.s.Counters()
+		retracted += counters.RetractedSequences
+		cached += counters.CachedTokens
+		accepted += counters.AcceptedTokens
+		evicted += w.s.Usage(0).Evicted
+	}
+	if min(retracted, cached, accepted, evicted) == 0 {
+		t.Errorf("the runs were too tame: %d retractions, %d cached, %d accepted, %d evicted", retracted, cached, accepted, evicted)
+	}
+	t.Logf("%d retractions, %d cached tokens, %d accepted guesses, %d evictions", retracted, cached, accepted, evicted)
+}
