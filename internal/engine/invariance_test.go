@@ -100,9 +100,9 @@ func serveAll(t *testing.T, random *rand.Rand, p, d *Engine, attempts []*batonv1
 }
 
 func TestTheSameTokensHoweverTheyWereComputed(t *testing.T) {
-	trials := 5
+	trials := 12
 	if testing.Short() {
-		trials = 1
+		trials = 2
 	}
 	var total Stats
 	for seed, model := range []string{"llama", "qwen3", "qwen3-moe", "mistral", "gemma3"} {

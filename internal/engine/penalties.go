@@ -9,6 +9,9 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
+// expectedDistinct is how many penalized tokens there is room for before the lists grow.
+const expectedDistinct = 1024
+
 // penalties turns a sequence's tokens and its logit_bias into adjustments. The repetition
 // penalty covers the prompt too; presence and frequency count generated tokens only.
 type penalties struct {
@@ -31,8 +34,12 @@ func newPenalties(attempt *batonv1.Attempt) penalties {
 		repetition: options.GetRepetitionPenalty(),
 		presence:   options.GetPresencePenalty(),
 		frequency:  options.GetFrequencyPenalty(),
-		index:      map[int32]int{},
 	}
+	room := 0
+	if p.active() {
+		room = min(int(attempt.GetMaxTokens()), expectedDistinct)
+	}
+	p.adjustments, p.usage, p.index = make([]backend.Adjustment, 0, room), make([]usage, 0, room), make(map[int32]int, room)
 	for _, token := range slices.Sorted(maps.Keys(options.GetLogitBias())) {
 		i := p.find(token)
 		p.usage[i].bias = options.GetLogitBias()[token]

@@ -212,6 +212,8 @@ func (w *world) act() {
 		w.s.FlushCache()
 	case roll < 18:
 		w.follow()
+	case roll < 22:
+		w.s.reserve = 0 // rash admission brings retractions
 	case roll < 36:
 		w.settle(w.live[w.random.IntN(len(w.live))])
 	case roll < 70:
