@@ -21,6 +21,7 @@ type cli struct {
 	// Supervised is the name that `baton up` gave this process.
 	Supervised string `hidden:"" env:"-"`
 
+	Router     routerCmd     `cmd:"" help:"Run a router."`
 	Prefill    prefillCmd    `cmd:"" help:"Run a prefill worker."`
 	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`
 	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`

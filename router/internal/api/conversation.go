@@ -1,0 +1,177 @@
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+const (
+	maxMessages = 100_000
+	maxTools    = 1024
+)
+
+// Conversation is what a chat template renders. It stays JSON, as the client spelt it,
+// because templates see the order of keys.
+type Conversation struct {
+	Messages, Tools, Kwargs                   json.RawMessage
+	AddGenerationPrompt, ContinueFinalMessage bool
+}
+
+// ToolUse says which calls an answer may hold.
+type ToolUse struct {
+	// Offered is empty when the answer is not to be searched for calls.
+	Offered []Tool
+	// Required says that the answer is nothing but calls.
+	Required bool
+	Parallel bool
+}
+
+// Tool is a function that the model may call.
+type Tool struct {
+	Name string
+	// Parameters is the JSON Schema of the arguments, if the client gave one.
+	Parameters json.RawMessage
+}
+
+func readConversation(f fields) Input {
+	f.require("messages")
+	c := &Conversation{Messages: json.RawMessage(f.array("messages"))}
+	if c.Messages != nil {
+		checkMessages(f, value(c.Messages))
+	}
+	if tools := f.array("tools"); !tools.isEmpty() {
+		c.Tools = json.RawMessage(tools)
+	}
+	if len(f.object("chat_template_kwargs").values) > 0 {
+		c.Kwargs = json.RawMessage(f.values["chat_template_kwargs"])
+	}
+	c.ContinueFinalMessage = f.boolean("continue_final_message", false)
+	c.AddGenerationPrompt = f.boolean("add_generation_prompt", !c.ContinueFinalMessage)
+	if c.ContinueFinalMessage && c.AddGenerationPrompt {
+		f.invalid("continue_final_message", "and add_generation_prompt cannot both be true")
+	}
+	f.refuse("chat_template", "documents", "mm_processor_kwargs")
+	return Input{Field: "messages", Conversation: c, AddSpecial: f.boolean("add_special_tokens", false)}
+}
+
+func checkMessages(f fields, messages value) {
+	switch count := messages.count(); {
+	case count == 0:
+		f.invalid("messages", "must not be empty")
+	case count > maxMessages:
+		f.invalid("messages", "has %d messages, and the limit is %d", count, maxMessages)
+	}
+	for i, element := range messages.elements() {
+		if f.failed() {
+			return
+		}
+		message := f.open(indexed("messages", i), element)
+		message.require("role")
+		role := message.oneOf("role", "system", "developer", "user", "assistant", "tool")
+		if role != "assistant" {
+			message.require("content")
+		}
+		checkContent(message)
+		checkCalls(message)
+		message.refuse("audio", "function_call")
+	}
+}
+
+func checkContent(message fields) {
+	content := message.values["content"]
+	if content == nil || content.isString() {
+		return
+	}
+	if !content.isArray() {
+		message.mistyped("content", "a string or an array of text parts", content)
+		return
+	}
+	for i, element := range content.elements() {
+		if message.failed() {
+			return
+		}
+		part := message.open(indexed("content", i), element)
+		part.require("type")
+		if kind := part.text("type", maxNameBytes); kind != "text" {
+			name := message.prefix + indexed("content", i)
+			part.fail(Unsupported(name, fmt.Sprintf("%s: content of type %q", name, Clip(kind))))
+		}
+		if !part.values["text"].isString() {
+			part.invalid("text", "must be a string")
+		}
+	}
+}
+
+func checkCalls(message fields) {
+	calls := message.array("tool_calls")
+	if calls == nil {
+		return
+	}
+	for i, element := range calls.elements() {
+		if message.failed() {
+			return
+		}
+		readFunctionName(message.open(indexed("tool_calls", i), element))
+	}
+}
+
+// readFunctionName reads the shape that tools, tool calls and a named tool_choice share.
+func readFunctionName(f fields) string {
+	if f.has("type") {
+		f.oneOf("type", "function")
+	}
+	f.require("function")
+	function := f.object("function")
+	name := function.text("name", maxNameBytes)
+	if name == "" {
+		function.invalid("name", "is required")
+	}
+	return name
+}
+
+func readToolUse(f fields) ToolUse {
+	use := ToolUse{Offered: readTools(f), Parallel: f.boolean("parallel_tool_calls", true)}
+	switch choice := f.values["tool_choice"]; {
+	case choice == nil:
+	case choice.isObject():
+		name := readFunctionName(f.object("tool_choice"))
+		at := slices.IndexFunc(use.Offered, func(tool Tool) bool { return tool.Name == name })
+		if at < 0 {
+			f.invalid("tool_choice", "names the function %q, which is not in tools", Clip(name))
+			break
+		}
+		use = ToolUse{Offered: use.Offered[at : at+1], Required: true}
+	default:
+		switch f.oneOf("tool_choice", "none", "auto", "required") {
+		case "none":
+			use.Offered = nil
+		case "required":
+			use.Required = true
+			if len(use.Offered) == 0 {
+				f.invalid("tool_choice", `is "required", but there are no tools`)
+			}
+		}
+	}
+	return use
+}
+
+func readTools(f fields) []Tool {
+	list := f.array("tools")
+	if list == nil {
+		return nil
+	}
+	if count := list.count(); count > maxTools {
+		f.invalid("tools", "has %d tools, and the limit is %d", count, maxTools)
+		return nil
+	}
+	var tools []Tool
+	for i, element := range list.elements() {
+		entry := f.open(indexed("tools", i), element)
+		name := readFunctionName(entry)
+		function := entry.object("function")
+		function.object("parameters")
+		tools = append(tools, Tool{Name: name, Parameters: json.RawMessage(function.values["parameters"])})
+	}
+	return tools
+}

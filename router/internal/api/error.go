@@ -1,0 +1,75 @@
+// Package api reads what clients send, in OpenAI's and SGLang's formats, into one checked
+// Request, and defines the errors that they get back. It knows no model.
+package api
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Error is an answer in OpenAI's error shape.
+type Error struct {
+	Status  int
+	Message string
+	// Param is the field at fault, if there is one.
+	Param      string
+	Code       string
+	RetryAfter time.Duration
+}
+
+// Errorf returns an error that no field is to blame for.
+func Errorf(status int, code, format string, args ...any) *Error {
+	return &Error{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Invalid returns a 400 about a field.
+func Invalid(param, format string, args ...any) *Error {
+	return &Error{Status: http.StatusBadRequest, Code: "invalid_value", Param: param, Message: fmt.Sprintf(format, args...)}
+}
+
+// Unsupported returns a 400 about a field that would change the answer and cannot be honoured.
+func Unsupported(param, what string) *Error {
+	err := Invalid(param, "%s is not supported", what)
+	err.Code = "unsupported_parameter"
+	return err
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// JSON is the body of the answer.
+func (e *Error) JSON() []byte {
+	var param any
+	if e.Param != "" {
+		param = e.Param
+	}
+	body, _ := json.Marshal(map[string]any{"error": map[string]any{ // only strings, so it cannot fail
+		"message": e.Message, "type": e.kind(), "param": param, "code": e.Code,
+	}})
+	return body
+}
+
+func (e *Error) kind() string {
+	switch {
+	case e.Status == http.StatusUnauthorized:
+		return "authentication_error"
+	case e.Status == http.StatusForbidden:
+		return "permission_error"
+	case e.Status == http.StatusTooManyRequests:
+		return "rate_limit_error"
+	case e.Status >= http.StatusInternalServerError:
+		return "server_error"
+	}
+	return "invalid_request_error"
+}
+
+// Clip shortens a client's value for use in a message.
+func Clip[T ~string | ~[]byte](value T) string {
+	const most = 80
+	if len(value) <= most {
+		return string(value)
+	}
+	return strings.ToValidUTF8(string(value[:most]), "") + "…"
+}

@@ -1,0 +1,37 @@
+package api
+
+import (
+	"encoding/json"
+	"math"
+)
+
+// ParseGenerate reads the body of SGLang's POST /generate.
+func ParseGenerate(body []byte) (*Request, error) {
+	f := readFields(body)
+	if f.has("text") == f.has("input_ids") {
+		f.invalid("text", "or input_ids is required, and only one of them")
+	}
+	r := &Request{Format: Generate, Input: Input{Field: f.either("text", "input_ids"), AddSpecial: true}}
+	r.Prompts, r.Batch = readPrompts(f, r.Field)
+	r.readServing(f)
+
+	params := f.object("sampling_params")
+	r.readMaxTokens(params, params.either("max_new_tokens", "max_tokens"), 128)
+	r.readSampling(params)
+	if schema := params.text("json_schema", math.MaxInt); schema != "" {
+		if _, err := parseBody([]byte(schema)); err != nil {
+			params.invalid("json_schema", "must be a string that holds a JSON Schema")
+		}
+		r.Schema = json.RawMessage(schema)
+	}
+
+	r.Logprobs = f.boolean("return_logprob", false)
+	r.LogprobText = f.boolean("return_text_in_logprobs", false)
+	top := or(f.integer("top_logprobs_num", 0, maxTopLogprobs), 0)
+	from := or(f.integer("logprob_start_len", -1, math.MaxInt32), -1)
+	if r.Logprobs {
+		r.TopLogprobs, r.PromptLogprobs, r.PromptLogprobsFrom = top, from >= 0, max(0, from)
+	}
+	f.refuse("image_data", "video_data", "audio_data", "token_ids_logprob")
+	return finish(f, r)
+}

@@ -1,0 +1,163 @@
+// Package fleet is the router's view of the workers. It keeps a connection and a load
+// stream to each, groups those that can pair into pools, and drives each pool's Placer
+// with real time and real events.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/placement"
+)
+
+const (
+	// heartbeat is how often silence is counted. Counting ticks, not time, keeps a router
+	// that was itself paused from giving up on every worker.
+	heartbeat = 250 * time.Millisecond
+	// frozenAfter heartbeats without a report, which comes every second, a worker is lost.
+	frozenAfter = 16
+	// forgetAfter is how long a pool with no workers keeps its tokenizer and its name.
+	forgetAfter = time.Hour
+)
+
+// Membership lists the registered workers; *discovery.View is one.
+type Membership interface {
+	Snapshot() (members []discovery.Member, changed <-chan struct{})
+	Connected() bool
+}
+
+// Config is what a Fleet needs.
+type Config struct {
+	RouterID    string
+	Membership  Membership
+	DialOptions []grpc.DialOption
+	Placement   placement.Config
+	SLO         placement.SLO
+	// QueueTimeout bounds the time that a request is held.
+	QueueTimeout time.Duration
+	// FailoverTimeout is how long accepted requests wait when no decode worker is left, and
+	// ArrivalGrace how long after that loss new ones still wait with them.
+	FailoverTimeout, ArrivalGrace time.Duration
+	// OnModel is called with the name of each new pool.
+	OnModel func(name string)
+	Log     *slog.Logger
+}
+
+// Fleet is safe for concurrent use.
+type Fleet struct {
+	cfg    Config
+	origin time.Time
+	// holding wakes Run when a request is held.
+	holding chan struct{}
+	// joining lets one worker at a time found a pool, so that its files are fetched once.
+	joining sync.Mutex
+
+	// mu guards everything that changes in the fleet, its pools and its workers. No token
+	// but an attempt's first ever takes it.
+	mu      sync.Mutex
+	workers map[string]*worker
+	pools   []*Pool
+}
+
+// New returns a fleet with no workers, which Run fills.
+func New(cfg Config) (*Fleet, error) {
+	if _, err := placement.New(cfg.Placement); err != nil {
+		return nil, err
+	}
+	return &Fleet{cfg: cfg, origin: time.Now(), holding: make(chan struct{}, 1), workers: map[string]*worker{}}, nil
+}
+
+// Run follows the membership and the workers until ctx ends.
+func (f *Fleet) Run(ctx context.Context) {
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	beat := time.NewTicker(heartbeat)
+	defer beat.Stop()
+	var tick <-chan time.Time
+	members, changed := f.cfg.Membership.Snapshot()
+	f.reconcile(ctx, members, &followers)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+			members, changed = f.cfg.Membership.Snapshot()
+			f.reconcile(ctx, members, &followers)
+		case <-beat.C:
+			f.sweep()
+		case <-f.holding:
+			if tick == nil {
+				tick = time.After(placement.TickInterval)
+			}
+		case <-tick:
+			tick = nil
+			f.mu.Lock()
+			for _, pool := range f.pools {
+				pool.decide()
+			}
+			f.mu.Unlock()
+		}
+	}
+}
+
+// now is the time as the placers count it.
+func (f *Fleet) now() time.Duration { return time.Since(f.origin) }
+
+func (f *Fleet) reconcile(ctx context.Context, members []discovery.Member, followers *sync.WaitGroup) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	listed := make(map[string]bool, len(members))
+	for _, member := range members {
+		listed[member.ID] = true
+		if f.workers[member.ID] != nil {
+			continue
+		}
+		w, err := f.newWorker(ctx, member)
+		if err != nil {
+			f.cfg.Log.Warn("worker ignored", "worker", member.ID, "error", err)
+			continue
+		}
+		f.workers[w.ID] = w
+		followers.Go(w.follow)
+	}
+	for id, w := range f.workers {
+		switch {
+		case w.listed && !listed[id]:
+			w.listed = false
+			w.settle()
+		case !w.listed && listed[id]:
+			// The placer has forgotten it, and needs the snapshot that starts a load stream.
+			w.listed = true
+			w.unreachable(errors.New("it has registered again"))
+		}
+	}
+}
+
+// sweep finds frozen workers, and lets go of what is no longer needed.
+func (f *Fleet) sweep() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for id, w := range f.workers {
+		if w.silence++; w.silence >= frozenAfter {
+			w.frozen()
+		}
+		// A worker that has left may still be finishing its streams.
+		if !w.listed && w.inFlight == 0 {
+			f.cfg.Log.Info("worker left", "worker", id)
+			delete(f.workers, id)
+			w.remove()
+		}
+	}
+	now := f.now()
+	f.pools = slices.DeleteFunc(f.pools, func(pool *Pool) bool {
+		pool.expire(now)
+		return len(pool.workers)+len(pool.waiting) == 0 && now-pool.lastMember > forgetAfter
+	})
+}

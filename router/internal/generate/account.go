@@ -1,0 +1,152 @@
+package generate
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/history"
+	"github.com/baton-serving/baton/router/internal/output"
+)
+
+// begun records the first token of a prompt.
+func (c *Call) begun(cached int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cached += cached
+	if c.ttft == 0 {
+		c.ttft = time.Since(c.origin.Arrived)
+		c.straggler = c.recorder.FirstToken(c.ttft)
+	}
+}
+
+// finished records the end of a choice.
+func (c *Call) finished(done *choice) {
+	c.service.History.AddSequence(history.Sequence{Arrived: c.origin.Arrived, Input: len(done.tokens), Output: done.count, Blocks: done.blocks})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if done.delta.Index == 0 {
+		c.finish = done.delta.Finish
+	}
+	if done.count > c.longest {
+		c.longest, c.tpot = done.count, done.last.Sub(done.first)/time.Duration(max(1, done.count-1))
+	}
+}
+
+// ID is the request's id.
+func (c *Call) ID() string { return c.origin.ID }
+
+// Describe returns the request as it stands.
+func (c *Call) Describe(now time.Time) adminapi.Request {
+	usage := c.Usage()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended.IsZero() {
+		now = c.ended
+	}
+	request := adminapi.Request{
+		ID: c.origin.ID, TraceID: c.origin.TraceID, Model: c.Pool.Model.GetName(), Route: c.origin.Route,
+		Arrived: c.origin.Arrived, Outcome: adminapi.Running, FinishReason: string(c.finish), Choices: c.Choices(),
+		PromptTokens: usage.Prompt, CachedTokens: usage.Cached, CompletionTokens: usage.Completion,
+		Timings: c.timeline.Timings(now),
+	}
+	request.TTFTSeconds, request.E2ESeconds = c.ttft.Seconds(), now.Sub(c.origin.Arrived).Seconds()
+	return request
+}
+
+// end bills the request, once however many attempts it took, and logs it.
+func (c *Call) end(err error) adminapi.Request {
+	now := time.Now()
+	c.mu.Lock()
+	c.ended = now
+	c.mu.Unlock()
+
+	request, spans := c.Describe(now), c.timeline.Spans()
+	var outcome metrics.Outcome
+	request.Outcome, outcome = outcomeOf(err, c.finish, request.Attempts)
+	if err != nil {
+		request.Error = err.Error()
+	}
+	c.recorder.End(metrics.Result{
+		Outcome: outcome, PromptTokens: request.PromptTokens, CachedTokens: request.CachedTokens, GeneratedTokens: request.CompletionTokens,
+		LongestChoice: c.longest, E2E: now.Sub(c.origin.Arrived), TPOT: c.tpot,
+		SLOTTFT: c.origin.SLO.TTFT, SLOTPOT: c.origin.SLO.TPOT, PredictedTTFT: c.timeline.PredictedTTFT(), Spans: spans,
+	})
+	c.log(request, spans)
+	return request
+}
+
+func outcomeOf(err error, finish output.Finish, attempts int) (adminapi.Outcome, metrics.Outcome) {
+	failure, isOurs := errors.AsType[*api.Error](err)
+	switch {
+	case err == nil && finish == output.Length:
+		return adminapi.Finished, metrics.Length
+	case err == nil:
+		return adminapi.Finished, metrics.Stop
+	case !isOurs:
+		return adminapi.Cancelled, metrics.Cancelled
+	case failure.Status == http.StatusTooManyRequests || attempts == 0:
+		return adminapi.Refused, metrics.Refused
+	}
+	return adminapi.Failed, metrics.Failed
+}
+
+// log writes one line, with the time of each stage and what the waits were for.
+func (c *Call) log(request adminapi.Request, spans []stage.Span) {
+	level, message := slog.LevelInfo, "request "+string(request.Outcome)
+	if c.straggler || request.Outcome == adminapi.Failed {
+		level = slog.LevelWarn
+	}
+	if !c.service.Log.Enabled(context.Background(), level) {
+		return
+	}
+	attrs := []slog.Attr{
+		slog.String("id", request.ID), slog.String("model", request.Model),
+		slog.Int("prompt_tokens", request.PromptTokens), slog.Int("cached_tokens", request.CachedTokens),
+		slog.Int("completion_tokens", request.CompletionTokens), slog.Int("attempts", request.Attempts),
+		seconds("ttft_seconds", c.ttft), seconds("e2e_seconds", c.ended.Sub(c.origin.Arrived)),
+	}
+	for _, text := range [][2]string{
+		{"finish_reason", request.FinishReason}, {"error", request.Error}, {"trace_id", request.TraceID},
+		{"prefill_worker", request.PrefillWorker}, {"decode_worker", request.DecodeWorker},
+	} {
+		if text[1] != "" {
+			attrs = append(attrs, slog.String(text[0], text[1]))
+		}
+	}
+	if c.straggler {
+		attrs = append(attrs, slog.Bool("straggler", true))
+	}
+	c.service.Log.LogAttrs(context.Background(), level, message, append(attrs, stageAttrs(spans)...)...)
+}
+
+// stageAttrs adds up the spans of each stage.
+func stageAttrs(spans []stage.Span) []slog.Attr {
+	var totals []stage.Span
+	for _, span := range spans {
+		if at := slices.IndexFunc(totals, func(total stage.Span) bool { return total.Stage == span.Stage }); at >= 0 {
+			totals[at].Duration += span.Duration
+		} else {
+			totals = append(totals, span)
+		}
+	}
+	var times, causes []slog.Attr
+	for _, total := range totals {
+		times = append(times, seconds(string(total.Stage), total.Duration))
+		if total.WaitedFor != "" {
+			causes = append(causes, slog.String(string(total.Stage), string(total.WaitedFor)))
+		}
+	}
+	return []slog.Attr{slog.GroupAttrs("seconds", times...), slog.GroupAttrs("waited_for", causes...)}
+}
+
+func seconds(key string, d time.Duration) slog.Attr {
+	return slog.Float64(key, float64(d.Microseconds())/1e6)
+}

@@ -1,0 +1,154 @@
+package generate
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/baton-serving/baton/internal/kvcache/pagehash"
+	"github.com/baton-serving/baton/internal/placement"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/history"
+	"github.com/baton-serving/baton/router/internal/output"
+	"github.com/baton-serving/baton/router/internal/relay"
+)
+
+// family is what the choices of one prompt share.
+type family struct {
+	prompt
+	call          *Call
+	options       output.Options
+	pages, blocks []uint64
+	// prefill is the first choice's, and may be read once begun is closed.
+	prefill           relay.Prefill
+	dispatched, begun chan struct{}
+}
+
+// choice is the relay.Sink of one sequence.
+type choice struct {
+	*family
+	// number counts the choices of the prompt, from 0 for its leader.
+	number      int
+	decoder     *output.Decoder
+	delta       output.Delta
+	count       int
+	first, last time.Time
+}
+
+func (c *Call) newLeader(index int) *choice {
+	f := &family{prompt: c.prompts[index], call: c, options: c.output, dispatched: make(chan struct{}), begun: make(chan struct{})}
+	f.options.MaxTokens = f.maxTokens
+	f.pages = pagehash.Extend(nil, c.Request.CacheSalt, f.tokens, c.Pool.PageSize)
+	f.blocks = history.Blocks(c.Request.CacheSalt, f.tokens)
+	return &choice{family: f, delta: output.Delta{Index: index * c.Request.N}}
+}
+
+// runFamily runs a leader and the other choices of its prompt. One's error fails them all.
+func (c *choice) runFamily(ctx context.Context, fail context.CancelCauseFunc) error {
+	var choices errgroup.Group
+	start := func(member *choice) {
+		choices.Go(func() error {
+			err := member.run(ctx)
+			if err != nil {
+				fail(err)
+			}
+			return err
+		})
+	}
+	index := c.delta.Index
+	start(c)
+	select {
+	case <-c.begun:
+	case <-ctx.Done():
+		_ = choices.Wait() // it ends with the same cause
+		return context.Cause(ctx)
+	}
+	for number := 1; number < c.call.Request.N; number++ {
+		start(&choice{family: c.family, number: number, delta: output.Delta{Index: index + number}})
+	}
+	return choices.Wait()
+}
+
+func (c *choice) run(ctx context.Context) error {
+	call := c.call
+	c.decoder = output.NewDecoder(&c.options, c.tokens)
+	attempt := proto.CloneOf(call.attempt)
+	// A prompt is only ever computed on the way to a token, so max_tokens 0 throws one away.
+	attempt.MaxTokens, attempt.Sampling.Choice = uint32(max(1, c.maxTokens)), uint32(c.number)
+	sequence := relay.Sequence{
+		Pool: call.Pool, Prompt: c.tokens, Attempt: attempt,
+		Placement: placement.Request{
+			PageHashes: c.pages, Priority: call.Request.Priority, SLO: call.origin.SLO, RoutingKey: call.origin.RoutingKey,
+			Admitted: c.delta.Index > 0,
+		},
+		Arrived: call.origin.Arrived, Patience: call.service.Patience,
+		Sink: c, Timeline: call.timeline, Metrics: call.model, Log: call.service.Log,
+	}
+	if c.delta.Index > 0 {
+		sequence.Timeline = call.newTimeline()
+	}
+	if c.number > 0 {
+		sequence.Placement.Follows = c.prefill.Route
+		attempt.Sampling.PromptLogprobs = false // the leader has them
+	}
+	return sequence.Run(ctx)
+}
+
+func (c *choice) Dispatched() {
+	if c.number == 0 {
+		c.call.recorder.Dispatched()
+		close(c.dispatched)
+	}
+}
+
+func (c *choice) Begin(prefill relay.Prefill) {
+	if c.number == 0 {
+		prefill.Cached = min(prefill.Cached, len(c.tokens))
+		c.prefill = prefill
+		c.call.begun(prefill.Cached)
+		close(c.begun)
+	}
+	c.decoder.Begin(&c.delta, &output.Prompt{Tokens: c.tokens, Cached: c.prefill.Cached, Logprobs: c.prefill.Logprobs}, c.echo)
+}
+
+func (c *choice) Tokens(tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) relay.Progress {
+	for i := 0; i < len(tokens) && c.delta.Finish == ""; i++ {
+		var own *batonv1.Logprobs
+		if len(logprobs) > 0 {
+			own = logprobs[i]
+		}
+		c.decoder.Push(&c.delta, tokens[i], own)
+	}
+	taken := len(c.delta.Tokens)
+	if c.count == 0 {
+		c.first = now
+	} else {
+		c.call.recorder.Tokens(taken, now.Sub(c.last))
+	}
+	c.count, c.last = c.count+taken, now
+	c.call.generated.Add(int64(taken))
+
+	progress := relay.More
+	if c.delta.StopString != "" && c.count < c.maxTokens {
+		progress = relay.Cut
+	} else if c.delta.Finish != "" {
+		progress = relay.Complete
+	}
+	c.send()
+	return progress
+}
+
+func (c *choice) Ended() {
+	c.decoder.End(&c.delta, output.Length)
+	c.send()
+}
+
+func (c *choice) send() {
+	if c.delta.Finish != "" {
+		c.call.finished(c)
+	}
+	c.call.emit(&c.delta)
+	c.delta.Reset()
+}

@@ -1,0 +1,191 @@
+// Package generate carries out a client's request: it checks it against the model, turns
+// it into sequences of token ids, runs them, and accounts for the result.
+package generate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/baton-serving/baton/internal/hf/chat"
+	"github.com/baton-serving/baton/internal/hf/text"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/fleet"
+	"github.com/baton-serving/baton/router/internal/output"
+)
+
+// Plan is a request that is ready to be placed.
+type Plan struct {
+	Request *api.Request
+	Pool    *fleet.Pool
+
+	prompts []prompt
+	// attempt and output are what all sequences share.
+	attempt *batonv1.Attempt
+	output  output.Options
+}
+
+type prompt struct {
+	tokens []int32
+	// echo is the client's text, when the reply starts with it.
+	echo      string
+	maxTokens int
+}
+
+// NewPlan tokenizes a request and checks it against the pool's model. It takes the request
+// over, and cuts its ties to the body. Errors are of type *api.Error.
+func NewPlan(req *api.Request, pool *fleet.Pool) (*Plan, error) {
+	p := &Plan{Request: req, Pool: pool}
+	if err := cmp.Or(
+		CheckTokens(pool, "stop_token_ids", req.StopTokens),
+		CheckTokens(pool, "logit_bias", slices.Collect(maps.Keys(req.Sampling.LogitBias))),
+	); err != nil {
+		return nil, err
+	}
+	prompts, err := Render(pool, req.Input)
+	if err != nil {
+		return nil, err
+	}
+	limits := pool.Limits()
+	for i, given := range prompts {
+		name := req.Field
+		if req.Batch {
+			name = fmt.Sprintf("%s[%d]", name, i)
+		}
+		if err := p.addPrompt(name, given, limits); err != nil {
+			return nil, err
+		}
+	}
+	p.attempt = newAttempt(req, pool.Text.Generation)
+	p.output = output.Options{
+		Tokenizer: pool.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.attempt.GetStopTokens(),
+		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo,
+		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage,
+	}
+	if req.Conversation != nil {
+		p.output.Markup = markupOf(req, pool.Text, prompts[0].Text)
+	}
+	if err := p.constrain(); err != nil {
+		return nil, err
+	}
+	req.Conversation, req.Prompts, req.Schema, req.Tools = nil, nil, nil, api.ToolUse{}
+	return p, nil
+}
+
+// Render returns the prompts, or the one that the chat template makes of a conversation.
+func Render(pool *fleet.Pool, input api.Input) ([]api.Prompt, error) {
+	c, template := input.Conversation, pool.Text.Template
+	switch {
+	case c == nil:
+		return input.Prompts, nil
+	case template == nil:
+		return nil, api.Invalid("messages", "the model %q has no chat template: send a prompt to /v1/completions", pool.Model.GetName())
+	case c.Tools != nil && !strings.Contains(template.Source(), "tools"):
+		return nil, api.Unsupported("tools", fmt.Sprintf("the chat template of %q has no place for tools, so the field tools", pool.Model.GetName()))
+	}
+	rendered, err := template.Render(chat.Request{
+		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
+		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinalMessage: c.ContinueFinalMessage, Now: time.Now(),
+	})
+	if err != nil {
+		return nil, api.Invalid("messages", "the model's chat template refuses these messages: %v", err)
+	}
+	return []api.Prompt{{Text: rendered}}, nil
+}
+
+// CheckTokens refuses ids outside the model's vocabulary.
+func CheckTokens(pool *fleet.Pool, field string, tokens []int32) error {
+	size := pool.Model.GetVocabSize()
+	for _, token := range tokens {
+		if uint32(token) >= size {
+			return api.Invalid(field, "%s has the token id %d, and the vocabulary ends at %d", field, token, size-1)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) addPrompt(name string, given api.Prompt, limits fleet.Limits) error {
+	req, tokens := p.Request, given.Tokens
+	if tokens == nil {
+		// Text that cannot fit is not worth tokenizing. Normalization shortens none to under a third.
+		if least := len(given.Text) / (3 * max(1, p.Pool.LongestToken)); least >= limits.Sequence {
+			return tooLong(req.Field, limits, "%s has %d bytes, which is at least %d tokens", name, len(given.Text), least)
+		}
+		tokens = p.Pool.Text.Tokenizer.Encode(given.Text, req.AddSpecial)
+	}
+	if err := CheckTokens(p.Pool, name, tokens); err != nil {
+		return err
+	}
+	room := limits.Sequence - len(tokens)
+	maxTokens := min(max(req.DefaultMaxTokens, req.MinTokens), room)
+	if req.MaxTokens != nil {
+		maxTokens = *req.MaxTokens
+	}
+	switch {
+	case len(tokens) == 0:
+		return api.Invalid(req.Field, "%s must not be empty", name)
+	case room < 1:
+		return tooLong(req.Field, limits, "%s has %d tokens, which leaves no room for an answer", name, len(tokens))
+	case maxTokens > room:
+		return tooLong(req.MaxTokensField, limits, "%s has %d tokens and %s is %d, which makes %d", name, len(tokens), req.MaxTokensField, maxTokens, len(tokens)+maxTokens)
+	case req.MinTokens > room:
+		return tooLong("min_tokens", limits, "%s has %d tokens and min_tokens is %d, which makes %d", name, len(tokens), req.MinTokens, len(tokens)+req.MinTokens)
+	}
+	added := prompt{tokens: tokens, maxTokens: maxTokens}
+	if req.Echo {
+		added.echo = given.Text
+	}
+	p.prompts = append(p.prompts, added)
+	return nil
+}
+
+func tooLong(field string, limits fleet.Limits, format string, args ...any) error {
+	limit := fmt.Sprintf("the model's maximum context length is %d tokens", limits.Context)
+	if limits.Sequence < limits.Context {
+		limit = fmt.Sprintf("the largest KV pool holds a sequence of %d tokens (--max-total-tokens)", limits.Sequence)
+	}
+	err := api.Invalid(field, "%s: %s", fmt.Sprintf(format, args...), limit)
+	err.Code = "context_length_exceeded"
+	return err
+}
+
+// newAttempt fills in what the client left out: from the model's defaults, then OpenAI's.
+func newAttempt(req *api.Request, model text.Generation) *batonv1.Attempt {
+	given := req.Sampling
+	sampling := &batonv1.Sampling{
+		Seed:              firstOf(rand.Uint64(), given.Seed),
+		Temperature:       float32(firstOf(1, given.Temperature, model.Temperature)),
+		TopK:              uint32(max(0, firstOf(0, given.TopK, model.TopK))),
+		TopP:              float32(firstOf(1, given.TopP, model.TopP)),
+		MinP:              float32(firstOf(0, given.MinP, model.MinP)),
+		RepetitionPenalty: float32(firstOf(1, given.RepetitionPenalty, model.RepetitionPenalty)),
+		PresencePenalty:   float32(given.PresencePenalty),
+		FrequencyPenalty:  float32(given.FrequencyPenalty),
+		LogitBias:         given.LogitBias,
+		Logprobs:          req.Logprobs,
+		TopLogprobs:       uint32(req.TopLogprobs),
+		PromptLogprobs:    req.PromptLogprobs,
+	}
+	if sampling.TopP == 0 { // the smallest nucleus
+		sampling.TopP, sampling.TopK = 1, 1
+	}
+	stops := req.StopTokens
+	if !req.IgnoreEOS {
+		stops = slices.Concat(stops, model.EOS)
+	}
+	return &batonv1.Attempt{
+		StopTokens: stops, MinTokens: uint32(req.MinTokens), Sampling: sampling, CacheSalt: req.CacheSalt, Priority: req.Priority,
+	}
+}
+
+func firstOf[T any](otherwise T, given ...*T) T {
+	if first := cmp.Or(given...); first != nil {
+		return *first
+	}
+	return otherwise
+}

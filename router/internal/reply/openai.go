@@ -1,0 +1,129 @@
+package reply
+
+import (
+	"crypto/rand"
+	"fmt"
+
+	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/hf/tokenizer"
+	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/output"
+)
+
+type openAI struct {
+	req       *api.Request
+	tokenizer *tokenizer.Tokenizer
+	// head is a reply or a chunk, up to the first of its choices.
+	head []byte
+}
+
+func newOpenAI(req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI {
+	prefix, object := "cmpl-", "text_completion"
+	if req.Format == api.Chat {
+		prefix, object = "chatcmpl-", "chat.completion"
+		if req.Stream {
+			object += ".chunk"
+		}
+	}
+	head := fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s,"choices":[`,
+		appendString(nil, []byte(prefix+header.ID)), object, header.Created, appendString(nil, []byte(header.Model)))
+	return &openAI{req: req, tokenizer: t, head: head}
+}
+
+func (o *openAI) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
+	showsTokens := len(d.Tokens) > 0 && (o.req.Logprobs || o.req.ReturnTokenIDs)
+	if len(d.Text)+len(d.Reasoning)+len(d.Calls) == 0 && d.Prompt == nil && d.Finish == "" && !showsTokens {
+		return dst
+	}
+	dst = append(append(dst, "data: "...), o.head...)
+	dst = append(o.appendChoice(dst, d), ']')
+	if o.req.IncludeUsage {
+		dst = append(dst, `,"usage":null`...)
+	}
+	return append(appendTimings(dst, timings), "}\n\n"...)
+}
+
+func (o *openAI) AppendUsage(dst []byte, usage Usage, timings *adminapi.Timings) []byte {
+	return append(o.AppendWhole(append(dst, "data: "...), nil, usage, timings), "\n\n"...)
+}
+
+func (o *openAI) AppendWhole(dst []byte, choices []output.Delta, usage Usage, timings *adminapi.Timings) []byte {
+	dst = append(dst, o.head...)
+	for i := range choices {
+		dst = o.appendChoice(comma(dst), &choices[i])
+	}
+	dst = appendField(dst, `],"usage":{"prompt_tokens":`, usage.Prompt)
+	dst = appendField(dst, `,"completion_tokens":`, usage.Completion)
+	dst = appendField(dst, `,"total_tokens":`, usage.Prompt+usage.Completion)
+	dst = appendField(dst, `,"prompt_tokens_details":{"cached_tokens":`, usage.Cached)
+	return append(appendTimings(append(dst, "}}"...), timings), '}')
+}
+
+func (o *openAI) appendChoice(dst []byte, d *output.Delta) []byte {
+	dst = appendField(dst, `{"index":`, d.Index)
+	switch {
+	case o.req.Format == api.Completion:
+		dst = appendString(append(dst, `,"text":`...), d.Text)
+	case o.req.Stream:
+		dst = o.appendMessage(append(dst, `,"delta":`...), d)
+	default:
+		dst = o.appendMessage(append(dst, `,"message":`...), d)
+	}
+	dst = append(dst, `,"logprobs":`...)
+	switch {
+	case !o.req.Logprobs:
+		dst = append(dst, "null"...)
+	case o.req.Format == api.Chat:
+		dst = o.appendChatLogprobs(dst, d)
+	default:
+		dst = o.appendCompletionLogprobs(dst, d)
+	}
+	if o.req.ReturnTokenIDs {
+		dst = appendInts(append(dst, `,"token_ids":`...), d.Tokens)
+		if d.Prompt != nil {
+			dst = appendInts(append(dst, `,"prompt_token_ids":`...), d.Prompt.Tokens)
+		}
+	}
+	if d.Finish == "" {
+		return append(dst, `,"finish_reason":null}`...)
+	}
+	return append(append(append(dst, `,"finish_reason":"`...), d.Finish...), `"}`...)
+}
+
+func (o *openAI) appendMessage(dst []byte, d *output.Delta) []byte {
+	dst = append(dst, '{')
+	if d.Prompt != nil {
+		dst = append(dst, `"role":"assistant"`...)
+	}
+	switch {
+	case len(d.Text) == 0 && len(d.Calls) > 0 && d.Prompt != nil:
+		dst = append(dst, `,"content":null`...)
+	case len(d.Text) > 0 || d.Prompt != nil:
+		dst = appendString(append(comma(dst), `"content":`...), d.Text)
+	}
+	if len(d.Reasoning) > 0 {
+		dst = appendString(append(comma(dst), `"reasoning_content":`...), d.Reasoning)
+	}
+	if len(d.Calls) > 0 {
+		dst = append(comma(dst), `"tool_calls":[`...)
+		for _, call := range d.Calls {
+			dst = o.appendCall(comma(dst), call)
+		}
+		dst = append(dst, ']')
+	}
+	return append(dst, '}')
+}
+
+func (o *openAI) appendCall(dst []byte, call output.Call) []byte {
+	dst = append(dst, '{')
+	if o.req.Stream {
+		dst = append(appendField(dst, `"index":`, call.Index), ',')
+	}
+	if call.Name == "" {
+		dst = append(dst, `"function":{`...)
+	} else {
+		dst = fmt.Appendf(dst, `"id":"call_%s","type":"function","function":{"name":`, rand.Text())
+		dst = append(appendString(dst, []byte(call.Name)), ',')
+	}
+	return append(appendString(append(dst, `"arguments":`...), call.Arguments), "}}"...)
+}

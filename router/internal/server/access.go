@@ -1,0 +1,89 @@
+package server
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/baton-serving/baton/router/internal/api"
+)
+
+// Access says who may call what. Empty keys ask for none.
+type Access struct {
+	APIKey, AdminKey string
+	// Hosts are names under which admin routes answer without a key, besides private ones.
+	Hosts []string
+}
+
+func (a Access) client(next http.Handler) http.Handler {
+	return handler(func(w http.ResponseWriter, r *http.Request) error {
+		if a.APIKey != "" && !presents(r, a.APIKey) {
+			return unauthorized(w, "API key")
+		}
+		next.ServeHTTP(w, r)
+		return nil
+	})
+}
+
+func (a Access) admin(next http.Handler) http.Handler {
+	return handler(func(w http.ResponseWriter, r *http.Request) error {
+		switch {
+		case isCrossOrigin(r):
+			return api.Errorf(http.StatusForbidden, "cross_origin", "admin routes cannot be called by a page of another origin")
+		case a.AdminKey != "":
+			if !presents(r, a.AdminKey) {
+				return unauthorized(w, "admin key")
+			}
+		case a.APIKey != "":
+			return api.Errorf(http.StatusForbidden, "admin_disabled", "admin routes are off, because the router has --api-key and no --admin-key")
+		case !a.trusts(r.Host):
+			return api.Errorf(http.StatusForbidden, "host_not_allowed",
+				"admin routes do not answer under the name %q: add it to --allowed-hosts, or set --admin-key", api.Clip(r.Host))
+		}
+		w.Header().Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+		return nil
+	})
+}
+
+// presents compares digests, so that the time taken shows neither the key nor its length.
+func presents(r *http.Request, key string) bool {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	got, want := sha256.Sum256([]byte(strings.TrimSpace(given))), sha256.Sum256([]byte(key))
+	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+}
+
+func unauthorized(w http.ResponseWriter, what string) error {
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	return api.Errorf(http.StatusUnauthorized, "invalid_api_key", "the %s is missing or wrong: send it as \"Authorization: Bearer KEY\"", what)
+}
+
+// isCrossOrigin goes by headers that a page cannot set. Unlike net/http's own protection
+// it covers GET too, but lets a person follow a link.
+func isCrossOrigin(r *http.Request) bool {
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
+		isLink := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document"
+		return site != "same-origin" && site != "none" && !isLink
+	}
+	origin := r.Header.Get("Origin")
+	parsed, err := url.Parse(origin)
+	return origin != "" && (err != nil || !strings.EqualFold(parsed.Host, r.Host))
+}
+
+// trusts guards against DNS rebinding, where a page points its own domain at the router
+// and so becomes same-origin. It takes only names that nobody can register.
+func (a Access) trusts(hostPort string) bool {
+	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
+	if _, err := netip.ParseAddr(host); err == nil || !strings.Contains(host, ".") {
+		return true
+	}
+	switch host[strings.LastIndexByte(host, '.'):] {
+	case ".localhost", ".local", ".internal", ".svc":
+		return true
+	}
+	return slices.ContainsFunc(a.Hosts, func(allowed string) bool { return strings.EqualFold(allowed, host) })
+}
