@@ -21,6 +21,7 @@ type cli struct {
 	// Supervised is the name that `baton up` gave this process.
 	Supervised string `hidden:"" env:"-"`
 
+	Up         upCmd         `cmd:"" help:"Run a whole cluster on this machine."`
 	Router     routerCmd     `cmd:"" help:"Run a router."`
 	Prefill    prefillCmd    `cmd:"" help:"Run a prefill worker."`
 	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`

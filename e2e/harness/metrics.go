@@ -60,7 +60,10 @@ func (m Metrics) WorkerClean() error {
 // RouterClean says what a router still counts as under way.
 func (m Metrics) RouterClean() error {
 	m.t.Helper()
-	return errors.Join(m.zero("baton_queue_requests"), m.zero("baton_inflight_requests"))
+	if m.Families["baton_prompt_tokens_total"] == nil {
+		return nil // it serves no model
+	}
+	return errors.Join(m.zero("baton_queue_requests"), m.zero("baton_dispatched_requests"))
 }
 
 func (m Metrics) zero(family string, labels ...string) error {

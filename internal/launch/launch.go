@@ -29,6 +29,8 @@ type Config struct {
 	// Secret is the cluster secret. If it is empty, one is made up: other users of the
 	// machine can reach the workers' loopback ports.
 	Secret string
+	// StopTimeout is how long a process may drain before it is killed.
+	StopTimeout time.Duration
 	// Prepare runs when the router has its port and before any worker starts.
 	Prepare func(context.Context) error
 	// Ready is called once, when every worker has joined.

@@ -11,11 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
-	"time"
 )
-
-// stopTimeout is how long a process may drain before it is killed.
-const stopTimeout = 45 * time.Second
 
 // process is a running child.
 type process struct {
@@ -34,7 +30,7 @@ func (c *cluster) spawn(stop context.Context, command Command) (*process, error)
 	cmd.Env = slices.Concat(command.Env, []string{"BATON_ETCD=" + c.etcd, "BATON_CLUSTER_SECRET=" + c.Secret})
 	cmd.Stderr = c.Stderr
 	cmd.SysProcAttr = childAttributes()
-	cmd.WaitDelay = stopTimeout
+	cmd.WaitDelay = c.StopTimeout
 	cmd.Cancel = func() error {
 		defer cmd.Process.Signal(syscall.SIGCONT) //nolint:errcheck // a stopped process cannot act on SIGTERM
 		return cmd.Process.Signal(syscall.SIGTERM)

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/baton-serving/baton/internal/auth"
+	"github.com/baton-serving/baton/internal/device"
+	"github.com/baton-serving/baton/internal/hf/hub"
+	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/launch"
+)
+
+const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+type upCmd struct {
+	Prefill uint `default:"1" help:"Prefill workers; 0 serves unsplit."`
+	Decode  uint `default:"1" help:"Decode workers."`
+
+	Worker workerFlags `embed:""`
+	Router routerFlags `embed:""`
+	Access accessFlags `embed:"" group:"Access within the cluster"`
+}
+
+func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) error {
+	if c.Decode == 0 {
+		return errors.New("--decode must be at least 1")
+	}
+	c.Worker.Model = cmp.Or(c.Worker.Model, defaultModel)
+	if err := c.Worker.config().Validate(); err != nil {
+		return err
+	}
+	executable, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	secret, err := auth.ReadSecret("cluster-secret", c.Access.ClusterSecret, c.Access.ClusterSecretFile)
+	if err != nil {
+		return err
+	}
+	workers, err := c.workers(k)
+	if err != nil {
+		return err
+	}
+	router := forward(k, "router", "cluster-secret-file")
+	router.Args = append(router.Args, fmt.Sprint("--min-prefill=", c.Prefill), fmt.Sprint("--min-decode=", c.Decode))
+	return launch.Run(ctx, launch.Config{
+		Executable: executable, Router: router, Workers: workers, Secret: secret,
+		StopTimeout: max(c.Worker.DrainTimeout, c.Router.ShutdownDelay+c.Router.ShutdownTimeout) + 10*time.Second,
+		Prepare:     c.download, Ready: c.announce, Stderr: os.Stderr, Log: log,
+	})
+}
+
+// workers gives each worker the user's flags and its share of the machine.
+func (c *upCmd) workers(k *kong.Context) ([]launch.Command, error) {
+	choice, err := device.Parse(c.Worker.Device)
+	if err != nil {
+		return nil, err
+	}
+	gpus, err := device.GPUCount(device.Options{Name: c.Worker.Device, CUDALibraryPath: c.Worker.CUDALibraryPath})
+	if err != nil {
+		return nil, err
+	}
+	if choice.Pinned {
+		gpus = 1
+	}
+	machine := launch.Machine{Cores: host.Cores(), GPUs: gpus}
+
+	var workers []launch.Command
+	for i, share := range machine.Share(int(c.Prefill + c.Decode)) {
+		role, index := "prefill", i
+		if i >= int(c.Prefill) {
+			role, index = "decode", i-int(c.Prefill)
+		}
+		w := forward(k, role, "host", "port", "cluster-secret-file", "model", "threads", "memory-share", "mem-fraction-static")
+		w.Name = role + "-" + strconv.Itoa(index)
+		// The model is in the cache by then, and a replacement must load the same revision.
+		w.Env = append(w.Env, "HF_HUB_OFFLINE=1")
+		w.Args = append(w.Args, "--port=0", "--kv-port=0", "--metrics-port=0", "--model="+c.Worker.Model,
+			fmt.Sprint("--threads=", cmp.Or(c.Worker.Threads, share.Threads)),
+			fmt.Sprint("--memory-share=", cmp.Or(c.Worker.MemoryShare, 1)*share.Memory))
+		if gpus > 0 {
+			w.Args = append(w.Args, fmt.Sprint("--device=cuda:", choice.Index+share.GPU),
+				fmt.Sprint("--mem-fraction-static=", c.Worker.MemFractionStatic*share.GPUFraction))
+		}
+		workers = append(workers, w)
+	}
+	return workers, nil
+}
+
+func (c *upCmd) download(ctx context.Context) error {
+	display := hub.NewDisplay(os.Stderr)
+	defer display.Close()
+	cfg := hub.FromEnv(os.Getenv)
+	cfg.Progress, cfg.NoWeights = display, c.Worker.LoadFormat == "dummy"
+	_, err := hub.Resolve(ctx, cfg, c.Worker.Model)
+	return err
+}
+
+// announce prints a request to try. It leaves the model out, as a lone model allows.
+func (c *upCmd) announce(url, adminURL string) {
+	key := ""
+	if c.Router.APIKey != "" || c.Router.APIKeyFile != "" {
+		key = ` -H "Authorization: Bearer $BATON_API_KEY"`
+	}
+	fmt.Printf(`
+Baton is ready, with %d prefill and %d decode. The status page is at %s/. Try:
+
+  curl %s/v1/chat/completions%s -H 'Content-Type: application/json' -d '{"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 64}'
+
+`, c.Prefill, c.Decode, cmp.Or(adminURL, url), url, key)
+}

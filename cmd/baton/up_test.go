@@ -1,0 +1,74 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/baton-serving/baton/internal/launch"
+)
+
+func parse(t *testing.T, args ...string) (*cli, *kong.Context) {
+	t.Helper()
+	root := new(cli)
+	k, err := newParser(root).Parse(args)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return root, k
+}
+
+func TestUpGivesEachChildItsOwnFlags(t *testing.T) {
+	t.Setenv("BATON_CONTEXT_LENGTH", "500")
+	t.Setenv("BATON_ADMIN_KEY", "admin")
+	t.Setenv("BATON_HOST", "0.0.0.0")
+	t.Setenv("BATON_CLUSTER", "of-another-command")
+	root, k := parse(t, "--log-level", "warn", "up", "--port=9", "--served-model-name", "a b=--c", "--api-key", "client",
+		"--insecure", "--slo-ttft=2s", "--device=cpu", "--threads", "3")
+	workers, err := root.Up.workers(k)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	for name, tc := range map[string]struct {
+		child     launch.Command
+		args, env string
+	}{
+		"router": {
+			forward(k, "router"),
+			"router|--log-level|warn|--port=9|--insecure|--slo-ttft=2s",
+			"BATON_ADMIN_KEY=admin BATON_API_KEY=client BATON_HOST=0.0.0.0",
+		},
+		"worker": {
+			workers[1],
+			"decode|--log-level|warn|--served-model-name|a b=--c|--insecure|--device=cpu|--port=0|--kv-port=0|--metrics-port=0|--model=|--threads=3|--memory-share=0.5",
+			"BATON_CONTEXT_LENGTH=500",
+		},
+	} {
+		env := slices.DeleteFunc(tc.child.Env, func(v string) bool { return !strings.HasPrefix(v, "BATON_") })
+		slices.Sort(env)
+		if args := strings.Join(tc.child.Args, "|"); args != tc.args || strings.Join(env, " ") != tc.env {
+			t.Errorf("%s: got %s with %v", name, args, env)
+		}
+	}
+}
+
+func TestBashCompletion(t *testing.T) {
+	_, k := parse(t, "completion", "bash")
+	var script strings.Builder
+	completeBash(&script, k.Model.Node)
+	for typed, want := range map[string]string{
+		"baton vers":               "version",
+		"baton up --prefi":         "--prefill",
+		"baton up --log-format js": "json",
+	} {
+		output, err := exec.Command("bash", "-c", script.String()+
+			`COMP_WORDS=($0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _baton; printf %s "${COMPREPLY[*]}"`, typed).Output()
+		if err != nil || string(output) != want {
+			t.Errorf("%s: got %q, %v", typed, output, err)
+		}
+	}
+}
