@@ -26,6 +26,7 @@ type cli struct {
 	Prefill    prefillCmd    `cmd:"" help:"Run a prefill worker."`
 	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`
 	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`
+	Status     statusCmd     `cmd:"" help:"Show workers, queues and stage times, and name the bottleneck."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }

@@ -33,8 +33,8 @@ func (h Histogram) Mean() float64 {
 	return h.Sum / h.Count
 }
 
-// Quantile interpolates within a bucket, as Prometheus does. No value can exceed the sum,
-// which keeps the estimate honest when all the values lie in a wide first bucket.
+// Quantile interpolates within a bucket, as Prometheus does. The mean bounds every quantile
+// (Markov's inequality), which matters when all the values lie low in a wide first bucket.
 func (h Histogram) Quantile(q float64) float64 {
 	if h.Count <= 0 {
 		return 0
@@ -43,7 +43,7 @@ func (h Histogram) Quantile(q float64) float64 {
 	var lower, under float64
 	for _, bound := range slices.Sorted(maps.Keys(h.Below)) {
 		if count := h.Below[bound]; count >= rank && count > under {
-			return min(h.Sum, lower+(bound-lower)*(rank-under)/(count-under))
+			return min(h.Sum, h.Mean()/(1-q), lower+(bound-lower)*(rank-under)/(count-under))
 		}
 		lower, under = bound, h.Below[bound]
 	}

@@ -1,0 +1,85 @@
+// The diagnosis, the pipeline and the workers.
+
+import { byId, draw, duration, el, number, percent, words } from "./view.js";
+
+const lanes = [
+  ["router", ["router_queue"]],
+  ["prefill", ["prefill_bootstrap", "prefill_waiting", "prefill_forward", "prefill_transfer"]],
+  ["decode", ["decode_prealloc", "decode_transfer", "decode_waiting", "decode_forward"]],
+];
+const historyLength = 30;
+const history = new Map();
+
+export function drawCluster(status) {
+  const { diagnosis, workers } = status;
+  byId("diagnosis").hidden = false;
+  byId("diagnosis").dataset.bottleneck = diagnosis.bottleneck;
+  draw(byId("diagnosis"), diagnosis, () => diagnosisView(diagnosis));
+  byId("scope").textContent = `requests in each stage now; times over ${status.scope}`;
+  byId("pipeline").replaceChildren(...lanes.map((lane) => laneView(lane, status)));
+  draw(byId("workers"), workers, () => workers.map(workerRow));
+}
+
+function diagnosisView({ bottleneck, summary, remedy, evidence, warnings }) {
+  const title = { none: "Healthy", idle: "Idle" }[bottleneck] ?? `Short of ${words(bottleneck).replace("link", "link bandwidth")}`;
+  const finding = remedy ? summary.slice(0, -`: ${remedy}`.length) : summary;
+  const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+  return [
+    el("div", el("span.verdict", title), el("p.finding", sentence(finding)), remedy ? el("p.remedy", sentence(remedy)) : false),
+    el("ul", evidence.map((line) => el("li", line)), warnings.map((line) => el("li.warning", line))),
+  ];
+}
+
+function laneView([role, stages], status) {
+  const workers = status.workers.filter((worker) => worker.role === role);
+  const count = role !== "router" && el("small", `${workers.length} ${workers.length === 1 ? "worker" : "workers"}`);
+  const running = workers.reduce((sum, worker) => sum + worker.running_requests, 0);
+  return el(`div.lane.card.${role}`, el("h3", role, count), el("div.stages", stages.map((stage) => {
+    const queue = status.queues.find((entry) => entry.queue === stage);
+    return stageView(stage, stage.endsWith("_forward") ? running : queue?.requests ?? 0, status);
+  })));
+}
+
+function stageView(stage, requests, status) {
+  const past = [...(history.get(stage) ?? Array(historyLength).fill(0)).slice(1), requests];
+  history.set(stage, past);
+  const peak = Math.max(4, ...past);
+  const bars = past.map((value) => {
+    const bar = el("i");
+    bar.style.height = percent(value / peak);
+    return bar;
+  });
+  const times = status.stages.find((entry) => entry.stage === stage);
+  const quantile = (name) => el("span.quantile", el("small", name), times ? duration(times[`${name}_seconds`]) : "–");
+  const view = el("div.stage", el("span.name", stage.split("_")[1]), el("strong", number(requests)), el("div.spark", bars), quantile("p50"), quantile("p99"));
+  view.dataset.stage = view.title = stage;
+  view.classList.toggle("blamed", stage === status.diagnosis.stage);
+  view.classList.toggle("empty", requests === 0);
+  return view;
+}
+
+function workerRow(worker) {
+  const { used, evictable, free } = worker.kv_tokens;
+  const capacity = used + evictable + free;
+  const part = (name, tokens) => {
+    const view = el(`i.${name}`);
+    view.style.width = percent(tokens / capacity);
+    return view;
+  };
+  const meter = el("div.meter", part("used", used), part("cached", evictable));
+  meter.title = `${number(used)} tokens used, ${number(evictable)} cached, ${number(free)} free`;
+  const state = el("span.state", worker.state);
+  state.dataset.state = worker.state;
+  state.title = worker.problem ?? "";
+  const gpu = worker.gpu ? `${Math.round(100 * worker.gpu.utilization)}% busy, ${Math.round(worker.gpu.temperature_celsius)} °C` : "";
+  const row = el("tr",
+    el("td", el("code.id", worker.id)),
+    el("td", state),
+    el("td", worker.device, " ", el("small", gpu)),
+    el("td.number", worker.running_requests),
+    el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),
+    el("td", el("div.pool", meter, el("small", `${Math.round((100 * used) / (capacity || 1))}% of ${number(capacity)}`))));
+  row.className = worker.role === "prefill" ? "prefill" : "decode";
+  row.title = `${worker.model} on ${worker.host}, version ${worker.version}`;
+  return row;
+}
