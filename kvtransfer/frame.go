@@ -20,13 +20,13 @@ const (
 	checksumBytes = 4
 
 	// A frame this size is still in the CPU's cache when its checksum has been taken.
-	targetFrameBytes = 256 << 10
+	targetFrameBytes = 512 << 10
 	// The trailer can hold the logprobs of a whole prompt.
 	maxTrailerBytes = 64 << 20
 
 	maxStripes = 4
-	// One TCP stream moves a few GB/s, so only a transfer this large gains from another.
-	bytesPerStripe = 32 << 20
+	// A stream copies and checksums on one core at each end, so a large transfer takes several.
+	bytesPerStripe = 8 << 20
 )
 
 type frameKind uint16

@@ -51,11 +51,11 @@ func TestOnlyTheLackingPagesMove(t *testing.T) {
 }
 
 func TestALargeTransferIsStriped(t *testing.T) {
-	big := shape{layers: 2, pages: 33, pageBytes: 512 << 10}
+	big := shape{layers: 2, pages: 9, pageBytes: 512 << 10}
 	p := newPair(t, config(big), config(big))
-	p.mustTransfer(t, "a", run(0, 33))
+	p.mustTransfer(t, "a", run(0, 9))
 	if got := p.proxy.Stats().Accepted; got != 2 {
-		t.Errorf("33 MiB went over %d connections, want 2", got)
+		t.Errorf("9 MiB went over %d connections, want 2", got)
 	}
 }
 
