@@ -1,0 +1,231 @@
+package worker
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/model/modeltest"
+	"github.com/baton-serving/baton/internal/stage"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// gatedDevice launches nothing while its gate is locked.
+type gatedDevice struct {
+	backend.Device
+	gate sync.RWMutex
+}
+
+func (d *gatedDevice) Launch(batch *backend.Batch) backend.Step {
+	d.gate.RLock()
+	defer d.gate.RUnlock()
+	return d.Device.Launch(batch)
+}
+
+// running is a worker without its sockets.
+type running struct {
+	*Worker
+	t      *testing.T
+	device *gatedDevice
+}
+
+func start(t *testing.T, cfg Config) running {
+	cfg.Model, cfg.Device, cfg.Threads = modeltest.Dir("llama"), "cpu", 1
+	w := &Worker{role: stage.Decode, cfg: cfg.withDefaults()}
+	w.state = newState(w.watchers.notify)
+	var err error
+	if w.loaded, err = load(t.Context(), w.cfg); err != nil {
+		t.Fatal(err)
+	}
+	device := &gatedDevice{Device: w.loaded.device}
+	w.loaded.device = device
+	if err := w.start(time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	w.state.started = true
+	var parts sync.WaitGroup
+	parts.Go(func() { _ = w.Engine.Run(t.Context()) })
+	parts.Go(func() { w.watchProgress(t.Context()) })
+	t.Cleanup(func() { parts.Wait(); _ = device.Close() })
+	return running{w, t, device}
+}
+
+func attempt(id string, tokens uint32) *batonv1.Attempt {
+	return &batonv1.Attempt{
+		Id: id, RouterId: "router", Tokens: []int32{10, 11, 12}, PromptLength: 3, MaxTokens: tokens,
+		Sampling: &batonv1.Sampling{TopP: 1, RepetitionPenalty: 1},
+	}
+}
+
+func discard(*batonv1.AttemptEvent) error { return nil }
+
+func (w running) generate(spec *batonv1.Attempt, send func(*batonv1.AttemptEvent) error) <-chan error {
+	result := make(chan error, 1)
+	go func() {
+		result <- w.Serve(w.t.Context(), stage.Unified, spec, send, func(ctx context.Context, a *Attempt) error {
+			if _, err := a.Start(w.Engine.Generate); err != nil {
+				return err
+			}
+			return a.Relay(ctx, nil)
+		})
+	}()
+	return result
+}
+
+func (w running) want(result <-chan error, code codes.Code) {
+	w.t.Helper()
+	if err := <-result; status.Code(err) != code {
+		w.t.Fatalf("got %v, want %v", err, code)
+	}
+}
+
+func (w running) probe(path string) int {
+	reply := httptest.NewRecorder()
+	w.probes().ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+	return reply.Code
+}
+
+func (w running) eventually(what string, holds func() bool) {
+	w.t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			w.t.Fatalf("never happened: %s", what)
+		}
+	}
+}
+
+func TestHealthFollowsTheEnginesProgress(t *testing.T) {
+	w := start(t, Config{StallTimeout: 500 * time.Millisecond})
+	w.device.gate.Lock()
+	w.want(w.generate(attempt("stuck", 4), discard), codes.Unavailable)
+	if got := w.probe("/health"); got != http.StatusServiceUnavailable {
+		t.Errorf("/health of a stalled worker is %d", got)
+	}
+	if got := w.gauges().GetState(); got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
+		t.Errorf("a stalled worker reports %v", got)
+	}
+	w.device.gate.Unlock()
+	w.eventually("the worker recovers", func() bool { return w.probe("/ready") == http.StatusOK })
+
+	// A worker that is merely saturated, for longer than the timeout, fails nothing.
+	for until := time.Now().Add(2 * w.cfg.StallTimeout); time.Now().Before(until); {
+		results := []<-chan error{w.generate(attempt("a", 32), discard), w.generate(attempt("b", 32), discard)}
+		for _, result := range results {
+			w.want(result, codes.OK)
+		}
+	}
+}
+
+func TestAStalledReaderDoesNotHoldUpTheBatch(t *testing.T) {
+	w := start(t, Config{})
+	resume := make(chan struct{})
+	var tokens int
+	slow := w.generate(attempt("slow", 16), func(event *batonv1.AttemptEvent) error {
+		<-resume
+		tokens += len(event.GetTokens())
+		return nil
+	})
+	w.want(w.generate(attempt("quick", 16), discard), codes.OK)
+	w.eventually("both answers are generated", func() bool { return w.Engine.Stats().GeneratedTokens == 32 })
+	close(resume)
+	if w.want(slow, codes.OK); tokens != 16 {
+		t.Errorf("the slow reader got %d tokens", tokens)
+	}
+}
+
+func TestDrainFinishesWhatItCanAndHandsOverTheRest(t *testing.T) {
+	for name, c := range map[string]struct {
+		timeout time.Duration
+		want    codes.Code
+	}{"finish": {time.Hour, codes.OK}, "hand over": {time.Millisecond, codes.FailedPrecondition}} {
+		t.Run(name, func(t *testing.T) {
+			w := start(t, Config{DrainTimeout: c.timeout})
+			w.device.gate.Lock()
+			open := sync.OnceFunc(w.device.gate.Unlock)
+			defer open()
+			accepted := w.generate(attempt("accepted", 4), discard)
+			w.eventually("the attempt runs", func() bool { return w.Engine.Stats().Running == 1 })
+			drained := make(chan struct{})
+			go func() { w.drain(t.Context()); close(drained) }()
+			<-w.state.drainAsked
+			w.want(w.generate(attempt("late", 4), discard), codes.FailedPrecondition)
+			if c.want == codes.OK {
+				open()
+			}
+			w.want(accepted, c.want)
+			<-drained
+		})
+	}
+}
+
+func TestAnAttemptThatCanNeverRunIsInvalid(t *testing.T) {
+	w := start(t, Config{MaxTotalTokens: 64})
+	outside := attempt("outside", 1)
+	outside.Tokens[0] = 1 << 20
+	for _, spec := range []*batonv1.Attempt{nil, outside, attempt("long", 100)} {
+		w.want(w.generate(spec, discard), codes.InvalidArgument)
+	}
+}
+
+func TestTheBootstrapQueueIsBoundedAndCounted(t *testing.T) {
+	w := start(t, Config{MaxWaitingRequests: 1})
+	handshake := make(chan error)
+	bootstrap := func(id string) <-chan error {
+		result := make(chan error, 1)
+		go func() {
+			result <- w.Serve(t.Context(), stage.Prefill, attempt(id, 1), discard, func(_ context.Context, a *Attempt) error {
+				return a.Bootstrap(func() error { return <-handshake })
+			})
+		}()
+		return result
+	}
+	first := bootstrap("first")
+	w.eventually("the queue counts it", func() bool { return w.gauges().GetQueuedTokens() == 3 })
+	w.want(bootstrap("second"), codes.ResourceExhausted)
+	close(handshake)
+	w.want(first, codes.OK)
+	if report := w.gauges(); report.GetQueues().GetBootstrap() != 0 || report.GetQueuedTokens() != 0 {
+		t.Errorf("left behind: %v", report)
+	}
+}
+
+func TestEachRouterHearsOfItsOwnAttemptsAndOfEveryStep(t *testing.T) {
+	w := start(t, Config{})
+	type heard struct {
+		reports, steps atomic.Int64
+		seen           []string
+	}
+	routers := map[string]*heard{"router": {}, "other": {}}
+	stopping := make(chan struct{})
+	var watches sync.WaitGroup
+	for id, h := range routers {
+		watches.Go(func() {
+			_ = w.reportLoad(t.Context(), stopping, &batonv1.WatchLoadRequest{RouterId: id}, func(report *batonv1.LoadReport) error {
+				h.seen = append(h.seen, report.GetSeenAttempts()...)
+				h.steps.Add(int64(len(report.GetSteps())))
+				h.reports.Add(1)
+				return nil
+			})
+		})
+		w.eventually("the first report comes", func() bool { return h.reports.Load() > 0 })
+	}
+	w.want(w.generate(attempt("a", 5), discard), codes.OK)
+	w.eventually("the steps are reported", func() bool { return routers["router"].steps.Load() == 5 && routers["other"].steps.Load() == 5 })
+	close(stopping)
+	watches.Wait()
+	if own, other := routers["router"].seen, routers["other"].seen; !slices.Equal(own, []string{"a"}) || len(other) > 0 {
+		t.Errorf("acknowledged %v to its router and %v to another", own, other)
+	}
+}
