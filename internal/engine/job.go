@@ -11,6 +11,10 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
+// answerRoom is how many generated tokens a job has memory for from the start. Room for
+// all of max_tokens, which is often just the context, would make a long queue costly.
+const answerRoom = 4096
+
 // Job is one attempt in the engine. Its owner must call Release, however it ends.
 type Job struct {
 	engine *Engine
@@ -54,8 +58,9 @@ func (e *Engine) newJob(request Request, role scheduler.Role) *Job {
 	if j.timeline == nil {
 		j.timeline = stage.NewTimeline(timelineRole, e.config.Now())
 	}
-	tokens := append(make([]int32, 0, maxLength), attempt.GetTokens()...)
-	hashes := pagehash.Extend(make([]uint64, 0, maxLength/e.pageSize()), attempt.GetCacheSalt(), tokens, e.pageSize())
+	room := min(maxLength, j.arrived+answerRoom)
+	tokens := append(make([]int32, 0, room), attempt.GetTokens()...)
+	hashes := pagehash.Extend(make([]uint64, 0, room/e.pageSize()), attempt.GetCacheSalt(), tokens, e.pageSize())
 	resumed := j.arrived > int(attempt.GetPromptLength())
 	j.sequence = scheduler.Sequence{
 		Role:      role,

@@ -93,7 +93,8 @@ func (s setup) build(t testing.TB) *Engine {
 	t.Cleanup(func() { device.Close() })
 	pageSize, chunk, running := cmp.Or(s.pageSize, 16), cmp.Or(s.chunk, 256), cmp.Or(s.running, 8)
 	limits := backend.Limits{
-		Tokens: chunk + running + s.speculate, Sequences: running, LogitRows: running + 16, Context: 4096, Vocab: checkpoint.Vocab,
+		Tokens: chunk + running + s.speculate, Sequences: running, LogitRows: running + 16,
+		Context: checkpoint.ContextLength, Vocab: checkpoint.Vocab,
 	}
 	loaded := must(checkpoint.Load(device, limits))
 	config := Config{

@@ -32,12 +32,25 @@ func TestPromptLogprobsMatchTransformersEvenWhenThePromptIsCached(t *testing.T) 
 	}
 }
 
+func TestAPromptRetractedWhileScoredIsScoredOnce(t *testing.T) {
+	scored := greedy(prompt(2, 90), 1)
+	scored.Sampling.PromptLogprobs = true
+	e := setup{poolTokens: 160, chunk: 1}.build(t)
+	older, job := must(e.Generate(Request{Attempt: greedy(prompt(1, 2), 120)})), must(e.Generate(Request{Attempt: scored}))
+	defer older.Release()
+	run(t, e)
+	got := must(gather(patient(t), job))
+	if !proto.Equal(answer(got), answer(generate(t, e, scored))) || e.Stats().RecomputedTokens == 0 {
+		t.Errorf("got %d logprobs, after recomputing %d tokens", len(got.GetPromptLogprobs()), e.Stats().RecomputedTokens)
+	}
+}
+
 func TestMinTokensHoldsAStopTokenBack(t *testing.T) {
-	e := setup{}.start(t)
-	for _, minTokens := range []int{0, 1, 6} {
+	e := setup{speculate: 4}.start(t) // so that the limit also falls within a draft
+	for minTokens := range 16 {
 		attempt := greedy(prompt(1, 5), 20)
 		attempt.StopTokens, attempt.MinTokens = []int32{9, 4, 9}, uint32(minTokens)
-		attempt.Sampling.LogitBias = map[int32]float32{9: 100}
+		attempt.Sampling.LogitBias = map[int32]float32{9: 100, 7: 50}
 		got := generate(t, e, attempt)
 		if slices.Index(got.GetTokens(), 9) != minTokens || len(got.GetTokens()) != minTokens+1 || got.GetResult() != batonv1.Result_RESULT_STOP {
 			t.Errorf("min_tokens %d gave %v, %v", minTokens, got.GetTokens(), got.GetResult())
