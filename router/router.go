@@ -14,6 +14,7 @@ import (
 	"github.com/baton-serving/baton/internal/discovery"
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/placement"
+	"github.com/baton-serving/baton/internal/tracing"
 	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"
@@ -59,6 +60,12 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 	id := discovery.NewID("router")
 	slo := placement.SLO{TTFT: cfg.SLOTTFT, TPOT: cfg.SLOTPOT}
 
+	tracer, err := tracing.New(ctx, cfg.Log)
+	if err != nil {
+		return err
+	}
+	defer tracer.Close(ctx)
+
 	var workers *fleet.Fleet
 	recorder, err := metrics.NewRouter(metrics.RouterConfig{
 		TTFTBuckets: cfg.Metrics.TTFTBuckets, InterTokenBuckets: cfg.Metrics.InterTokenBuckets, E2EBuckets: cfg.Metrics.E2EBuckets,
@@ -86,7 +93,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 
 	return serve(ctx, cfg, server.New(server.Config{
 		Fleet:   workers,
-		Service: &generate.Service{RouterID: id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Log: cfg.Log},
+		Service: &generate.Service{RouterID: id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Tracer: tracer, Log: cfg.Log},
 		Access:  server.Access{APIKey: cfg.APIKey, AdminKey: cfg.AdminKey, Hosts: cfg.AllowedHosts},
 		SLO:     slo, MaxBodyBytes: cfg.MaxBodyBytes, MinPrefill: cfg.MinPrefill, MinDecode: cfg.MinDecode,
 		Metrics: cfg.Metrics.options(),

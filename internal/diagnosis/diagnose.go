@@ -103,6 +103,13 @@ func (f *facts) bottleneck(s stage.Stage, cause stage.Cause) Bottleneck {
 // usualCause is for time that nothing was blamed for, which in other servers is all of it.
 func (f *facts) usualCause(s stage.Stage) Bottleneck {
 	switch s {
+	case stage.RouterQueue:
+		if f.decode.KVUsage >= fullPool {
+			return DecodePages
+		}
+		if f.decode.MaxRunning > 0 && f.decode.Running+f.queued[stage.DecodeWaiting] >= f.decode.MaxRunning {
+			return BatchSlots
+		}
 	case stage.DecodePrealloc, stage.PrefillBootstrap, stage.Retracted:
 		return DecodePages
 	case stage.PrefillTransfer:

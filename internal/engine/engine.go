@@ -35,10 +35,11 @@ type Engine struct {
 	watchers  []*Watcher
 	stopped   error
 	// launched counts the unfinished steps, the oldest of which began at stepStart.
-	launched  int
-	stepStart time.Time
-	steps     uint64
-	busy      time.Duration
+	launched   int
+	stepStart  time.Time
+	steps      uint64
+	busy       time.Duration
+	scheduling time.Duration
 }
 
 // New prepares the device. Jobs may be started at once, and advance while Run runs.

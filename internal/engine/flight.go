@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"time"
+
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 )
@@ -20,6 +22,8 @@ type flight struct {
 	// speculates says that some sequence has guesses, or wants some in the next step.
 	// Guesses follow a known token, so the next step is not launched early.
 	speculates bool
+	// evicting is the time that planning took, if it evicted pages.
+	evicting time.Duration
 }
 
 // part is one job's share of a flight.

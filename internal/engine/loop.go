@@ -70,6 +70,7 @@ func (e *Engine) loop(ctx context.Context) error {
 // launch starts the next step as f, if there is anything to run.
 func (e *Engine) launch(f *flight) (bool, error) {
 	e.mu.Lock()
+	began, evicted := e.config.Now(), e.scheduler.Usage(0).Evicted
 	plan := e.scheduler.Schedule()
 	if plan == nil {
 		defer e.mu.Unlock()
@@ -79,8 +80,13 @@ func (e *Engine) launch(f *flight) (bool, error) {
 		return false, nil
 	}
 	f.build(plan)
+	planned := e.config.Now()
+	if f.evicting = 0; e.scheduler.Usage(0).Evicted != evicted {
+		f.evicting = planned.Sub(began)
+	}
 	if e.launched++; e.launched == 1 {
-		e.stepStart = e.config.Now()
+		e.stepStart = planned
+		e.scheduling += planned.Sub(began)
 	}
 	e.notifyWatchers()
 	e.mu.Unlock()
@@ -112,6 +118,7 @@ func (e *Engine) finish(f *flight) error {
 			PartialChunks:       size.PartialChunks,
 			DecodeSequences:     size.DecodeSequences,
 			DecodeContextTokens: size.DecodeContextTokens,
+			Evicting:            f.evicting,
 		})
 	}
 	return nil

@@ -31,6 +31,8 @@ type Stats struct {
 	Steps uint64
 	// Busy is the time during which a step was under way.
 	Busy time.Duration
+	// Scheduling is the time spent planning steps while none was under way.
+	Scheduling time.Duration
 	// Prefill tokens by source. Recomputed ones had lost their KV in a retraction.
 	ComputedTokens, CachedTokens, RecomputedTokens uint64
 	// GeneratedTokens were sampled here.
@@ -66,6 +68,8 @@ type Step struct {
 	DecodeSequences int
 	// DecodeContextTokens sums the lengths of the decoding sequences.
 	DecodeContextTokens int
+	// Evicting is the time that the step took to plan, if that evicted cached pages.
+	Evicting time.Duration
 }
 
 // Proto is the step as a load report carries it.
@@ -128,6 +132,7 @@ func (e *Engine) Stats() Stats {
 		Progress:              e.progress.Load(),
 		Steps:                 e.steps,
 		Busy:                  e.busy,
+		Scheduling:            e.scheduling,
 		ComputedTokens:        counters.ComputedTokens,
 		CachedTokens:          counters.CachedTokens,
 		RecomputedTokens:      counters.RecomputedTokens,

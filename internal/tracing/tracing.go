@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
@@ -28,6 +29,7 @@ import (
 type Tracer struct {
 	provider *sdktrace.TracerProvider
 	tracer   trace.Tracer
+	log      *slog.Logger
 }
 
 // New configures a Tracer from the standard OTEL_* variables. It returns nil unless they
@@ -45,7 +47,7 @@ func New(ctx context.Context, log *slog.Logger) (*Tracer, error) {
 	}
 	provider := sdktrace.NewTracerProvider(
 		sdktrace.WithBatcher(loggingExporter{exporter, log}), sdktrace.WithResource(service), sdktrace.WithIDGenerator(ids{}))
-	return &Tracer{provider, provider.Tracer("github.com/baton-serving/baton")}, nil
+	return &Tracer{provider, provider.Tracer("github.com/baton-serving/baton"), log}, nil
 }
 
 func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
@@ -80,12 +82,16 @@ func (e loggingExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadO
 	return nil
 }
 
-// Close sends what is still queued, until ctx ends.
-func (t *Tracer) Close(ctx context.Context) error {
+// Close gives the spans that are still queued a few seconds to leave, even if ctx has ended.
+func (t *Tracer) Close(ctx context.Context) {
 	if t == nil {
-		return nil
+		return
 	}
-	return t.provider.Shutdown(ctx)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	if err := t.provider.Shutdown(ctx); err != nil {
+		t.log.Warn("the last spans were dropped", "error", err)
+	}
 }
 
 // Trace is a request's place in a trace.

@@ -75,9 +75,10 @@ func export(t *testing.T, protocol, traceparent string) (string, map[string]*tra
 	tracer.Record(tr, &adminapi.Request{ID: "bad\xff", Route: "/v1/completions", Arrived: time.Unix(100, 0), Timings: adminapi.Timings{
 		E2ESeconds: 2, Stages: []adminapi.Stage{{Stage: "decode_prealloc", StartSeconds: 0.5, Seconds: 1, WaitedFor: "decode_pages"}},
 	}})
-	if err := tracer.Close(t.Context()); err != nil {
+	if err := tracer.provider.ForceFlush(t.Context()); err != nil {
 		t.Fatal(err)
 	}
+	tracer.Close(t.Context())
 	return tr.ID(), c.spans
 }
 

@@ -54,7 +54,7 @@ func (w *Worker) gauges() *batonv1.LoadReport {
 	bootstrapping, tokens := w.bootstrapping.Load(), w.bootstrappingTokens.Load()
 	stats := w.Engine.Stats()
 	report := stats.Report()
-	report.State = w.state.current()
+	report.State, report.PeakMemoryBytes = w.state.current(), w.peakMemory()
 	report.Queues.Bootstrap = uint32(bootstrapping)
 	report.QueuedTokens += uint64(tokens)
 	report.PendingPrefillTokens += uint64(tokens)
@@ -70,7 +70,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running,
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
 		QueuedTokens: s.QueuedTokens + tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + tokens,
-		NewTokenRatio: s.NewTokenRatio, SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy,
+		NewTokenRatio: s.NewTokenRatio, SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
 		ComputedTokens: s.ComputedTokens, CachedTokens: s.CachedTokens,
 		RecomputedTokens: s.RecomputedTokens, GeneratedTokens: s.GeneratedTokens,
 		CacheQueryTokens: s.CacheQueryTokens, CacheHitTokens: s.CacheHitTokens,
@@ -87,6 +87,6 @@ func (w *Worker) stepEnded(step engine.Step) {
 	w.watchers.addStep(step)
 	w.Metrics.ObserveStep(metrics.Step{
 		Duration: step.Duration, Tokens: step.Tokens, PrefillTokens: step.PrefillTokens,
-		DecodeSequences: step.DecodeSequences, PartialChunks: step.PartialChunks,
+		DecodeSequences: step.DecodeSequences, PartialChunks: step.PartialChunks, Evicting: step.Evicting,
 	})
 }

@@ -11,7 +11,7 @@ export function setModels(models) {
 }
 
 function post(route, fields, signal) {
-  return fetch(`status/v1/${route}`, {
+  return fetch(`v1/${route}`, {
     method: "POST",
     signal,
     headers: { "Content-Type": "application/json", ...authorization("api-key") },
@@ -21,7 +21,7 @@ function post(route, fields, signal) {
 
 async function open(prompt, signal) {
   let reply = await post("chat/completions", { messages: [{ role: "user", content: prompt }] }, signal);
-  if (reply.status === 400 && /chat template/.test(await errorMessage(reply.clone()))) {
+  if (reply.status === 400 && /no chat template/.test(await errorMessage(reply.clone()))) {
     reply = await post("completions", { prompt }, signal);
   }
   if (reply.status === 401) {

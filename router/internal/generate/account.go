@@ -52,7 +52,7 @@ func (c *Call) Describe(now time.Time) adminapi.Request {
 		now = c.ended
 	}
 	request := adminapi.Request{
-		ID: c.origin.ID, TraceID: c.origin.TraceID, Model: c.Pool.Model.GetName(), Route: c.origin.Route,
+		ID: c.origin.ID, TraceID: c.origin.Trace.ID(), Model: c.Pool.Model.GetName(), Route: c.origin.Route,
 		Arrived: c.origin.Arrived, Outcome: adminapi.Running, FinishReason: string(c.finish), Choices: c.Choices(),
 		PromptTokens: usage.Prompt, CachedTokens: usage.Cached, CompletionTokens: usage.Completion,
 		Timings: c.timeline.Timings(now),
@@ -80,6 +80,7 @@ func (c *Call) end(err error) adminapi.Request {
 		SLOTTFT: c.origin.SLO.TTFT, SLOTPOT: c.origin.SLO.TPOT, PredictedTTFT: c.timeline.PredictedTTFT(), Spans: spans,
 	})
 	c.log(request, spans)
+	c.service.Tracer.Record(c.origin.Trace, &request)
 	return request
 }
 

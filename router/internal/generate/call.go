@@ -11,6 +11,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/placement"
+	"github.com/baton-serving/baton/internal/tracing"
 	"github.com/baton-serving/baton/router/internal/history"
 	"github.com/baton-serving/baton/router/internal/output"
 	"github.com/baton-serving/baton/router/internal/relay"
@@ -28,15 +29,17 @@ type Service struct {
 	Patience time.Duration
 	Metrics  *metrics.Router
 	History  *history.History
+	Tracer   *tracing.Tracer
 	Log      *slog.Logger
 }
 
 // Origin is what the HTTP request says besides its body.
 type Origin struct {
-	ID, TraceID, Route string
-	RoutingKey         string
-	CustomLabels       string
-	SLO                placement.SLO
+	ID, Route    string
+	Trace        tracing.Trace
+	RoutingKey   string
+	CustomLabels string
+	SLO          placement.SLO
 	// Arrived is when the body had been read.
 	Arrived time.Time
 }
@@ -71,7 +74,7 @@ func (s *Service) NewCall(plan *Plan, origin Origin) *Call {
 	c := &Call{Plan: plan, service: s, origin: origin, tokenized: time.Now(), model: s.Metrics.Model(plan.Pool.Model.GetName())}
 	c.timeline = c.newTimeline()
 	plan.attempt.RouterId, plan.attempt.RequestId = s.RouterID, origin.ID
-	plan.attempt.TraceId, plan.attempt.RoutingKey = origin.TraceID, origin.RoutingKey
+	plan.attempt.TraceId, plan.attempt.RoutingKey = origin.Trace.ID(), origin.RoutingKey
 	return c
 }
 
@@ -87,7 +90,7 @@ func (c *Call) Choices() int { return len(c.prompts) * c.Request.N }
 func (c *Call) Run(ctx context.Context, emit func(*output.Delta)) error {
 	c.emit = emit
 	c.recorder = c.model.Begin(metrics.Arrival{
-		Streaming: c.Request.Stream, RoutingKey: c.origin.RoutingKey, TraceID: c.origin.TraceID, CustomLabels: c.origin.CustomLabels,
+		Streaming: c.Request.Stream, RoutingKey: c.origin.RoutingKey, TraceID: c.origin.Trace.ID(), CustomLabels: c.origin.CustomLabels,
 	})
 	file := c.service.History.Begin(c)
 	err := c.runChoices(ctx)

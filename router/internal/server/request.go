@@ -98,6 +98,7 @@ func (s *Server) tooLarge(size string) error {
 // origin reads the headers of a request that generates.
 func (s *Server) origin(w http.ResponseWriter, r *http.Request) (generate.Origin, error) {
 	origin := generate.Origin{ID: w.Header().Get(requestIDHeader), Route: r.URL.Path, CustomLabels: r.Header.Get("X-Custom-Labels")}
+	origin.Trace = s.Service.Tracer.Begin(r.Header)
 	key, keyErr := header(r, "X-Routing-Key")
 	gatewayKey, gatewayErr := header(r, "X-Smg-Routing-Key")
 	ttft, ttftErr := milliseconds(r, "x-slo-ttft-ms", s.SLO.TTFT)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/placement"
+	"github.com/baton-serving/baton/internal/statuspage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
@@ -87,6 +88,9 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 		operator("GET /admin/requests", s.requests)
 		operator("GET /admin/requests/{id...}", s.request)
 		operator("POST /flush_cache", s.flushCache)
+		handle("GET /admin/status", s.Access.admin(statuspage.Data(s.cluster)))
+		handle("GET /{$}", statuspage.Page())
+		handle("GET /status/{file}", statuspage.Page())
 
 		options := s.Metrics
 		options.GuardPprof = s.Access.admin
