@@ -203,7 +203,7 @@ func (r *Router) read(out emit) {
 }
 
 func readFleet(out emit, role stage.Role, workers []WorkerLoad) {
-	states := map[string]int{"ready": 0, "cordoned": 0, "draining": 0, "unhealthy": 0}
+	states := map[string]int{"ready": 0, "joining": 0, "unreachable": 0, "cordoned": 0, "draining": 0, "unhealthy": 0}
 	var waiting uint32
 	var used, capacity, peak uint64
 	for _, w := range workers {
