@@ -47,6 +47,8 @@ type Worker struct {
 	discovery.Member
 	// Control and KV carry a proxied worker's gRPC and KV connections.
 	Control, KV *faultproxy.Proxy
+
+	cluster string
 }
 
 // New starts an empty cluster.
@@ -118,7 +120,8 @@ func (c *Cluster) Decode(flags ...string) *Worker {
 func (c *Cluster) Stranger(role discovery.Role, flags ...string) *Worker {
 	c.t.Helper()
 	w := &Worker{Process: c.start(string(role), WorkerFlags(c.Model), []string{"--kv-port=0", "--metrics-port=0"}, flags)}
-	view := c.registry(flagValue(flags, "cluster"), cmp.Or(flagValue(flags, "cluster-secret"), Secret)).NewView()
+	w.cluster = flagValue(flags, "cluster")
+	view := c.registry(w.cluster, cmp.Or(flagValue(flags, "cluster-secret"), Secret)).NewView()
 	defer c.background(view.Run)()
 	w.await("it registers", func() bool {
 		members, _ := view.Snapshot()
@@ -133,19 +136,12 @@ func (c *Cluster) Stranger(role discovery.Role, flags ...string) *Worker {
 
 // Proxied starts a worker that its peers reach only through Control and KV. The worker
 // registers in a cluster of its own, and the harness registers the proxies in its name.
-// A proxied decode worker knows the prefill workers that were started before it.
 func (c *Cluster) Proxied(role discovery.Role, flags ...string) *Worker {
 	c.t.Helper()
-	own := discovery.NewID(role)
-	w := c.Stranger(role, append(flags, flag("cluster", own))...)
+	w := c.Stranger(role, append(flags, flag("cluster", discovery.NewID(role)))...)
 	w.Control, w.KV = faultproxy.Start(c.t, w.Address), faultproxy.Start(c.t, w.KVAddress)
 	w.Address, w.KVAddress = w.Control.Address(), w.KV.Address()
 	c.registerWhileAlive(w, "")
-	for _, peer := range c.workers {
-		if role == discovery.Decode && peer.Role == discovery.Prefill {
-			c.registerWhileAlive(peer, own)
-		}
-	}
 	return c.admit(w)
 }
 
@@ -183,8 +179,19 @@ func (c *Cluster) registerWhileAlive(w *Worker, cluster string) {
 	})
 }
 
+// introduce registers a prefill worker where a proxied decode worker looks for it.
+func (c *Cluster) introduce(p, d *Worker) {
+	if p.Role == discovery.Prefill && d.Role == discovery.Decode && d.cluster != "" && !p.Exited() {
+		c.registerWhileAlive(p, d.cluster)
+	}
+}
+
 func (c *Cluster) admit(w *Worker) *Worker {
 	c.t.Helper()
+	for _, peer := range c.workers {
+		c.introduce(w, peer)
+		c.introduce(peer, w)
+	}
 	c.workers = append(c.workers, w)
 	for _, r := range c.routers {
 		if !r.Exited() {
