@@ -3,7 +3,6 @@ package engine
 import (
 	"fmt"
 	"slices"
-
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"

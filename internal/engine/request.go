@@ -30,7 +30,8 @@ type Request struct {
 	Mask TokenMask
 }
 
-// TokenMask says which tokens may come next. Only the step loop calls it.
+// TokenMask says which tokens may come next. Only the step loop calls it, perhaps
+// for one more step after the job's Release.
 type TokenMask interface {
 	// Allowed has bit t%32 of word t/32 set for each token t that may come next, or is
 	// nil if any may. The engine copies it before the next call.
