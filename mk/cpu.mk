@@ -1,8 +1,35 @@
-GENERATE_TARGETS += generate-kernels
+# The CPU backend: generated kernels, their arm64 tests, and the engine benchmark.
 
-.PHONY: generate-kernels
+CI_TARGETS += test-arm64
+BENCH_TARGETS += bench-engine
+GENERATE_TARGETS += generate-kernels
+RACE_PACKAGES += internal/backend/cpu
+
+# The source tree of llama.cpp, and its programs compiled for this machine.
+# Without them bench-engine measures Baton and the ceilings alone.
+LLAMA_CPP ?=
+LLAMA_BIN ?= $(if $(LLAMA_CPP),$(LLAMA_CPP)/build/bin)
+ENGINE_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+GGUF_DIR ?= bin/gguf/$(notdir $(ENGINE_MODEL))
+ENGINE_BENCH_FLAGS ?=
+QEMU_ARM64 ?= qemu-aarch64
+
+.PHONY: generate-kernels test-arm64 bench-engine
 
 KERNELS := ../../internal/backend/cpu/kernel
 
 generate-kernels:
-	cd tools/kernelgen && go run ./avx2 -out $(KERNELS)/avx2_amd64.s
+	cd tools/kernelgen && go run ./avx2 -out $(KERNELS)/avx2_amd64.s && go run ./neon -out $(KERNELS)/neon_arm64.s
+
+test-arm64: ## Test the NEON kernels under qemu-user
+	GOARCH=arm64 CGO_ENABLED=0 go vet ./internal/backend/cpu/...
+	GOARCH=arm64 CGO_ENABLED=0 go test -short -exec $(QEMU_ARM64) ./internal/backend/cpu/...
+
+$(GGUF_DIR)/%.gguf: | build
+	mkdir -p $(@D)
+	python3 $(LLAMA_CPP)/convert_hf_to_gguf.py "$$(bin/baton pull $(ENGINE_MODEL))" --outtype $* --outfile $@.partial
+	mv $@.partial $@
+
+bench-engine: build $(if $(LLAMA_BIN),$(patsubst %,$(GGUF_DIR)/%.gguf,bf16 f16 q8_0)) ## Measure the CPU engine beside llama.cpp (LLAMA_CPP=its folder)
+	go run ./tools/enginebench --model "$$(bin/baton pull $(ENGINE_MODEL))" --baton bin/baton \
+		--llama-bin '$(LLAMA_BIN)' --gguf $(GGUF_DIR) $(ENGINE_BENCH_FLAGS)

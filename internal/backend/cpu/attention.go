@@ -182,9 +182,7 @@ func (j *attentionJob) attendBlock(s *attentionScratch, dst *partial, t *queryTi
 		row := scores[query*kernel.ScoreStride:][:roundUp(to, kernel.PanelWidth)]
 		dst.peak[query], dst.sum[query] = j.soften(row, max(j.kv.oldest(position)-start, 0), min(position+1-start, to))
 	}
-	for column := 0; column < j.width; column += kernel.PanelWidth {
-		j.kernels.Blend(dst.values[column:], j.width, scores[from:], j.kv.halves[column:], s.spans, j.kv.HeadDim, t.count)
-	}
+	j.kernels.Blend(dst.values, j.width, scores[from:], j.kv.halves, s.spans, j.kv.HeadDim, t.count)
 }
 
 // soften turns the scores [from, to) of row into weights, and gives the rest none.

@@ -21,6 +21,9 @@ func shapes() []shape {
 
 func TestLogitsDependOnNeitherBatchNorChunksNorThreadsNorPages(t *testing.T) {
 	lengths := [rigSequences]int{rigContext, 257, 30, 1}
+	if testing.Short() {
+		lengths = [rigSequences]int{290, 30, 9, 1}
+	}
 	for _, s := range shapes() {
 		t.Run(fmt.Sprintf("%+v", s), func(t *testing.T) {
 			alone := newRig(t, s, 1, 16)

@@ -10,17 +10,6 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// These mirror the kernel package, whose tests fail if they differ.
-const (
-	panelWidth  = 16
-	tileRows    = 6
-	scoreStride = 256 + panelWidth
-	groupDepth  = 64
-	expFloor    = -64
-
-	spanKey, spanValue, spanCount, spanBytes = 0, 8, 16, 24
-)
-
 const (
 	vectorBytes = 32
 	cacheLine   = 64

@@ -6,6 +6,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/baton-serving/baton/tools/kernelgen/layout"
 )
 
 // A full tile takes all sixteen registers: twelve sums, the two halves of a line
@@ -28,9 +30,9 @@ const (
 
 func (f format) lineBytes() int {
 	if f == f32 {
-		return 4 * panelWidth
+		return 4 * layout.PanelWidth
 	}
-	return 2 * panelWidth
+	return 2 * layout.PanelWidth
 }
 
 const upperHalves = 0xffff0000
@@ -79,11 +81,11 @@ func (s strided) advance(bytes, rows int) {
 // forEachHeight emits body for each number of rows, and jumps to the one that was asked for.
 func forEachHeight(body func(rows int)) {
 	rows := integer("rows")
-	for n := 1; n < tileRows; n++ {
+	for n := 1; n < layout.TileRows; n++ {
 		CMPQ(rows, U8(n))
 		JE(LabelRef(fmt.Sprint("rows", n)))
 	}
-	for n := tileRows; n > 0; n-- {
+	for n := layout.TileRows; n > 0; n-- {
 		Label(fmt.Sprint("rows", n))
 		body(n)
 		leave()
@@ -115,6 +117,16 @@ func storeSums(rows int) {
 	}
 }
 
+// prefetchSums asks for the lines that storeSums will write. Otherwise the stores
+// miss the cache, and hold up the next call's.
+func prefetchSums(rows int) {
+	dst, stride := base("dst"), byteStride("dstStride", 2)
+	for range rows {
+		PREFETCHT0(at(dst, 0))
+		ADDQ(stride, dst)
+	}
+}
+
 func (g *generator) matMul(f format) {
 	mask := g.bits(upperHalves)
 	TEXT("matMul"+string(f)+"Asm", NOSPLIT, "func(dst []float32, dstStride int, src []float32, srcStride int, panel []byte, depth, rows, ahead, step int)")
@@ -125,6 +137,7 @@ func (g *generator) matMul(f format) {
 		VMOVDQU(mask, spare)
 	}
 	forEachHeight(func(rows int) {
+		prefetchSums(rows)
 		clearSums(rows)
 		lines := func(n int) {
 			for k := range n {
@@ -195,23 +208,24 @@ func (g *generator) matVec(f format) {
 // matMulInt8 sums each group exactly in 32-bit integers, two inputs to an
 // instruction, and keeps the running float totals on the stack.
 func (g *generator) matMulInt8() {
-	const pairs, pairBytes = 4, 2 * panelWidth
+	const pairs, pairBytes = 4, 2 * layout.PanelWidth
 	mask := g.bits(upperHalves)
 	TEXT("matMulInt8Asm", NOSPLIT, "func(dst []float32, dstStride int, src []int16, srcStride int, scales []float32, panel []byte, groups, rows, ahead, step int)")
 	totals := GP64()
-	LEAQ(AllocLocal((2*tileRows+1)*vectorBytes).Offset(vectorBytes-1), totals)
+	LEAQ(AllocLocal((2*layout.TileRows+1)*vectorBytes).Offset(vectorBytes-1), totals)
 	ANDQ(I8(-vectorBytes), totals)
 	total := func(row, half int) Mem { return at(totals, (2*row+half)*vectorBytes) }
 	src := newStrided(base("src"), byteStride("srcStride", 1))
 	panel, groups, ahead, step := base("panel"), integer("groups"), integer("ahead"), integer("step")
 	ADDQ(panel, ahead)
 	forEachHeight(func(rows int) {
+		prefetchSums(rows)
 		zero(input)
 		forEachSum(rows, func(row, half int) { VMOVUPS(input, total(row, half)) })
 		g.countDown(groups, 1, func() {
 			scales, left := clone(panel), GP64()
 			ADDQ(U8(bf16.lineBytes()), panel)
-			MOVQ(U32(groupDepth), left)
+			MOVQ(U32(layout.GroupDepth), left)
 			clearSums(rows)
 			g.countDown(left, 2*pairs, func() {
 				for pair := range pairs {
@@ -220,7 +234,7 @@ func (g *generator) matMulInt8() {
 						ADDQ(step, ahead)
 					}
 					VPMOVSXBW(at(panel, pair*pairBytes), low)
-					VPMOVSXBW(at(panel, pair*pairBytes+panelWidth), high)
+					VPMOVSXBW(at(panel, pair*pairBytes+layout.PanelWidth), high)
 					for row := range rows {
 						VBROADCASTSS(src.row(row).Offset(4*pair), input)
 						VPMADDWD(low, input, spare)
@@ -258,6 +272,15 @@ func spanStart(pool, span reg.Register, field int) reg.Register {
 	return start
 }
 
+// nextSpan returns the span after this one, or this one if none is left.
+func nextSpan(span, left reg.Register) reg.Register {
+	next := GP64()
+	LEAQ(at(span, layout.SpanBytes), next)
+	TESTQ(left, left)
+	CMOVQEQ(span, next)
+	return next
+}
+
 // scores also prefetches the next span's keys, which lie in another page, and this
 // span's values, which blend reads soon after.
 func (g *generator) scores() {
@@ -265,11 +288,8 @@ func (g *generator) scores() {
 	dst, span, spans, keyStride := base("dst"), base("spans"), length("spans"), byteStride("pageSize", 1)
 	forEachHeight(func(rows int) {
 		g.countDown(spans, 1, func() {
-			pool, next := base("pool"), GP64()
-			LEAQ(at(span, spanBytes), next)
-			TESTQ(spans, spans)
-			CMOVQEQ(span, next)
-			keys, values, nextKeys := spanStart(pool, span, spanKey), spanStart(pool, span, spanValue), spanStart(pool, next, spanKey)
+			pool, next := base("pool"), nextSpan(span, spans)
+			keys, values, nextKeys := spanStart(pool, span, layout.SpanKey), spanStart(pool, span, layout.SpanValue), spanStart(pool, next, layout.SpanKey)
 			query, left := newStrided(base("query"), byteStride("headDim", 2)), integer("headDim")
 			clearSums(rows)
 			g.countDown(left, 2, func() {
@@ -286,38 +306,58 @@ func (g *generator) scores() {
 				ADDQ(U8(cacheLine), values)
 				query.advance(8, rows)
 			})
-			forEachSum(rows, func(row, half int) { VMOVUPS(sum(row, half), at(dst, 4*row*scoreStride+half*vectorBytes)) })
+			forEachSum(rows, func(row, half int) { VMOVUPS(sum(row, half), at(dst, 4*row*layout.ScoreStride+half*vectorBytes)) })
 			count := GP64()
-			MOVQ(at(span, spanCount), count)
+			MOVQ(at(span, layout.SpanCount), count)
 			LEAQ(Mem{Base: dst, Index: count, Scale: 4}, dst)
-			ADDQ(U8(spanBytes), span)
+			ADDQ(U8(layout.SpanBytes), span)
 		})
 	})
 }
 
 func (g *generator) blend() {
-	TEXT("blendAsm", NOSPLIT, "func(dst []float32, dstStride int, weights []float32, pool []uint16, spans []struct{ Key, Value, Count int }, headDim, rows int)")
-	weights, pool, span, spans, valueStride := base("weights"), base("pool"), base("spans"), length("spans"), byteStride("headDim", 1)
+	TEXT("blendAsm", NOSPLIT, "func(dst []float32, width int, weights []float32, pool []uint16, spans []struct{ Key, Value, Count int }, headDim, rows int)")
+	dst, columns, pool, valueStride := base("dst"), integer("width"), base("pool"), byteStride("headDim", 1)
 	forEachHeight(func(rows int) {
-		clearSums(rows)
-		g.countDown(spans, 1, func() {
-			values, left := spanStart(pool, span, spanValue), GP64()
-			MOVQ(at(span, spanCount), left)
-			for _, n := range []int{4, 1} {
-				g.countDown(left, n, func() {
-					for i := range n {
-						f16.widen(at(values, 0))
-						ADDQ(valueStride, values)
+		// A short tile has registers for two panels, and needs their chains to hide latency.
+		for panels := min(2, layout.TileRows/rows); panels > 0; panels-- {
+			g.countDown(columns, panels*layout.PanelWidth, func() {
+				g.blendPanels(pool, valueStride, rows, panels)
+				row, stride := clone(dst), byteStride("width", 2)
+				for r := range rows {
+					forEachSum(panels, func(panel, half int) { VMOVUPS(sum(panel*rows+r, half), at(row, (2*panel+half)*vectorBytes)) })
+					ADDQ(stride, row)
+				}
+				ADDQ(U32(4*panels*layout.PanelWidth), dst)
+				ADDQ(U8(2*panels*layout.PanelWidth), pool)
+			})
+		}
+	})
+}
+
+func (g *generator) blendPanels(pool, valueStride reg.Register, rows, panels int) {
+	weights, span, spans := base("weights"), base("spans"), length("spans")
+	clearSums(rows * panels)
+	g.countDown(spans, 1, func() {
+		values, nextValues, left := spanStart(pool, span, layout.SpanValue), spanStart(pool, nextSpan(span, spans), layout.SpanValue), GP64()
+		SUBQ(values, nextValues)
+		MOVQ(at(span, layout.SpanCount), left)
+		for _, n := range []int{4, 1} {
+			g.countDown(left, n, func() {
+				for i := range n {
+					PREFETCHT0(Mem{Base: values, Index: nextValues, Scale: 1})
+					for panel := range panels {
+						f16.widen(at(values, panel*f16.lineBytes()))
 						for row := range rows {
-							link(row, at(weights, 4*(row*scoreStride+i)))
+							link(panel*rows+row, at(weights, 4*(row*layout.ScoreStride+i)))
 						}
 					}
-					ADDQ(U8(4*n), weights)
-				})
-			}
-			ADDQ(U8(spanBytes), span)
-		})
-		storeSums(rows)
+					ADDQ(valueStride, values)
+				}
+				ADDQ(U8(4*n), weights)
+			})
+		}
+		ADDQ(U8(layout.SpanBytes), span)
 	})
 }
 
@@ -327,7 +367,7 @@ func (g *generator) multiplyAdds() {
 	lines := integer("lines")
 	VZEROALL()
 	g.countDown(lines, 1, func() {
-		forEachSum(tileRows, func(row, half int) { VFMADD231PS(low, input, sum(row, half)) })
+		forEachSum(layout.TileRows, func(row, half int) { VFMADD231PS(low, input, sum(row, half)) })
 	})
 	leave()
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/baton-serving/baton/tools/kernelgen/layout"
 )
 
 // The vector kernels take a whole number of vectors; Go wrappers do the rest.
@@ -18,34 +20,45 @@ const (
 
 func (g *generator) float(value float64) Mem { return g.bits(math.Float32bits(float32(value))) }
 
-// each emits body for every vector of the first slice, with that vector of every slice.
-// way tells apart the copies of an unrolled body, so that they can sum independently.
-func (g *generator) each(ways int, slices []string, body func(way int, v []Mem)) {
+// eachGroup emits body for every few vectors of the first slice, and then for each
+// that is left. body gets those vectors of every slice: group[vector][slice].
+func (g *generator) eachGroup(size int, slices []string, body func(group [][]Mem)) {
 	left, index := length(slices[0]), GP64()
 	XORQ(index, index)
-	var bases []reg.Register
+	var starts []Mem
 	for _, slice := range slices {
-		bases = append(bases, base(slice))
+		start := Mem{Base: base(slice), Index: index, Scale: 4}
+		if slice == "halves" {
+			start.Scale = 2
+		}
+		starts = append(starts, start)
 	}
-	for n := ways; ; n = 1 {
-		g.countDown(left, 8*n, func() {
-			for way := range n {
-				var v []Mem
-				for i, b := range bases {
-					size := 4
-					if slices[i] == "halves" {
-						size = 2
-					}
-					v = append(v, Mem{Base: b, Index: index, Scale: uint8(size), Disp: 8 * way * size})
-				}
-				body(way, v)
+	loop := func(n int) {
+		group := make([][]Mem, n)
+		for i := range group {
+			for _, start := range starts {
+				group[i] = append(group[i], start.Offset(8*i*int(start.Scale)))
 			}
+		}
+		g.countDown(left, 8*n, func() {
+			body(group)
 			ADDQ(U8(8*n), index)
 		})
-		if n == 1 {
-			return
-		}
 	}
+	if size > 1 {
+		loop(size)
+	}
+	loop(1)
+}
+
+// each is eachGroup for a body that takes one vector at a time. way tells apart the
+// unrolled copies, so that they can sum independently.
+func (g *generator) each(ways int, slices []string, body func(way int, v []Mem)) {
+	g.eachGroup(ways, slices, func(group [][]Mem) {
+		for way, v := range group {
+			body(way, v)
+		}
+	})
 }
 
 func broadcast(name string) reg.VecVirtual {
@@ -93,25 +106,30 @@ func reduce(op func(...Op), all []reg.VecVirtual, result int) {
 	VMOVSS(x, address(ReturnIndex(result)))
 }
 
-// exp returns e to the power of x, which it destroys. It splits off a power of two,
-// which goes straight into the exponent, and takes a Taylor series of the rest.
-func (g *generator) exp(x reg.VecVirtual) reg.VecVirtual {
-	const (
-		rounder = 0x1.8p23 // adding it leaves the nearest integer in the low bits
-		ln2High = 0x1.62ep-1
-	)
-	power, whole := load(g.float(math.Log2E)), YMM()
-	VFMADD213PS(g.float(rounder), x, power)
-	VSUBPS(g.float(rounder), power, whole)
-	VFNMADD231PS(g.float(ln2High), whole, x)
-	VFNMADD231PS(g.float(math.Ln2-ln2High), whole, x)
-	series := load(g.float(1.0 / 720))
-	for _, factorial := range []float64{120, 24, 6, 2, 1, 1} {
-		VFMADD213PS(g.float(1/factorial), x, series)
+// exp replaces each of xs by e to its power. The vectors advance in step, because
+// the chain for one is longer than the processor looks ahead.
+func (g *generator) exp(xs []reg.VecVirtual) {
+	powers, series := accumulators(len(xs), g.float(math.Log2E)), make([]reg.VecVirtual, len(xs))
+	inStep := func(step func(i int, x reg.VecVirtual)) {
+		for i, x := range xs {
+			step(i, x)
+		}
 	}
-	VPSLLD(U8(23), power, power)
-	VPADDD(power, series, series)
-	return series
+	inStep(func(i int, x reg.VecVirtual) { VFMADD213PS(g.float(layout.Rounder), x, powers[i]) })
+	inStep(func(i int, x reg.VecVirtual) {
+		whole := YMM()
+		VSUBPS(g.float(layout.Rounder), powers[i], whole)
+		VFNMADD231PS(g.float(layout.Ln2High), whole, x)
+		VFNMADD231PS(g.float(layout.Ln2Low), whole, x)
+		series[i] = load(g.float(layout.ExpSeries()[0]))
+	})
+	for _, term := range layout.ExpSeries()[1:] {
+		inStep(func(i int, x reg.VecVirtual) { VFMADD213PS(g.float(term), x, series[i]) })
+	}
+	inStep(func(i int, x reg.VecVirtual) {
+		VPSLLD(U8(23), powers[i], powers[i])
+		VPADDD(powers[i], series[i], x)
+	})
 }
 
 func (g *generator) vectors() {
@@ -195,42 +213,58 @@ func (g *generator) reductions() {
 }
 
 func (g *generator) exponentials() {
+	const together = 4
 	TEXT("expAsm", NOSPLIT, "func(dst, x []float32, shift, scale float32) float32")
 	shift, scale, total := broadcast("shift"), broadcast("scale"), accumulators(1, g.float(0))
-	g.each(1, []string{"dst", "x"}, func(_ int, v []Mem) {
-		x, kept := load(v[1]), YMM()
-		VSUBPS(shift, x, x)
-		VMULPS(scale, x, x)
-		VCMPPS(U8(greaterOrEqual), g.float(expFloor), x, kept)
-		VANDPS(kept, x, x) // far below the floor, the series would be slow as well as wrong
-		VANDPS(kept, g.exp(x), kept)
-		VMOVUPS(kept, v[0])
-		VADDPS(kept, total[0], total[0])
+	g.eachGroup(together, []string{"dst", "x"}, func(group [][]Mem) {
+		var xs []reg.VecVirtual
+		for _, v := range group {
+			x, kept := load(v[1]), YMM()
+			VSUBPS(shift, x, x)
+			VMULPS(scale, x, x)
+			VCMPPS(U8(greaterOrEqual), g.float(layout.ExpFloor), x, kept)
+			VANDPS(kept, x, x)  // far below the floor, the series would be slow as well as wrong
+			VMOVUPS(kept, v[0]) // no register is free to hold it
+			xs = append(xs, x)
+		}
+		g.exp(xs)
+		for i, v := range group {
+			VANDPS(v[0], xs[i], xs[i])
+			VMOVUPS(xs[i], v[0])
+			VADDPS(xs[i], total[0], total[0])
+		}
 	})
 	reduce(VADDPS, total, 0)
 	leave()
 
 	TEXT("gateAsm", NOSPLIT, "func(dst, gate, up []float32, a, b float32)")
 	a, b := broadcast("a"), broadcast("b")
-	g.each(1, []string{"dst", "gate", "up"}, func(_ int, v []Mem) {
-		x, z := load(v[1]), YMM()
-		VMULPS(x, x, z)
-		VFNMSUB213PS(a, b, z)
-		VMULPS(x, z, z)
-		VMAXPS(g.float(expFloor), z, z)
-		VMINPS(g.float(-expFloor), z, z)
-		VADDPS(g.float(1), g.exp(z), z)
-		VDIVPS(z, x, x)
-		VMULPS(v[2], x, x)
-		VMOVUPS(x, v[0])
+	g.eachGroup(together, []string{"dst", "gate", "up"}, func(group [][]Mem) {
+		var zs []reg.VecVirtual
+		for _, v := range group {
+			x, z := load(v[1]), YMM()
+			VMULPS(x, x, z)
+			VFNMSUB213PS(a, b, z)
+			VMULPS(x, z, z)
+			VMAXPS(g.float(layout.ExpFloor), z, z)
+			VMINPS(g.float(-layout.ExpFloor), z, z)
+			zs = append(zs, z)
+		}
+		g.exp(zs)
+		for i, v := range group {
+			x := load(v[1])
+			VADDPS(g.float(1), zs[i], zs[i])
+			VDIVPS(zs[i], x, x)
+			VMULPS(v[2], x, x)
+			VMOVUPS(x, v[0])
+		}
 	})
 	leave()
 }
 
 func (g *generator) conversions() {
-	const maxF16 = 65504
 	TEXT("narrowAsm", NOSPLIT, "func(halves []uint16, x []float32)")
-	least, most := load(g.float(-maxF16)), load(g.float(maxF16))
+	least, most := load(g.float(-layout.MaxF16)), load(g.float(layout.MaxF16))
 	g.each(1, []string{"halves", "x"}, func(_ int, v []Mem) {
 		x := YMM()
 		VMAXPS(v[1], least, x)

@@ -1,4 +1,4 @@
-//go:build amd64
+//go:build amd64 || arm64
 
 package kernel
 
@@ -79,7 +79,7 @@ func matVecF32Asm(dst, src []float32, panels []byte, depth int)
 func matVecF16Asm(dst, src []float32, panels []byte, depth int)
 func matVecBF16Asm(dst, src []float32, panels []byte, depth int)
 func scoresAsm(dst, query []float32, pool []uint16, spans []Span, headDim, pageSize, rows int)
-func blendAsm(dst []float32, dstStride int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
+func blendAsm(dst []float32, width int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
 func multiplyAddsAsm(lines int)
 
 func combineAsm(x, y []float32, a, b float32)

@@ -53,8 +53,9 @@ type Set struct {
 	// Scores sets rows of dst to the products of rows of query with the keys of
 	// spans. Successive elements of a key are pageSize apart.
 	Scores func(dst, query []float32, pool []uint16, spans []Span, headDim, pageSize, rows int)
-	// Blend sets PanelWidth columns of dst to the values of spans, weighted by rows of weights.
-	Blend func(dst []float32, dstStride int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
+	// Blend sets rows of dst to the values of spans, weighted by rows of weights.
+	// width is headDim rounded up to whole panels.
+	Blend func(dst []float32, width int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
 
 	// MultiplyAdds does the arithmetic of that many lines of a full tile, on registers
 	// alone, to measure the processor's ceiling. The portable set has none.

@@ -141,9 +141,10 @@ func TestAttentionKernelsMatchTheReference(t *testing.T) {
 			query, weights := normals(r, TileRows*headDim, 1), normals(r, TileRows*ScoreStride, 1)
 			for rows := 1; rows <= TileRows; rows++ {
 				run := func(set *Set) []float32 {
-					scores, blended := canvas(TileRows*ScoreStride), canvas(TileRows*20)
+					width := (headDim + PanelWidth - 1) / PanelWidth * PanelWidth
+					scores, blended := canvas(TileRows*ScoreStride), canvas(TileRows*width)
 					set.Scores(scores, query, pool, spans, headDim, pageSize, rows)
-					set.Blend(blended, 20, weights, pool, spans, headDim, rows)
+					set.Blend(blended, width, weights, pool, spans, headDim, rows)
 					return append(scores, blended...)
 				}
 				requireClose(t, "Scores and Blend", run(best), run(reference), 1e-4)

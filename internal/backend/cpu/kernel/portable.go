@@ -114,7 +114,13 @@ func scores(dst, query []float32, pool []uint16, spans []Span, headDim, pageSize
 	}
 }
 
-func blend(dst []float32, dstStride int, weights []float32, pool []uint16, spans []Span, headDim, rows int) {
+func blend(dst []float32, width int, weights []float32, pool []uint16, spans []Span, headDim, rows int) {
+	for column := 0; column < width; column += PanelWidth {
+		blendPanel(dst[column:], width, weights, pool[column:], spans, headDim, rows)
+	}
+}
+
+func blendPanel(dst []float32, dstStride int, weights []float32, pool []uint16, spans []Span, headDim, rows int) {
 	var sums tile
 	var values line
 	for _, span := range spans {

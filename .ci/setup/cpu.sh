@@ -1,0 +1,2 @@
+# make test-arm64 runs the NEON kernels under emulation.
+apt_install qemu-user

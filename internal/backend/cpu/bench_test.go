@@ -1,0 +1,94 @@
+package cpu
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/baton-serving/baton/internal/backend"
+)
+
+// These benchmarks are for tuning one operation, in SmolLM2-135M's shape, with
+// more data than the caches hold. `make bench-engine` measures whole models.
+
+func benchSteps(b *testing.B, d backend.Device, batch *backend.Batch, flops, bytes int, forward func(backend.Ops)) {
+	if err := d.Prepare(backend.Limits{}, forward); err != nil {
+		b.Fatal(err)
+	}
+	// The fastest step is the one that a shared machine disturbed least.
+	fastest := time.Hour
+	for b.Loop() {
+		start := time.Now()
+		step := d.Launch(batch)
+		step.Sample(nil)
+		must(step.Wait())
+		fastest = min(fastest, time.Since(start))
+	}
+	nanoseconds := float64(fastest)
+	b.ReportMetric(float64(flops)/nanoseconds, "GFLOP/s")
+	b.ReportMetric(float64(bytes)/nanoseconds, "GB/s")
+}
+
+func BenchmarkMatMul(b *testing.B) {
+	const hidden, inner, layers = 576, 1536, 30
+	r := rand.New(rand.NewPCG(1, 2))
+	gateUp, down := randomTensor(r, backend.BF16, 2*inner, hidden), randomTensor(r, backend.BF16, hidden, inner)
+	for _, quantization := range []backend.Quantization{backend.QuantizeNone, backend.QuantizeInt8} {
+		for _, rows := range []int{1, 4, 16, 512} {
+			b.Run(fmt.Sprintf("%s/rows=%d", quantization, rows), func(b *testing.B) {
+				d := must(New(Options{Quantization: quantization}))
+				defer d.Close()
+				var weights []backend.Matrix
+				bytes := 0
+				for i := range 2 * layers {
+					weights = append(weights, must(d.LoadMatrix([]backend.Tensor{gateUp, down}[i%2])))
+					bytes += len(weights[i].(*matrix).data)
+				}
+				activations := func(cols int) backend.Buffer {
+					x := must(d.NewBuffer(backend.Hidden, rows, cols))
+					copy(x.(*buffer).data, normals(r, rows*strideFor(cols)))
+					return x
+				}
+				x, wide, gated, y := activations(hidden), activations(2*inner), activations(inner), activations(hidden)
+				batch := &backend.Batch{Tokens: make([]int32, rows), Sequences: []backend.Sequence{{Len: rows}}}
+				benchSteps(b, d, batch, 2*layers*rows*3*hidden*inner, bytes, func(ops backend.Ops) {
+					for i := range layers {
+						ops.MatMul(wide, x, weights[2*i], nil)
+						ops.MatMul(y, gated, weights[2*i+1], nil)
+					}
+				})
+			})
+		}
+	}
+}
+
+func BenchmarkAttend(b *testing.B) {
+	const heads = 9
+	layout := backend.KVLayout{Layers: 30, KVHeads: 3, HeadDim: 64, PageSize: 16}
+	for _, load := range []struct{ sequences, context, tokens int }{{1, 4096, 1}, {16, 320, 1}, {1, 1024, 32}} {
+		b.Run(fmt.Sprintf("%+v", load), func(b *testing.B) {
+			d := must(New(Options{}))
+			defer d.Close()
+			pages, rows := ceilDiv(load.context+load.tokens, layout.PageSize), load.sequences*load.tokens
+			pool := must(d.NewKVPool(layout, load.sequences*pages))
+			clear(pool.(*kvPool).data) // untouched memory is one shared page
+			batch := &backend.Batch{Tokens: make([]int32, rows)}
+			for sequence := range load.sequences {
+				table := make([]int32, pages)
+				for i := range table {
+					table[i] = int32(i*load.sequences + sequence)
+				}
+				batch.Sequences = append(batch.Sequences, backend.Sequence{Start: load.context, Len: load.tokens, Pages: [][]int32{table}})
+			}
+			qkv := must(d.NewBuffer(backend.Hidden, rows, (heads+2*layout.KVHeads)*layout.HeadDim))
+			dst := must(d.NewBuffer(backend.Hidden, rows, heads*layout.HeadDim))
+			flops := 4 * layout.Layers * rows * heads * layout.HeadDim * (load.context + load.tokens/2)
+			benchSteps(b, d, batch, flops, len(pool.(*kvPool).data), func(ops backend.Ops) {
+				for layer := range layout.Layers {
+					ops.Attend(dst, qkv, &backend.Attention{Heads: heads, Scale: 1, Pool: pool, Layer: layer})
+				}
+			})
+		})
+	}
+}
