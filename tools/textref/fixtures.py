@@ -29,6 +29,7 @@ SNIPPETS = [
     "{{ {'b': 'é🙂', 'a': []} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
     "{{ 'a,b,c'.split(',', 1)[1] }} {{ ' a  b '.split() | length }} {{ 'ab'.startswith(('x', 'a')) }}",
     "{{ '\u3000a\u3000'.lstrip().upper() }}|{{ not 'ab'.endswith('b') }}|{{ 'a' is sequence }}",
+    "{{ missing is iterable }} {{ 1 is not iterable }} {{ not none is sequence }}",
     "{{ [{'a': {'b': 1}}, {'a': {}}] | map(attribute='a.b', default=0) | join('+') }}",
     "{% macro m(x) %}<{{ x }}>{% endmacro %}{% generation %}{{ m(1) }}{% endgeneration %}",
     "{% for i in range(5)[::-1] %}{% if i == 1 %}{% break %}{% endif %}{{ i }}{% endfor %}{{ documents }}",

@@ -19,6 +19,7 @@ ODDITIES = [
     *["  ", "   ", "\n\n", "\r\n", " \n ", "'s", "'S", "'ſ", "'ll", "'Re", "1234567", "<0x41>"],
     *["e\u0301", "\u1112\u1161\u11ab", "a\u0323\u0307", "a" + "\u0301\u0323" * 20, "e" * 70, " " * 60],
 ]
+UNICODE_16 = ["\U00013460's", "\U00010d40"]
 # Latin, marks, Greek, Cyrillic, Arabic, Devanagari, symbols, kana, Han, Hangul and emoji.
 SCRIPTS = [
     (0x20, 0x24F), (0x300, 0x34E), (0x391, 0x3C9), (0x400, 0x4FF), (0x620, 0x669), (0x900, 0x97F),
@@ -37,7 +38,7 @@ def mixed_texts(count: int, added: list[str], seed: int = 0) -> list[str]:
             start = rng.randrange(len(phrase))
             return phrase[start : start + rng.randint(1, 24)]
         if kind < 0.75:
-            return rng.choice(ODDITIES)
+            return rng.choice(ODDITIES + UNICODE_16)
         if kind < 0.87 and added:
             return rng.choice(added)[: rng.choice([None, None, -1])]
         script = rng.choice(SCRIPTS)

@@ -35,16 +35,18 @@ func (c call) arg(position int, name string) jinja.Value {
 func pythonFilters() map[string]jinja.Value {
 	filters := map[string]jinja.Value{}
 	for name, filter := range map[string]func(call) (jinja.Value, error){
-		"tojson":     toJSON,
-		"string":     func(c call) (jinja.Value, error) { return jinja.NewString(str(c.args[0])), nil },
-		"trim":       stripper(strings.TrimFunc),
-		"strip":      stripper(strings.TrimFunc),
-		"lstrip":     stripper(strings.TrimLeftFunc),
-		"rstrip":     stripper(strings.TrimRightFunc),
-		"startswith": affixTest(strings.HasPrefix),
-		"endswith":   affixTest(strings.HasSuffix),
-		"split":      split,
-		"map":        mapAttribute,
+		"tojson":      toJSON,
+		"string":      func(c call) (jinja.Value, error) { return jinja.NewString(str(c.args[0])), nil },
+		"trim":        stripper(strings.TrimFunc),
+		"strip":       stripper(strings.TrimFunc),
+		"lstrip":      stripper(strings.TrimLeftFunc),
+		"rstrip":      stripper(strings.TrimRightFunc),
+		"startswith":  affixTest(strings.HasPrefix),
+		"endswith":    affixTest(strings.HasSuffix),
+		"split":       split,
+		"map":         mapAttribute,
+		"iterable":    iterableTest(true),
+		"notiterable": iterableTest(false),
 	} {
 		filters[pythonPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
 			return filter(call{args, kwargs})
@@ -73,6 +75,14 @@ func affixTest(has func(s, affix string) bool) func(call) (jinja.Value, error) {
 		}
 		s := str(c.args[0])
 		return jinja.NewBool(slices.ContainsFunc(affixes, func(a jinja.Value) bool { return has(s, a.AsString()) })), nil
+	}
+}
+
+// iterableTest is also the sequence test: in Jinja2 the same values pass both.
+func iterableTest(want bool) func(call) (jinja.Value, error) {
+	return func(c call) (jinja.Value, error) {
+		v := c.args[0]
+		return jinja.NewBool((v.IsList() || v.IsDict() || v.IsString() || v.IsUndefined()) == want), nil
 	}
 }
 

@@ -26,7 +26,7 @@ func rewrite(source string) (string, error) {
 		endRaw:   regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`),
 		filters:  regexp.MustCompile(`\|\s*(tojson|string|trim|map)\b`),
 		methods:  regexp.MustCompile(`\.([lr]?strip|split|startswith|endswith)\(`),
-		sequence: regexp.MustCompile(`\b(is\s+(?:not\s+)?)sequence\b`),
+		sequence: regexp.MustCompile(`\bis\s+(?:(not)\s+)?(?:sequence|iterable)\b`),
 	}
 	source = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source)
 	source = strings.TrimSuffix(source, "\n")
@@ -144,8 +144,8 @@ func (w *rewriter) scanTag(s string, kind byte) (body, closer, rest string, err 
 func (w *rewriter) code(s string) string {
 	s = w.filters.ReplaceAllString(s, "|"+pythonPrefix+"$1")
 	s = w.methods.ReplaceAllString(s, "|"+pythonPrefix+"$1(")
-	s = w.sequence.ReplaceAllString(s, "${1}iterable") // Strings and mappings are sequences too.
-	return strings.ReplaceAll(s, "}", "} ")            // The engine would end the tag at "}}".
+	s = w.sequence.ReplaceAllString(s, "|"+pythonPrefix+"${1}iterable")
+	return strings.ReplaceAll(s, "}", "} ") // The engine would end the tag at "}}".
 }
 
 // unquote returns the value and the length of the string literal that s starts with.

@@ -23,9 +23,9 @@ type fakeHub struct {
 	mu      sync.Mutex
 	commit  string
 	files   map[string]string
-	token   string // required, if set
+	token   string   // required, if set
 	fetches []string // the range of each request for weights
-	leaked  bool // the storage saw a token
+	leaked  bool     // the storage saw a token
 	// intercept may answer the nth request for weights itself.
 	intercept func(n int, w http.ResponseWriter, r *http.Request) bool
 }

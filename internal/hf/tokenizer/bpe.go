@@ -95,14 +95,16 @@ func (m *bpe) indexVocab() error {
 	return nil
 }
 
-func (m *bpe) indexMerges(rules []mergeRule) error {
-	m.merges = newMergeTable(len(rules))
-	for rank, rule := range rules {
-		left, right, merged := m.lookup(rule[0]), m.lookup(rule[1]), m.lookup(rule[0]+rule[1])
+func (m *bpe) indexMerges(rules mergeRules) error {
+	m.merges = newMergeTable(rules.count())
+	var rank int32
+	for a, b := range rules.pairs() {
+		left, right, merged := m.lookup(a), m.lookup(b), m.lookup(a+b)
 		if left == noToken || right == noToken || merged == noToken {
-			return fmt.Errorf("model.merges[%d]: %q, %q or their union is not in the vocabulary", rank, rule[0], rule[1])
+			return fmt.Errorf("model.merges[%d]: %q, %q or their union is not in the vocabulary", rank, a, b)
 		}
-		m.merges.put(left, right, merge{int32(rank), merged})
+		m.merges.put(left, right, merge{rank, merged})
+		rank++
 		seam := m.seam(left, right)
 		m.joinable[seam/64] |= 1 << (seam % 64)
 	}

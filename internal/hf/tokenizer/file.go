@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 )
@@ -28,7 +27,7 @@ type file struct {
 type modelFile struct {
 	Type                    string           `json:"type"`
 	Vocab                   map[string]int32 `json:"vocab"`
-	Merges                  []mergeRule      `json:"merges"`
+	Merges                  mergeRules       `json:"merges"`
 	UnkToken                *string          `json:"unk_token"`
 	FuseUnk                 bool             `json:"fuse_unk"`
 	ByteFallback            bool             `json:"byte_fallback"`
@@ -36,24 +35,6 @@ type modelFile struct {
 	Dropout                 float64          `json:"dropout"`
 	ContinuingSubwordPrefix string           `json:"continuing_subword_prefix"`
 	EndOfWordSuffix         string           `json:"end_of_word_suffix"`
-}
-
-// mergeRule is spelt "a b" in older files and ["a", "b"] in newer ones.
-type mergeRule [2]string
-
-func (m *mergeRule) UnmarshalJSON(data []byte) error {
-	var parts []string
-	var joined string
-	if data[0] == '"' && json.Unmarshal(data, &joined) == nil {
-		parts = strings.Split(joined, " ")
-	} else if err := json.Unmarshal(data, &parts); err != nil {
-		parts = nil
-	}
-	if len(parts) != 2 {
-		return fmt.Errorf("model.merges: %.80s is not a pair of tokens", data)
-	}
-	*m = mergeRule(parts)
-	return nil
 }
 
 // component is any normalizer, pre-tokenizer, post-processor or decoder.
@@ -218,11 +199,9 @@ func (t *Tokenizer) hash(f *file, added []AddedToken, spellings []string) string
 	h := xxh3.New()
 	for _, spelling := range spellings {
 		_, _ = h.WriteString(spelling)
-		_, _ = h.WriteString("\xff") // never part of UTF-8
+		_, _ = h.WriteString(tokenEnd)
 	}
-	for _, rule := range f.Model.Merges {
-		_, _ = h.WriteString(rule[0] + "\xff" + rule[1] + "\xff")
-	}
+	_, _ = h.Write(f.Model.Merges)
 	m := &f.Model
 	// These types always encode, and a hash takes every write.
 	_ = json.NewEncoder(h).Encode([]any{

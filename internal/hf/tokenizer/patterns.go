@@ -59,7 +59,7 @@ func classAt(s string, i int) (charClass, int) {
 	case unicode.IsSpace(r):
 		return classSpace, size
 	default:
-		return classOther, size
+		return newerClass(r), size
 	}
 }
 

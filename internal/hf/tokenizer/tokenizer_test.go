@@ -191,13 +191,20 @@ func TestFingerprintFollowsBehaviourNotSpelling(t *testing.T) {
 		seen[tok.Fingerprint()] = name
 	}
 	var pairs [][]string
-	for _, rule := range readJSON[file](t, "chars").Model.Merges {
-		pairs = append(pairs, rule[:])
+	for left, right := range readJSON[file](t, "chars").Model.Merges.pairs() {
+		pairs = append(pairs, []string{left, right})
 	}
 	respelt := patched(t, "chars", map[string]any{"model": map[string]any{"merges": pairs}})
 	if mustLoad(t, respelt).Fingerprint() != mustLoad(t, patched(t, "chars", nil)).Fingerprint() {
 		t.Error("the spelling of merges changes the fingerprint")
 	}
+}
+
+func dropUnknownToRegexp2(r rune) rune {
+	if newerClass(r) != classOther {
+		return -1
+	}
+	return r
 }
 
 // FuzzEncode holds each fast path to its plain counterpart, and text to coming back.
@@ -219,6 +226,7 @@ func FuzzEncode(f *testing.F) {
 				t.Errorf("%s: %q came back as %q", name, text, got)
 			}
 		}
+		text = strings.Map(dropUnknownToRegexp2, text)
 		for pattern, find := range finders {
 			var got, want []string
 			cutter(knownPattern(pattern))(text, true, func(s string) { got = append(got, s) })
