@@ -1,0 +1,200 @@
+// Package automaton describes context-free languages of bytes and tokens, and recognizes
+// their prefixes with a deterministic automaton whose states are made as they are reached.
+package automaton
+
+import (
+	"context"
+	"errors"
+	"math"
+)
+
+// Unbounded is the largest count: as the maximum of a repetition it means no maximum.
+const Unbounded = math.MaxInt32
+
+// maxWork bounds the expressions of one language, and with them its memory and its time.
+const maxWork = 300_000
+
+// ErrTooLarge is returned for a language that takes too much work to build.
+var ErrTooLarge = errors.New("it is too large or too complex to enforce")
+
+type kind uint8
+
+const (
+	kindChoice  kind = iota // any of the children; nothing if there are none
+	kindEmpty               // the empty text
+	kindPair                // two children in turn
+	kindRepeat              // min to max of the child
+	kindRange               // one byte from min to max
+	kindLiteral             // text
+	kindToken               // the token min
+	kindUntil               // any tokens, up to and with the token min
+)
+
+// Expr is a language. Expressions form a graph, whose cycles pass through choices.
+type Expr struct {
+	kind     kind
+	freeText bool // see Builder.FreeText
+	barren   bool // no finite text is in it; set by Finish
+	id       int32
+	min, max int32
+	text     string
+	children []*Expr
+}
+
+// Builder makes the expressions of one language.
+type Builder struct {
+	ctx   context.Context
+	exprs []*Expr
+	work  int
+	err   error
+	empty *Expr
+}
+
+// NewBuilder returns a builder that gives up when ctx ends.
+func NewBuilder(ctx context.Context) *Builder {
+	b := &Builder{ctx: ctx, err: ctx.Err()}
+	b.empty = b.add(Expr{kind: kindEmpty})
+	return b
+}
+
+// Spend counts n units of work, each about that of making an expression, and reports
+// whether building may go on. Every loop that the input can prolong must call it.
+func (b *Builder) Spend(n int) bool {
+	before := b.work
+	b.work += n
+	switch {
+	case b.err != nil:
+	case b.work > maxWork:
+		b.err = ErrTooLarge
+	case b.work/1024 != before/1024:
+		b.err = b.ctx.Err()
+	}
+	return b.err == nil
+}
+
+// Fail stops the building. The first error is the one that is kept.
+func (b *Builder) Fail(err error) {
+	if b.err == nil {
+		b.err = err
+	}
+}
+
+// Err returns what stopped the building, if anything did.
+func (b *Builder) Err() error { return b.err }
+
+// Size estimates the bytes that the expressions take.
+func (b *Builder) Size() int { return 96 * len(b.exprs) }
+
+func (b *Builder) add(e Expr) *Expr {
+	b.Spend(1 + len(e.text)/64)
+	e.id = int32(len(b.exprs))
+	b.exprs = append(b.exprs, &e)
+	return &e
+}
+
+// Empty is the language of the empty text.
+func (b *Builder) Empty() *Expr { return b.empty }
+
+// Literal is the language of one text.
+func (b *Builder) Literal(text string) *Expr {
+	if text == "" {
+		return b.empty
+	}
+	return b.add(Expr{kind: kindLiteral, text: text})
+}
+
+// Range is one byte from lo to hi.
+func (b *Builder) Range(lo, hi byte) *Expr {
+	return b.add(Expr{kind: kindRange, min: int32(lo), max: int32(hi)})
+}
+
+// Token is one token, which its text cannot stand in for.
+func (b *Builder) Token(id int32) *Expr { return b.add(Expr{kind: kindToken, min: id}) }
+
+// Until is any run of tokens that ends at the first id.
+func (b *Builder) Until(id int32) *Expr { return b.add(Expr{kind: kindUntil, min: id}) }
+
+// Choice is the union of its options. More can be added later, which makes recursion
+// possible; but an expression must consume something before it comes back to itself, or
+// else come back in its last position.
+func (b *Builder) Choice(options ...*Expr) *Expr {
+	return b.add(Expr{kind: kindChoice, children: options})
+}
+
+// Add adds options to a choice.
+func (e *Expr) Add(options ...*Expr) { e.children = append(e.children, options...) }
+
+// Seq is its parts in turn.
+func (b *Builder) Seq(parts ...*Expr) *Expr {
+	seq := b.empty
+	for i := len(parts) - 1; i >= 0; i-- {
+		if seq == b.empty {
+			seq = parts[i]
+		} else if parts[i] != b.empty {
+			seq = b.add(Expr{kind: kindPair, children: []*Expr{parts[i], seq}})
+		}
+	}
+	return seq
+}
+
+// Optional is the parts in turn, or the empty text.
+func (b *Builder) Optional(parts ...*Expr) *Expr { return b.Choice(b.empty, b.Seq(parts...)) }
+
+// Repeat is from least to most of e, which must not hold the empty text. It counts as it
+// runs, so large bounds cost nothing to build.
+func (b *Builder) Repeat(e *Expr, least, most int) *Expr {
+	if least > most {
+		return b.Choice()
+	}
+	return b.add(Expr{kind: kindRepeat, min: int32(least), max: int32(most), children: []*Expr{e}})
+}
+
+// FreeText is Repeat for the inside of a JSON string, where char takes every character
+// that needs no escape. States report the room left in it; see State.TextRoom.
+func (b *Builder) FreeText(char *Expr, least, most int) *Expr {
+	e := b.Repeat(char, least, most)
+	e.freeText = true
+	return e
+}
+
+// Productive reports whether e holds any text. It is valid after Finish.
+func (e *Expr) Productive() bool { return !e.barren }
+
+// Finish marks the expressions that hold no text. A machine never enters those, so every
+// prefix that it accepts can be completed.
+func (b *Builder) Finish() {
+	parents := make([][]*Expr, len(b.exprs))
+	var found []*Expr
+	check := func(e *Expr, childIsProductive bool) {
+		if e.barren && e.yields(childIsProductive) {
+			e.barren = false
+			found = append(found, e)
+		}
+	}
+	for _, e := range b.exprs {
+		for _, child := range e.children {
+			parents[child.id] = append(parents[child.id], e)
+		}
+		e.barren = true
+	}
+	for _, e := range b.exprs {
+		check(e, false)
+	}
+	for i := 0; i < len(found); i++ {
+		for _, parent := range parents[found[i].id] {
+			check(parent, true)
+		}
+	}
+}
+
+func (e *Expr) yields(childIsProductive bool) bool {
+	switch e.kind {
+	case kindChoice:
+		return childIsProductive
+	case kindPair:
+		return !e.children[0].barren && !e.children[1].barren
+	case kindRepeat:
+		return e.min == 0 || childIsProductive
+	}
+	return true
+}

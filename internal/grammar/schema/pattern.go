@@ -1,0 +1,161 @@
+package schema
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/baton-serving/baton/internal/grammar/automaton"
+)
+
+const maxPatternBytes = 4096
+
+// product is the patterns that one string must match, or must not.
+type product struct {
+	programs  []program
+	asciiOnly bool
+}
+
+type program struct {
+	*syntax.Prog
+	negated bool
+}
+
+// add adds a pattern, which may match anywhere in the string. Lookaheads right after its
+// leading ^ are patterns of their own.
+func (p *product) add(b *automaton.Builder, pattern string) error {
+	if len(pattern) > maxPatternBytes {
+		return fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
+	}
+	// Validators disagree on whether other scripts have digits and word characters.
+	p.asciiOnly = p.asciiOnly || regexp.MustCompile(`\\[DW]|(\[\^[^\]]*|\(\?!.*)\\[dw]`).MatchString(pattern)
+	pattern = regexp.MustCompile(`\\(u[0-9a-fA-F]{4}|u\{|.)`).ReplaceAllStringFunc(pattern, goEscape)
+
+	for strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
+		end := groupEnd(pattern, 1)
+		if err := p.compile(b, "^(?:"+pattern[4:end]+")", pattern[3] == '!'); err != nil {
+			return err
+		}
+		pattern = "^" + pattern[min(end+1, len(pattern)):]
+	}
+	return p.compile(b, pattern, false)
+}
+
+// goEscape respells ECMAScript's escapes for code points.
+func goEscape(escape string) string {
+	switch {
+	case escape == `\u{`:
+		return `\x{`
+	case len(escape) == len(`\u0000`):
+		return `\x{` + escape[2:] + `}`
+	}
+	return escape
+}
+
+// groupEnd returns the index of the parenthesis that closes the one at start.
+func groupEnd(pattern string, start int) int {
+	depth, inClass := 0, false
+	for i := start; i < len(pattern); i++ {
+		switch c := pattern[i]; {
+		case c == '\\':
+			i++
+		case c == '[' || inClass:
+			inClass = c != ']'
+		case c == '(':
+			depth++
+		case c == ')':
+			if depth--; depth == 0 {
+				return i
+			}
+		}
+	}
+	return len(pattern)
+}
+
+func (p *product) compile(b *automaton.Builder, pattern string, negated bool) error {
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if e, ok := errors.AsType[*syntax.Error](err); ok {
+		return fmt.Errorf("%s: %.40s", e.Code, e.Expr)
+	} else if err != nil {
+		return err
+	}
+	if !b.Spend(expandedSize(re)) {
+		return nil
+	}
+	anything := &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
+	prog, err := syntax.Compile((&syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anything, re, anything}}).Simplify())
+	if err != nil {
+		return err
+	}
+	for _, inst := range prog.Inst {
+		if inst.Op == syntax.InstEmptyWidth && syntax.EmptyOp(inst.Arg)&^(syntax.EmptyBeginText|syntax.EmptyEndText) != 0 {
+			return errors.New(`of the assertions only ^ and $ are supported`)
+		}
+	}
+	p.programs = append(p.programs, program{prog, negated})
+	return nil
+}
+
+// expandedSize is the size of a pattern with its counted repetitions written out.
+func expandedSize(re *syntax.Regexp) int {
+	size := 1 + len(re.Rune)/8
+	for _, sub := range re.Sub {
+		size += expandedSize(sub)
+	}
+	return size * max(1, re.Min, re.Max)
+}
+
+// alphabet returns the ranges of characters that a patterned string may hold. It lacks
+// the controls and the rarer spaces, on which dialects disagree for \s and the dot.
+func (p *product) alphabet() []rune {
+	ascii := []rune{'\t', '\n', ' ', '~'}
+	if p.asciiOnly {
+		return ascii
+	}
+	return append(ascii, 0xa1, 0x167f, 0x1681, 0x1fff, 0x200b, 0x2027, 0x2030, 0x205e, 0x2060, 0x2fff,
+		0x3001, 0xd7ff, 0xe000, 0xfefe, 0xff00, unicode.MaxRune)
+}
+
+// reach returns the instructions that wait for a character after those at pcs, and
+// whether the string may end here.
+func (p program) reach(pcs []uint32, atStart bool) (waiting []uint32, matched bool) {
+	type visit struct {
+		pc    uint32
+		ended bool // a $ has been passed
+	}
+	seen := map[visit]bool{}
+	var walk func(v visit)
+	walk = func(v visit) {
+		if seen[v] {
+			return
+		}
+		seen[v] = true
+		switch inst := &p.Inst[v.pc]; inst.Op {
+		case syntax.InstFail:
+		case syntax.InstMatch:
+			matched = true
+		case syntax.InstAlt, syntax.InstAltMatch:
+			walk(visit{inst.Out, v.ended})
+			walk(visit{inst.Arg, v.ended})
+		case syntax.InstCapture, syntax.InstNop:
+			walk(visit{inst.Out, v.ended})
+		case syntax.InstEmptyWidth:
+			if isEnd := syntax.EmptyOp(inst.Arg) == syntax.EmptyEndText; isEnd || atStart {
+				walk(visit{inst.Out, v.ended || isEnd})
+			}
+		default:
+			if !v.ended {
+				waiting = append(waiting, v.pc)
+			}
+		}
+	}
+	for _, pc := range pcs {
+		walk(visit{pc: pc})
+	}
+	slices.Sort(waiting)
+	return waiting, matched
+}

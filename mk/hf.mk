@@ -1,0 +1,13 @@
+BENCH_TARGETS += bench-tokenizer bench-grammar
+RACE_PACKAGES += internal/hf/tokenizer internal/grammar
+
+.PHONY: bench-tokenizer bench-grammar text-fixtures
+
+bench-tokenizer: ## Compare the tokenizer with Hugging Face's, on one thread (TEXT_MODEL=id or folder)
+	go test -tags integration -run '^$$' -bench Encode -cpu 1 ./internal/hf/text
+
+bench-grammar: ## Time token masks on a vocabulary of 150,000 tokens
+	go test -run '^$$' -bench . -cpu 1 ./internal/grammar
+
+text-fixtures: ## Rewrite the expected token ids and prompts from tokenizers and transformers
+	python3 -B tools/textref/fixtures.py
