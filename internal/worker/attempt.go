@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -27,6 +28,7 @@ type Attempt struct {
 	// timeline belongs to job once there is one.
 	timeline *stage.Timeline
 	job      *engine.Job
+	matcher  *grammar.Matcher // nil without a grammar
 }
 
 // TransferError is a failed handoff, which the router may retry on another pair.
@@ -55,9 +57,12 @@ func (w *Worker) Serve(stream context.Context, role stage.Role, spec *batonv1.At
 	}
 	defer w.state.dismiss(a)
 
-	err := run(ctx, a)
+	err := a.compileGrammar(ctx)
+	if err == nil {
+		err = run(ctx, a)
+	}
 	w.Metrics.ObserveAttempt(a.release(), spec.GetTraceId())
-	return a.status(ctx, err)
+	return a.status(ctx, a.closeGrammar(err))
 }
 
 // Bootstrap keeps the attempt in the bootstrap queue while await runs.
@@ -91,7 +96,11 @@ func (a *Attempt) wait(in stage.Stage, cause stage.Cause, await func() error) er
 
 // Start hands the attempt to one of the engine's Generate, Prefill and Reserve.
 func (a *Attempt) Start(start func(engine.Request) (*engine.Job, error)) (*engine.Job, error) {
-	job, err := start(engine.Request{Attempt: a.Spec, Timeline: a.timeline})
+	request := engine.Request{Attempt: a.Spec, Timeline: a.timeline}
+	if a.matcher != nil {
+		request.Mask = a.matcher
+	}
+	job, err := start(request)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/device"
 	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/hf/hub"
 	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/metrics"
@@ -27,6 +28,7 @@ type loaded struct {
 	pools      []engine.Pool
 	kvBytes    int64
 	textFiles  map[string][]byte
+	grammars   *grammar.Compiler
 	info       *batonv1.Model
 	startup    metrics.Startup
 }
@@ -84,6 +86,7 @@ func (l *loaded) readFolder(dir string, cfg Config) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
+	l.grammars = grammar.NewCompiler(grammar.NewVocabulary(parsed.Tokenizer, l.checkpoint.Vocab, parsed.Generation.EOS))
 	l.info = &batonv1.Model{
 		Name:          cfg.ServedModelName,
 		Source:        cfg.Model,

@@ -56,6 +56,7 @@ func (w *Worker) gauges() *batonv1.LoadReport {
 	report := stats.Report()
 	report.State, report.PeakMemoryBytes = w.state.current(), w.peakMemory()
 	report.Queues.Bootstrap = uint32(bootstrapping)
+	report.Queues.Grammar = uint32(w.compiling.Load())
 	report.QueuedTokens += uint64(tokens)
 	report.PendingPrefillTokens += uint64(tokens)
 	return report
@@ -67,7 +68,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 	s := w.Engine.Stats()
 	snapshot := metrics.WorkerSnapshot{
 		Bootstrap: bootstrapping, Waiting: s.Waiting, Inflight: s.Inflight, Prealloc: s.Prealloc,
-		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running,
+		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, Grammar: int(w.compiling.Load()),
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
 		QueuedTokens: s.QueuedTokens + tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + tokens,
 		NewTokenRatio: s.NewTokenRatio, SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,

@@ -45,6 +45,8 @@ type Worker struct {
 	watchers watchers
 	// Attempts that wait for their handshake, and their tokens.
 	bootstrapping, bootstrappingTokens atomic.Int64
+	// Attempts that wait for their grammar.
+	compiling atomic.Int64
 }
 
 // start builds the engine and the metrics around a loaded model.
@@ -71,6 +73,7 @@ func (w *Worker) start(began time.Time) (err error) {
 		MaxStepTokens: l.plan.Limits.Tokens, MaxRunningRequests: l.plan.Limits.Sequences,
 		WeightBytes: l.checkpoint.WeightBytes, KVBytes: l.kvBytes, FreeBytes: free,
 		SpeculativeTokens: w.cfg.SpeculativeNgram,
+		Grammar:           true,
 		Startup:           l.startup,
 		Snapshot:          w.snapshot,
 	})

@@ -1,0 +1,53 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/stage"
+)
+
+// compileGrammar keeps an attempt that has a grammar in the grammar queue until it has
+// its matcher. That happens on the attempt's own goroutine, and before it holds any page.
+func (a *Attempt) compileGrammar(ctx context.Context) error {
+	w, spec := a.worker, a.Spec.GetGrammar().GetSpec()
+	if len(spec) == 0 {
+		return nil
+	}
+	defer w.watchers.notify()
+	defer w.compiling.Add(-1)
+	if w.compiling.Add(1) > int64(w.cfg.MaxWaitingRequests) {
+		return engine.ErrQueueFull
+	}
+	return a.wait(stage.Grammar, "", func() error {
+		matcher, how, err := w.loaded.grammars.Compile(ctx, spec)
+		switch {
+		case err != nil:
+			w.Metrics.ObserveGrammar(metrics.GrammarAborted, 0, 0)
+			return fmt.Errorf("%w: %w", engine.ErrInvalid, err)
+		case how.Cached:
+			w.Metrics.ObserveGrammar(metrics.GrammarCached, 0, how.Schemas)
+		default:
+			w.Metrics.ObserveGrammar(metrics.GrammarCompiled, how.Time, how.Schemas)
+		}
+		a.matcher = matcher
+		return nil
+	})
+}
+
+// closeGrammar records the masks' times. If the attempt failed because of its grammar it
+// returns that as the request's fault, so that the router tries no other worker.
+func (a *Attempt) closeGrammar(err error) error {
+	if a.matcher == nil {
+		return err
+	}
+	if mean, longest, ok := a.matcher.MaskTimes(); ok {
+		a.worker.Metrics.ObserveMasks(mean, longest)
+	}
+	if cause := a.matcher.Err(); err != nil && cause != nil {
+		return fmt.Errorf("%w: %w", engine.ErrInvalid, cause)
+	}
+	return err
+}
