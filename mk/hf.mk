@@ -1,7 +1,7 @@
 BENCH_TARGETS += bench-tokenizer bench-grammar
 RACE_PACKAGES += internal/hf/tokenizer internal/grammar
 
-.PHONY: bench-tokenizer bench-grammar text-fixtures
+.PHONY: bench-tokenizer bench-grammar text-fixtures schema-fixtures
 
 bench-tokenizer: ## Compare the tokenizer with Hugging Face's, on one thread (TEXT_MODEL=id or folder)
 	go test -tags integration -run '^$$' -bench Encode -cpu 1 ./internal/hf/text
@@ -11,3 +11,8 @@ bench-grammar: ## Time token masks on a vocabulary of 150,000 tokens
 
 text-fixtures: ## Rewrite the expected token ids and prompts from tokenizers and transformers
 	python3 -B tools/textref/fixtures.py
+
+schema-fixtures: ## Rewrite the test schemas from Pydantic and Zod (needs npm)
+	python3 tools/schemas/from_pydantic.py > internal/grammar/testdata/pydantic.json
+	dir=$$(mktemp -d); trap 'rm -r "$$dir"' EXIT; cp tools/schemas/from_zod.mjs "$$dir"; \
+	npm install --silent --prefix "$$dir" zod@4.6.7; node "$$dir/from_zod.mjs" > internal/grammar/testdata/zod.json

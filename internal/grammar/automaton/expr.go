@@ -23,6 +23,7 @@ const (
 	kindChoice  kind = iota // any of the children; nothing if there are none
 	kindEmpty               // the empty text
 	kindPair                // two children in turn
+	kindStep                // a pair that counts; see Builder.Step
 	kindRepeat              // min to max of the child
 	kindRange               // one byte from min to max
 	kindLiteral             // text
@@ -137,6 +138,13 @@ func (b *Builder) Seq(parts ...*Expr) *Expr {
 	return seq
 }
 
+// Step is e and then next, as an option of a choice, provided that fewer than limit steps
+// have led here in a row. It bounds the length of a path through a graph of choices
+// without a copy of the graph for each length.
+func (b *Builder) Step(e, next *Expr, limit int) *Expr {
+	return b.add(Expr{kind: kindStep, max: int32(limit), children: []*Expr{e, next}})
+}
+
 // Optional is the parts in turn, or the empty text.
 func (b *Builder) Optional(parts ...*Expr) *Expr { return b.Choice(b.empty, b.Seq(parts...)) }
 
@@ -191,7 +199,7 @@ func (e *Expr) yields(childIsProductive bool) bool {
 	switch e.kind {
 	case kindChoice:
 		return childIsProductive
-	case kindPair:
+	case kindPair, kindStep:
 		return !e.children[0].barren && !e.children[1].barren
 	case kindRepeat:
 		return e.min == 0 || childIsProductive

@@ -15,7 +15,7 @@ type frame struct {
 
 type frameKey struct {
 	expr  *Expr // nil in a fork, which goes on with either next or other
-	count int32 // repetitions done, or bytes of a literal read
+	count int32 // repetitions or steps done, or bytes of a literal read
 	next  *frame
 	other *frame
 }
@@ -227,7 +227,12 @@ func (m *Machine) expand(s *State, f frameKey) {
 		m.resume(s, f.next)
 	case e.kind == kindChoice:
 		for _, option := range e.children {
-			m.expand(s, frameKey{expr: option, next: f.next})
+			if option.kind != kindStep {
+				m.expand(s, frameKey{expr: option, next: f.next})
+			} else if !option.barren && f.count < option.max {
+				then := m.intern(frameKey{expr: option.children[1], count: f.count + 1, next: f.next})
+				m.expand(s, frameKey{expr: option.children[0], next: then})
+			}
 		}
 	case e.kind == kindPair:
 		m.expand(s, frameKey{expr: e.children[0], next: m.intern(frameKey{expr: e.children[1], next: f.next})})

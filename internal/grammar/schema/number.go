@@ -1,6 +1,8 @@
 package schema
 
 import (
+	"cmp"
+	"fmt"
 	"math"
 	"math/big"
 	"strings"
@@ -21,6 +23,19 @@ func (c *Compiler) number(all conjunction, integer bool) *expr {
 		}
 		multiple = max(multiple, n.multipleOf)
 	}
+	key := fmt.Appendln(nil, "number", integer, multiple)
+	for side, bounds := range [][]bound{lower, upper} {
+		for _, b := range bounds {
+			key = fmt.Appendln(key, side, b.value, b.exclusive)
+		}
+	}
+	if c.Spend(len(key)/8) && c.scalars[string(key)] == nil {
+		c.scalars[string(key)] = c.newNumber(lower, upper, multiple, integer)
+	}
+	return cmp.Or(c.scalars[string(key)], c.Empty())
+}
+
+func (c *Compiler) newNumber(lower, upper []bound, multiple int, integer bool) *expr {
 	if lower == nil && upper == nil && multiple == 0 {
 		return c.anyNumber(integer)
 	}

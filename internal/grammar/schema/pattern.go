@@ -37,10 +37,14 @@ func (p *product) add(b *automaton.Builder, pattern string) error {
 
 	for strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
 		end := groupEnd(pattern, 1)
+		if end < 0 {
+			return errors.New("a parenthesis is not closed")
+		}
 		if err := p.compile(b, "^(?:"+pattern[4:end]+")", pattern[3] == '!'); err != nil {
 			return err
 		}
-		pattern = "^" + pattern[min(end+1, len(pattern)):]
+		// Only the first of several alternatives is subject to it; applying it to all is stricter.
+		pattern = "^" + pattern[end+1:]
 	}
 	return p.compile(b, pattern, false)
 }
@@ -56,7 +60,7 @@ func goEscape(escape string) string {
 	return escape
 }
 
-// groupEnd returns the index of the parenthesis that closes the one at start.
+// groupEnd returns the index of the parenthesis that closes the one at start, or -1.
 func groupEnd(pattern string, start int) int {
 	depth, inClass := 0, false
 	for i := start; i < len(pattern); i++ {
@@ -73,7 +77,7 @@ func groupEnd(pattern string, start int) int {
 			}
 		}
 	}
-	return len(pattern)
+	return -1
 }
 
 func (p *product) compile(b *automaton.Builder, pattern string, negated bool) error {

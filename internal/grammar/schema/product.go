@@ -1,8 +1,9 @@
 package schema
 
 import (
-	"fmt"
+	"encoding/binary"
 	"slices"
+	"strconv"
 	"unicode"
 
 	"github.com/baton-serving/baton/internal/grammar/automaton"
@@ -24,34 +25,68 @@ type productEdge struct {
 
 // matching is the rest of a string that satisfies the product, with its closing quote.
 func (c *Compiler) matching(p *product, length span) *expr {
+	states := c.atLeast(c.determinize(p), length.min)
+	measureDistances(states)
+	if states[0].distance > length.max {
+		return c.Choice()
+	}
+	exprs := map[*productState]*expr{}
+	for _, s := range states {
+		exprs[s] = c.Choice()
+	}
+	for _, s := range states {
+		if s.accepts {
+			exprs[s].Add(c.quote)
+		}
+		for _, edge := range s.edges {
+			switch {
+			case edge.to.distance == automaton.Unbounded || c.Err() != nil:
+			case length.max == automaton.Unbounded:
+				exprs[s].Add(c.Seq(c.chars(edge.ranges), exprs[edge.to]))
+			default:
+				exprs[s].Add(c.Step(c.chars(edge.ranges), exprs[edge.to], length.max-edge.to.distance))
+			}
+		}
+	}
+	return exprs[states[0]]
+}
+
+// atLeast returns the states, the first one first, of a copy of the automaton that accepts
+// only after least characters.
+func (c *Compiler) atLeast(first *productState, least int) (states []*productState) {
 	type place struct {
 		state *productState
 		count int
 	}
-	var queue []place
-	exprs := map[place]*expr{}
-	at := func(pl place) *expr {
-		if length.max == automaton.Unbounded {
-			pl.count = min(pl.count, length.min)
+	var places []place
+	copies := map[place]*productState{}
+	copyOf := func(p place) *productState {
+		if copies[p] == nil {
+			copies[p] = &productState{accepts: p.state.accepts && p.count == least, distance: automaton.Unbounded}
+			states, places = append(states, copies[p]), append(places, p)
 		}
-		if exprs[pl] == nil {
-			exprs[pl], queue = c.Choice(), append(queue, pl)
-		}
-		return exprs[pl]
+		return copies[p]
 	}
-	start := at(place{c.determinize(p), 0})
-	for i := 0; i < len(queue) && c.Err() == nil; i++ {
-		here := queue[i]
-		if here.state.accepts && length.min <= here.count && here.count <= length.max {
-			exprs[here].Add(c.quote)
-		}
-		for _, edge := range here.state.edges {
-			if edge.to.distance < length.max-here.count {
-				exprs[here].Add(c.Seq(c.chars(edge.ranges), at(place{edge.to, here.count + 1})))
-			}
+	copyOf(place{first, 0})
+	for i := 0; i < len(places) && c.Spend(len(places[i].state.edges)); i++ {
+		for _, edge := range places[i].state.edges {
+			to := copyOf(place{edge.to, min(places[i].count+1, least)})
+			states[i].edges = append(states[i].edges, productEdge{to, edge.ranges})
 		}
 	}
-	return start
+	return states
+}
+
+// keyOf returns a map key for lists of numbers.
+func keyOf[T rune | uint32](lists ...[]T) string {
+	var key []byte
+	for _, list := range lists {
+		key = binary.AppendUvarint(key, uint64(len(list)))
+		for _, n := range list {
+			key = binary.AppendUvarint(key, uint64(n))
+		}
+	}
+	return string(key)
 }
 
 // determinize returns the product's first state.
@@ -59,13 +94,13 @@ func (c *Compiler) determinize(p *product) *productState {
 	var states []*productState
 	known := map[string]*productState{}
 	reach := func(pcs [][]uint32, atStart bool) *productState {
-		s := &productState{accepts: true, distance: automaton.Unbounded}
+		s := &productState{accepts: true}
 		for i, program := range p.programs {
 			waiting, matched := program.reach(pcs[i], atStart)
-			c.Spend(1 + len(waiting)/4)
+			c.Spend(2 + len(waiting)/2)
 			s.waiting, s.accepts = append(s.waiting, waiting), s.accepts && matched != program.negated
 		}
-		key := fmt.Sprint(s.waiting, s.accepts)
+		key := keyOf(s.waiting...) + strconv.FormatBool(s.accepts)
 		if known[key] == nil {
 			known[key], states = s, append(states, s)
 		}
@@ -79,7 +114,6 @@ func (c *Compiler) determinize(p *product) *productState {
 	for i := 0; i < len(states) && c.Err() == nil; i++ {
 		c.addEdges(p, states[i], reach)
 	}
-	measureDistances(states)
 	return first
 }
 
@@ -91,22 +125,20 @@ func (c *Compiler) addEdges(p *product, s *productState, reach func([][]uint32, 
 		if at, isEnd := slices.BinarySearch(alphabet, first); !isEnd && at%2 == 0 {
 			continue
 		}
-		next, key := make([][]uint32, len(p.programs)), []rune{}
+		next := make([][]uint32, len(p.programs))
 		for j, program := range p.programs {
 			c.Spend(len(s.waiting[j]) / 16)
 			for _, pc := range s.waiting[j] {
 				if inst := &program.Inst[pc]; inst.MatchRune(first) {
-					next[j], key = append(next[j], inst.Out), append(key, rune(inst.Out))
+					next[j] = append(next[j], inst.Out)
 				}
 			}
-			key = append(key, -1)
 		}
-		to := targets[fmt.Sprint(key)]
-		if to == nil {
-			to = reach(next, false)
-			targets[fmt.Sprint(key)] = to
+		key := keyOf(next...)
+		if targets[key] == nil {
+			targets[key] = reach(next, false)
 		}
-		s.addRange(to, first, last)
+		s.addRange(targets[key], first, last)
 	}
 	c.Spend(len(cuts) / 4)
 }

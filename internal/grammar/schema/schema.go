@@ -23,7 +23,7 @@ type Compiler struct {
 	space, comma, colon, quote, char *expr
 
 	languages  map[string]*expr // by the nodes that apply
-	texts      map[string]*expr // of strings, by their constraints
+	scalars    map[string]*expr // strings and numbers, by their constraints
 	runeSets   map[string]*expr
 	filters    []filter
 	stringNode *node
@@ -40,7 +40,7 @@ type filter struct {
 
 // NewCompiler returns a compiler that builds with b.
 func NewCompiler(b *automaton.Builder) *Compiler {
-	c := &Compiler{Builder: b, languages: map[string]*expr{}, texts: map[string]*expr{}, runeSets: map[string]*expr{}}
+	c := &Compiler{Builder: b, languages: map[string]*expr{}, scalars: map[string]*expr{}, runeSets: map[string]*expr{}}
 	indent := b.Choice(b.Repeat(b.Literal(" "), 0, maxIndent), b.Repeat(b.Literal("\t"), 1, maxIndent/4))
 	c.space = b.Choice(b.Empty(), b.Literal(" "), b.Seq(b.Literal("\n"), indent))
 	c.comma, c.colon = b.Seq(b.Literal(","), c.space), b.Seq(b.Literal(":"), b.Optional(b.Literal(" ")))

@@ -3,13 +3,9 @@ package schema
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"unicode/utf8"
-
-	"github.com/baton-serving/baton/internal/grammar/automaton"
 )
-
-// maxPatternLength caps maxLength beside a pattern, where each count needs its own states.
-const maxPatternLength = 512
 
 func (c *Compiler) string(all conjunction) *expr {
 	length := anyCount()
@@ -19,15 +15,12 @@ func (c *Compiler) string(all conjunction) *expr {
 		patterns = append(patterns, c.patternsOf(n)...)
 	}
 	key := fmt.Sprintf("%v%q", length, patterns)
-	if e := c.texts[key]; e != nil || !c.Spend(len(key)/16) {
+	if e := c.scalars[key]; !c.Spend(len(key)/16) || e != nil {
 		return cmp.Or(e, c.Empty())
 	}
 	if patterns == nil {
-		c.texts[key] = c.Seq(c.quote, c.FreeText(c.char, length.min, length.max), c.quote)
-		return c.texts[key]
-	}
-	if length.max != automaton.Unbounded {
-		length.max = min(length.max, max(maxPatternLength, length.min))
+		c.scalars[key] = c.Seq(c.quote, c.FreeText(c.char, length.min, length.max), c.quote)
+		return c.scalars[key]
 	}
 	var p product
 	for _, n := range all {
@@ -37,8 +30,8 @@ func (c *Compiler) string(all conjunction) *expr {
 			}
 		}
 	}
-	c.texts[key] = c.Seq(c.quote, c.matching(&p, length))
-	return c.texts[key]
+	c.scalars[key] = c.Seq(c.quote, c.matching(&p, length))
+	return c.scalars[key]
 }
 
 // patternsOf returns a node's pattern, and the one for its format. Zod names many formats
@@ -51,7 +44,7 @@ func (c *Compiler) patternsOf(n *node) (patterns []string) {
 		return patterns
 	}
 	pattern, known := formatPattern(*n.format)
-	if !known && n.pattern == nil {
+	if !known && n.pattern == nil && !slices.ContainsFunc(n.also, func(part *node) bool { return part.pattern != nil }) {
 		c.refuse(n, "format", fmt.Sprintf("cannot be enforced for %.40q without a pattern", *n.format))
 	}
 	if pattern != "" {
@@ -128,7 +121,7 @@ func (c *Compiler) anyChar() *expr {
 
 // chars is one character of a JSON string from some ranges, given as first and last.
 func (c *Compiler) chars(ranges []rune) *expr {
-	key := fmt.Sprint(ranges)
+	key := keyOf(ranges)
 	if e := c.runeSets[key]; e != nil {
 		return e
 	}
@@ -138,7 +131,8 @@ func (c *Compiler) chars(ranges []rune) *expr {
 		lo, hi := ranges[i], ranges[i+1]
 		for _, escaped := range "\t\n\"\\" {
 			if lo <= escaped && escaped <= hi {
-				choice.Add(c.Runes(lo, escaped-1), c.Literal(spell(string(escaped))))
+				quoted := spell(string(escaped))
+				choice.Add(c.Runes(lo, escaped-1), c.Literal(quoted[1:len(quoted)-1]))
 				lo = escaped + 1
 			}
 		}

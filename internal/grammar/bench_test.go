@@ -1,0 +1,107 @@
+package grammar
+
+import (
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/hf/text"
+)
+
+// benchVocabulary is that of the folder in TEXT_MODEL, or else 150,000 random tokens of
+// which one in twenty has punctuation that matters to JSON.
+func benchVocabulary(b *testing.B) *Vocabulary {
+	if dir := os.Getenv("TEXT_MODEL"); dir != "" {
+		files, err := text.ReadFiles(dir)
+		if err != nil {
+			b.Fatal(err)
+		}
+		m, err := text.Load(files)
+		if err != nil {
+			b.Fatal(err)
+		}
+		return NewVocabulary(m.Tokenizer, m.Tokenizer.Size(), m.Generation.EOS)
+	}
+	tokens, rng := testTokens(), rand.New(rand.NewPCG(1, 1))
+	for len(tokens) < 150_000 {
+		alphabet := []rune("etaoinshrdlucmfwypvbgk ETAOIéд你好")
+		if len(tokens)%20 == 0 {
+			alphabet = []rune("\"\\\n{}[]:,. a1")
+		}
+		var token strings.Builder
+		for range 2 + rng.IntN(6) {
+			token.WriteRune(alphabet[rng.IntN(len(alphabet))])
+		}
+		tokens = append(tokens, token.String())
+	}
+	return NewVocabulary(tokens, len(tokens), []int32{endToken})
+}
+
+// spellGreedily returns a reply as the longest token at each place.
+func spellGreedily(v *Vocabulary, reply string) (ids []int32) {
+	for reply != "" {
+		best := v.endTokens[0]
+		for id := int32(0); v.has(id); id++ {
+			if text := v.bytes(id); len(text) > len(v.bytes(best)) && strings.HasPrefix(reply, string(text)) {
+				best = id
+			}
+		}
+		ids, reply = append(ids, best), reply[len(v.bytes(best)):]
+	}
+	return ids
+}
+
+// BenchmarkMask times what a grammar adds to the step loop for each token: the mask, the
+// engine's copy of it, and the advance. Cold is a grammar's first request.
+func BenchmarkMask(b *testing.B) {
+	const reply = `{"name": "Ada Lovelace", "age": 36, "bio": "She wrote the first program for the engine, in her notes.", "tags": ["maths", "poetry"]}`
+	schema := func(bio string) string {
+		return `{"properties": {"name": {"type": "string"}, "age": {"type": "integer", "minimum": 0}, "bio": ` + bio + `, "tags": {"items": {"type": "string"}}}}`
+	}
+	vocab := benchVocabulary(b)
+	ids, buffer := spellGreedily(vocab, reply), make([]uint32, len(vocab.reasoning))
+	for _, c := range [][2]string{
+		{"json_object", AnyObject},
+		{"schema", schema(`{"type": "string"}`)},
+		{"maxLength", schema(`{"maxLength": 500}`)},
+		{"pattern", schema(`{"pattern": "^[A-Z].{0,200}$"}`)},
+	} {
+		spec := Spec{Answer: []byte(c[1])}
+		grammar := mustMatcher(b, NewCompiler(vocab), spec).grammar
+		follow := func(b *testing.B, g *compiled) {
+			m := newMatcher(g)
+			for _, id := range ids {
+				copy(buffer, m.Allowed())
+				if err := m.Advance(id); err != nil {
+					b.Fatal(err)
+				}
+			}
+		}
+		run := func(name string, g func() *compiled) {
+			b.Run(c[0]+"/"+name, func(b *testing.B) {
+				for b.Loop() {
+					follow(b, g())
+				}
+				b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*len(ids)), "µs/token")
+			})
+		}
+		follow(b, grammar)
+		run("warm", func() *compiled { return grammar })
+		run("cold", func() *compiled { return newCompiled(grammar.language, vocab) })
+	}
+}
+
+// BenchmarkCompile times the check that a router makes of each request's schema.
+func BenchmarkCompile(b *testing.B) {
+	schemas := testSchemas(b)
+	for _, name := range []string{"pydantic/Person", "pydantic/Strings", "zod/Strings"} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if _, err := (Spec{Answer: schemas[name]}).Encode(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
