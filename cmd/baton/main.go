@@ -27,6 +27,7 @@ type cli struct {
 	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`
 	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`
 	Status     statusCmd     `cmd:"" help:"Show workers, queues and stage times, and name the bottleneck."`
+	Bench      benchCmd      `cmd:"" help:"Load an OpenAI-compatible server and report its latency and goodput."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
