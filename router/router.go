@@ -12,10 +12,10 @@ import (
 
 	"github.com/baton-serving/baton/internal/auth"
 	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/failover"
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/internal/tracing"
-	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"
 	"github.com/baton-serving/baton/router/internal/history"

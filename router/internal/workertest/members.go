@@ -1,0 +1,50 @@
+package workertest
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/baton-serving/baton/internal/discovery"
+)
+
+// Members stands in for etcd. The zero value is empty.
+type Members struct {
+	mu      sync.Mutex
+	members []discovery.Member
+	changed chan struct{}
+}
+
+// Add registers a member.
+func (m *Members) Add(member discovery.Member) {
+	m.edit(func() { m.members = append(m.members, member) })
+}
+
+// Remove deregisters a member.
+func (m *Members) Remove(id string) {
+	m.edit(func() {
+		m.members = slices.DeleteFunc(m.members, func(member discovery.Member) bool { return member.ID == id })
+	})
+}
+
+func (m *Members) edit(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
+}
+
+// Snapshot returns the members, and a channel that is closed at the next change.
+func (m *Members) Snapshot() ([]discovery.Member, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	return slices.Clone(m.members), m.changed
+}
+
+// Connected is always true.
+func (m *Members) Connected() bool { return true }

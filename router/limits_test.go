@@ -1,0 +1,176 @@
+package router
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/discovery"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+func TestBadRequestsAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	c, p, d := pair(t)
+	completing := func(more obj) obj { return with(obj{"prompt": "a"}, more) }
+	message := func(m obj) obj { return obj{"messages": []any{m}} }
+	for _, test := range []struct {
+		path     string
+		body     any
+		mentions []string
+	}{
+		{chatPath, ``, []string{"not valid JSON"}},
+		{chatPath, `{"messages": [`, []string{"not valid JSON"}},
+		{chatPath, `{} {}`, []string{"not valid JSON"}},
+		{chatPath, `[1]`, []string{"object"}},
+		{chatPath, "{\"a\":\"\xff\"}", []string{"UTF-8"}},
+		{chatPath, `{"x":` + strings.Repeat("[", 128) + strings.Repeat("]", 128) + `}`, []string{"129", "128"}},
+		{chatPath, obj{}, []string{"messages is required"}},
+		{chatPath, obj{"messages": []any{}}, []string{"messages", "empty"}},
+		{chatPath, obj{"messages": "hi"}, []string{"messages", "array"}},
+		{chatPath, obj{"messages": []any{nil}}, []string{"messages[0]", "object"}},
+		{chatPath, message(obj{"role": "wizard", "content": "x"}), []string{"messages[0].role", "wizard"}},
+		{chatPath, message(obj{"role": "user"}), []string{"messages[0].content"}},
+		{chatPath, message(obj{"role": "user", "content": []obj{{"type": "image_url"}}}), []string{"messages[0].content[0]", "image_url"}},
+		{chatPath, chatting(obj{"temperature": -1}), []string{"temperature", "0 to 2", "-1"}},
+		{chatPath, chatting(obj{"top_p": "1"}), []string{"top_p"}},
+		{chatPath, chatting(obj{"repetition_penalty": 0}), []string{"repetition_penalty"}},
+		{chatPath, chatting(obj{"n": 129}), []string{"n ", "128", "129"}},
+		{chatPath, chatting(obj{"n": 0}), []string{"n "}},
+		{chatPath, chatting(obj{"max_tokens": 1.5}), []string{"max_tokens", "1.5"}},
+		{chatPath, chatting(obj{"max_completion_tokens": 4096}), []string{"max_completion_tokens", "4096"}},
+		{chatPath, chatting(obj{"max_tokens": 2, "min_tokens": 3}), []string{"min_tokens", "2", "3"}},
+		{chatPath, chatting(obj{"min_tokens": 5000}), []string{"min_tokens", "4096"}},
+		{chatPath, chatting(obj{"stream": "yes"}), []string{"stream"}},
+		{chatPath, chatting(obj{"stop": slices.Repeat([]string{"x"}, 65)}), []string{"stop", "65", "64"}},
+		{chatPath, chatting(obj{"top_logprobs": 2}), []string{"top_logprobs"}},
+		{chatPath, chatting(obj{"logit_bias": obj{"512": 1}}), []string{"logit_bias", "512"}},
+		{chatPath, chatting(obj{"logit_bias": obj{"cat": 1}}), []string{"logit_bias", "cat"}},
+		{chatPath, chatting(obj{"stop_token_ids": []int{9999}}), []string{"stop_token_ids", "9999"}},
+		{chatPath, chatting(obj{"guided_regex": "a+"}), []string{"guided_regex"}},
+		{chatPath, chatting(obj{"lora_path": "x"}), []string{"lora_path"}},
+		{chatPath, chatting(obj{"tool_choice": "required"}), []string{"tool_choice", "no tools"}},
+		{chatPath, chatting(obj{"tool_choice": obj{"function": obj{"name": "f"}}}), []string{"tool_choice", `"f"`}},
+		{chatPath, chatting(obj{"response_format": obj{"type": "yaml"}}), []string{"response_format.type", "yaml"}},
+		{completionsPath, obj{"prompt": ""}, []string{"prompt", "empty"}},
+		{completionsPath, obj{"prompt": []int{}}, []string{"prompt", "empty"}},
+		{completionsPath, obj{"prompt": []int{1, -1}}, []string{"prompt", "-1"}},
+		{completionsPath, obj{"prompt": [][]int{{1}, {512}}}, []string{"prompt[1]", "512", "511"}},
+		{completionsPath, obj{"prompt": make([]int, 4096)}, []string{"prompt", "4096"}},
+		{completionsPath, obj{"prompt": strings.Repeat("x", 4<<20)}, []string{"prompt", "4194304 bytes", "4096"}},
+		{completionsPath, obj{"prompt": slices.Repeat([]string{"a"}, 17), "n": 128}, []string{"2176", "2048"}},
+		{completionsPath, completing(obj{"best_of": 3}), []string{"best_of"}},
+		{completionsPath, completing(obj{"suffix": "x"}), []string{"suffix"}},
+		{"/generate", obj{}, []string{"text", "input_ids"}},
+		{"/generate", obj{"text": "a", "sampling_params": obj{"regex": "a"}}, []string{"sampling_params.regex"}},
+		{"/tokenize", obj{}, []string{"prompt", "messages"}},
+	} {
+		c.post(test.path, test.body).refused(400, test.mentions...)
+	}
+	c.post(chatPath, chatting(nil), "x-slo-ttft-ms", "NaN").refused(400, "x-slo-ttft-ms")
+	c.post(chatPath, chatting(obj{"model": "other"})).refused(404, "other", "tiny")
+	c.get(chatPath).refused(405, "POST")
+	c.get("/v1/embeddings").refused(404, "/v1/embeddings")
+	equal(t, len(p.Attempts())+len(d.Attempts()), 0)
+
+	// The limits themselves are allowed, and the mistakes above have cost no worker its place.
+	c.post(completionsPath, `{"prompt":"a","x":`+strings.Repeat("[", 127)+strings.Repeat("]", 127)+`}`).json()
+	equal(t, at(c.post(completionsPath, obj{"prompt": make([]int, 4095)}).json(), "usage.total_tokens"), 4096)
+}
+
+func TestPromptPastTheKVPoolNamesThePool(t *testing.T) {
+	t.Parallel()
+	c, _, _ := pair(t, func(w *worker) { w.Description.Capacity.MaxSequenceTokens = 64 })
+	c.post(completionsPath, obj{"prompt": make([]int, 100)}).refused(400, "100", "64", "--max-total-tokens")
+}
+
+func TestLargeBodies(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, func(cfg *Config) { cfg.MaxBodyBytes = 300_000 })
+	c.add(discovery.Decode)
+	padded := func(size int) string { return `{"prompt":"a"}` + strings.Repeat(" ", size-14) }
+	unsized := func(body string) io.Reader { return io.MultiReader(strings.NewReader(body)) }
+	c.post(completionsPath, padded(300_000)).json()
+	c.post(completionsPath, unsized(padded(300_000))).json()
+	c.post(completionsPath, unsized(padded(300_001))).refused(413, "300000")
+	c.client.Transport.(*http.Transport).ExpectContinueTimeout = patience
+	c.post(completionsPath, padded(300_001), "Expect", "100-continue").refused(413, "300001", "300000")
+}
+
+func TestFullQueueRefusesBeforeAnyPrefill(t *testing.T) {
+	t.Parallel()
+	gate := newGate(1)
+	c := newCluster(t, func(cfg *Config) { cfg.MaxQueuedRequests = 2 })
+	d := c.add(discovery.Decode, gate.guard, func(w *worker) {
+		w.Description.Capacity.MaxRunningRequests, w.Description.Capacity.MaxQueuedRequests = 1, 0
+	})
+	pending := []func() answer{c.begin(completionsPath, obj{"prompt": "a"})}
+	gate.await(t)
+	for held, priority := range []int{5, -5} {
+		pending = append(pending, c.begin(completionsPath, obj{"prompt": "a", "priority": priority}))
+		await(t, "a request to be held", func() bool { return c.metric("baton_queue_requests") == float64(held+1) })
+	}
+	refusal := c.post(completionsPath, obj{"prompt": []string{"a", "b"}, "stream": true, "priority": 9})
+	refusal.refused(429, "--max-queued-requests")
+	if refusal.header.Get("Retry-After") == "" {
+		t.Error("no Retry-After")
+	}
+	gate.open()
+	for _, wait := range pending {
+		wait().json()
+	}
+	var order []int64
+	for _, attempt := range d.Attempts() {
+		order = append(order, attempt.GetPriority())
+	}
+	equal(t, order, []int{0, -5, 5})
+	equal(t, admin[adminapi.Requests](c, "/admin/requests").Failed[0].Outcome, adminapi.Refused)
+}
+
+func TestQueueTimeout(t *testing.T) {
+	t.Parallel()
+	gate := newGate(1)
+	c := newCluster(t, func(cfg *Config) { cfg.QueueTimeout = time.Millisecond })
+	c.add(discovery.Decode, gate.guard, func(w *worker) {
+		w.Description.Capacity.MaxRunningRequests, w.Description.Capacity.MaxQueuedRequests = 1, 0
+	})
+	pending := c.begin(completionsPath, obj{"prompt": "a"})
+	gate.await(t)
+	c.post(completionsPath, obj{"prompt": "a"}).refused(503, "--queue-timeout")
+	gate.open()
+	pending().json()
+}
+
+func TestSlowClientHoldsLittleAndDelaysNobody(t *testing.T) {
+	t.Parallel()
+	const endless = 1 << 30
+	var sent atomic.Int64
+	c := newCluster(t)
+	d := c.add(discovery.Decode, func(w *worker) {
+		w.Description.Capacity.MaxSequenceTokens = endless
+		w.Description.Capacity.KvTokens = 1 << 40
+		w.Before = func(context.Context, *batonv1.Attempt, int) error {
+			sent.Add(1)
+			return nil
+		}
+	})
+	response, err := c.open(t.Context(), http.MethodPost, c.url+chatPath, chatting(obj{"stream": true, "logprobs": true, "top_logprobs": 20}))
+	must(t, err)
+	firstEvent(t, response)
+
+	// The answer has no end, so the worker comes to rest only if the router stops reading.
+	await(t, "the worker to be held back", func() bool {
+		before := sent.Load()
+		time.Sleep(200 * time.Millisecond)
+		return sent.Load() == before
+	})
+	c.post(completionsPath, obj{"prompt": "a"}).json()
+	response.Body.Close()
+	c.awaitClean(d)
+}
