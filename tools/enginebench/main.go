@@ -7,6 +7,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -29,6 +30,7 @@ type options struct {
 	Only       *regexp.Regexp `help:"Run only the rows whose names match."`
 	LlamaBin   string         `help:"Folder of llama-bench and llama-server. Without it, Baton runs alone."`
 	GGUF       string         `name:"gguf" help:"Folder of the same model as bf16.gguf, f16.gguf and q8_0.gguf."`
+	Settings   *regexp.Regexp `help:"Try only the settings of llama.cpp whose names match."`
 	Baton      string         `help:"The baton binary, for the rows that go through HTTP."`
 	CPUProfile string         `help:"Write a profile to this file."`
 }
@@ -73,7 +75,7 @@ func main() {
 
 func (o *options) run(ctx context.Context) error {
 	if o.Rounds < 1 || o.Threads < 0 {
-		return fmt.Errorf("--rounds and --threads must be positive")
+		return errors.New("--rounds and --threads must be positive")
 	}
 	if o.Threads == 0 {
 		o.Threads = host.Cores()
@@ -104,6 +106,14 @@ func (o *options) run(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
 	}
+	if o.Only != nil && !o.Only.MatchString(sharingName) {
+		return nil
+	}
+	for _, w := range workloads()[:2] {
+		if err := o.compareSharing(ctx, checkpoint, w); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -122,7 +132,10 @@ func (o *options) compare(ctx context.Context, checkpoint *model.Checkpoint, w w
 	if w.http {
 		baton = o.batonServer(checkpoint.Vocab)
 	}
-	peer, err := fastest(ctx, o.peers(w, checkpoint.Vocab), w)
+	peers := slices.DeleteFunc(o.peers(w, checkpoint.Vocab), func(c contender) bool {
+		return o.Settings != nil && !o.Settings.MatchString(c.String())
+	})
+	peer, err := fastest(ctx, peers, w)
 	if err != nil {
 		return err
 	}
@@ -155,6 +168,9 @@ func (o *options) compare(ctx context.Context, checkpoint *model.Checkpoint, w w
 
 // fastest tries each of the peer's settings twice, and returns the best, or nil of none.
 func fastest(ctx context.Context, candidates []contender, w workload) (contender, error) {
+	if len(candidates) == 1 {
+		return candidates[0], nil
+	}
 	var best contender
 	var bestRate float64
 	for _, candidate := range slices.Concat(candidates, candidates) {
