@@ -1,20 +1,20 @@
 # The CPU backend: generated kernels, their arm64 tests, and the engine benchmark.
 
 CI_TARGETS += test-arm64
-BENCH_TARGETS += bench-engine
+BENCH_TARGETS += bench-cpu
 GENERATE_TARGETS += generate-kernels
 RACE_PACKAGES += internal/backend/cpu
 
 # The source tree of llama.cpp, and its programs compiled for this machine.
-# Without them bench-engine measures Baton and the ceilings alone.
+# Without them bench-cpu measures Baton and the ceilings alone.
 LLAMA_CPP ?=
 LLAMA_BIN ?= $(if $(LLAMA_CPP),$(LLAMA_CPP)/build/bin)
-ENGINE_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
-GGUF_DIR ?= bin/gguf/$(notdir $(ENGINE_MODEL))
-ENGINE_BENCH_FLAGS ?=
+CPU_BENCH_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+GGUF_DIR ?= bin/gguf/$(notdir $(CPU_BENCH_MODEL))
+CPU_BENCH_FLAGS ?=
 QEMU_ARM64 ?= qemu-aarch64
 
-.PHONY: generate-kernels test-arm64 bench-engine
+.PHONY: generate-kernels test-arm64 bench-cpu
 
 KERNELS := ../../internal/backend/cpu/kernel
 
@@ -27,9 +27,9 @@ test-arm64: ## Test the NEON kernels under qemu-user
 
 $(GGUF_DIR)/%.gguf: | build
 	mkdir -p $(@D)
-	python3 $(LLAMA_CPP)/convert_hf_to_gguf.py "$$(bin/baton pull $(ENGINE_MODEL))" --outtype $* --outfile $@.partial
+	python3 $(LLAMA_CPP)/convert_hf_to_gguf.py "$$(bin/baton pull $(CPU_BENCH_MODEL))" --outtype $* --outfile $@.partial
 	mv $@.partial $@
 
-bench-engine: build $(if $(LLAMA_BIN),$(patsubst %,$(GGUF_DIR)/%.gguf,bf16 f16 q8_0)) ## Measure the CPU engine beside llama.cpp (LLAMA_CPP=its folder)
-	go run ./tools/enginebench --model "$$(bin/baton pull $(ENGINE_MODEL))" --baton bin/baton \
-		--llama-bin '$(LLAMA_BIN)' --gguf $(GGUF_DIR) $(ENGINE_BENCH_FLAGS)
+bench-cpu: build $(if $(LLAMA_BIN),$(patsubst %,$(GGUF_DIR)/%.gguf,bf16 f16 q8_0)) ## Measure the CPU engine beside llama.cpp (LLAMA_CPP=its folder)
+	go run ./tools/cpubench --model "$$(bin/baton pull $(CPU_BENCH_MODEL))" --baton bin/baton \
+		--llama-bin '$(LLAMA_BIN)' --gguf $(GGUF_DIR) $(CPU_BENCH_FLAGS)

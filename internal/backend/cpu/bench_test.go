@@ -10,7 +10,7 @@ import (
 )
 
 // These benchmarks are for tuning one operation, in SmolLM2-135M's shape, with
-// more data than the caches hold. `make bench-engine` measures whole models.
+// more data than the caches hold. `make bench-cpu` measures whole models.
 
 func benchSteps(b *testing.B, d backend.Device, batch *backend.Batch, flops, bytes int, forward func(backend.Ops)) {
 	if err := d.Prepare(backend.Limits{}, forward); err != nil {

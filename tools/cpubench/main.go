@@ -1,5 +1,5 @@
-// Command enginebench measures the CPU engine beside llama.cpp and beside the
-// machine's own ceilings, and prints a Markdown table. `make bench-engine` runs it.
+// Command cpubench measures the CPU engine beside llama.cpp and beside the
+// machine's own ceilings, and prints a Markdown table. `make bench-cpu` runs it.
 //
 // Each row is the median of alternating rounds, and its ratios are medians of the
 // rounds' own ratios, because a shared machine changes speed from minute to minute.
