@@ -58,6 +58,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		{chatPath, chatting(obj{"tool_choice": "required"}), []string{"tool_choice", "no tools"}},
 		{chatPath, chatting(obj{"tool_choice": obj{"function": obj{"name": "f"}}}), []string{"tool_choice", `"f"`}},
 		{chatPath, chatting(obj{"response_format": obj{"type": "yaml"}}), []string{"response_format.type", "yaml"}},
+		{chatPath, chatting(obj{"response_format": obj{"type": "json_schema", "json_schema": obj{"schema": obj{"not": obj{"const": 1}}}}}), []string{"response_format", "not"}},
 		{completionsPath, obj{"prompt": ""}, []string{"prompt", "empty"}},
 		{completionsPath, obj{"prompt": []int{}}, []string{"prompt", "empty"}},
 		{completionsPath, obj{"prompt": []int{1, -1}}, []string{"prompt", "-1"}},

@@ -217,6 +217,18 @@ func TestToolCallsAndReasoning(t *testing.T) {
 	equal(t, []any{at(choice, "finish_reason"), at(choice, "message.tool_calls")}, []any{"stop", nil})
 }
 
+func TestToolsThatTheTemplateCannotShowMustBeRequired(t *testing.T) {
+	t.Parallel()
+	c, _, d := pair(t, saying(t, `{"name": "f", "parameters": {}}`), func(w *worker) {
+		w.Files["chat_template.jinja"] = []byte("{{ messages[0].content }}")
+	})
+	request := chatting(obj{"tools": []obj{{"type": "function", "function": obj{"name": "f"}}}})
+	c.post(chatPath, request).refused(400, "tool_choice", "chat template")
+	message := at(c.post(chatPath, with(request, obj{"tool_choice": "required"})).json(), "choices.0.message")
+	equal(t, []any{at(message, "content"), at(message, "tool_calls.0.function")}, []any{nil, obj{"name": "f", "arguments": "{}"}})
+	equal(t, d.Attempts()[0].GetGrammar() != nil, true)
+}
+
 func TestSGLangRoutes(t *testing.T) {
 	t.Parallel()
 	c, p, d := pair(t, saying(t, "!?#"))

@@ -3,6 +3,8 @@ package api
 import (
 	"encoding/json"
 	"math"
+
+	"github.com/baton-serving/baton/internal/grammar"
 )
 
 // ParseChat reads the body of POST /v1/chat/completions. Like the other parsers it
@@ -51,7 +53,7 @@ func (r *Request) readOpenAI(f fields) {
 	r.readServing(f)
 	r.readSampling(f)
 	r.IncludeUsage = f.object("stream_options").boolean("include_usage", false) && r.Stream
-	r.Schema = readResponseFormat(f.object("response_format"))
+	r.Schema, r.SchemaField = readResponseFormat(f.object("response_format")), "response_format"
 	if bestOf := or(f.integer("best_of", 1, math.MaxInt32), 1); bestOf != 1 && bestOf != r.N {
 		f.fail(Unsupported("best_of", "best_of other than n"))
 	}
@@ -69,7 +71,7 @@ func readResponseFormat(f fields) json.RawMessage {
 	}
 	switch f.oneOf("type", "text", "json_object", "json_schema") {
 	case "json_object":
-		return json.RawMessage(`{"type":"object"}`)
+		return json.RawMessage(grammar.AnyObject)
 	case "json_schema":
 		f.require("json_schema")
 		spec := f.object("json_schema")

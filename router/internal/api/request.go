@@ -53,7 +53,8 @@ type Request struct {
 
 	Tools ToolUse
 	// Schema is the JSON Schema that the answer must fit, if any.
-	Schema json.RawMessage
+	Schema      json.RawMessage
+	SchemaField string
 
 	Stream, IncludeUsage bool
 	KeepStop             bool

@@ -22,7 +22,7 @@ func ParseGenerate(body []byte) (*Request, error) {
 		if _, err := parseBody([]byte(schema)); err != nil {
 			params.invalid("json_schema", "must be a string that holds a JSON Schema")
 		}
-		r.Schema = json.RawMessage(schema)
+		r.Schema, r.SchemaField = json.RawMessage(schema), params.prefix+"json_schema"
 	}
 
 	r.Logprobs = f.boolean("return_logprob", false)

@@ -1,36 +1,105 @@
 package generate
 
 import (
+	"cmp"
+	"encoding/json"
+	"fmt"
 	"strings"
 
+	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/hf/text"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
-// markupOf reads from the chat template, and from how the prompt ends, what the answer may hold.
-func markupOf(req *api.Request, model *text.Model, prompt string) output.Markup {
-	source := model.Template.Source()
-	end := strings.TrimRight(prompt, " \n")
-	markup := output.Markup{
-		Reasoning:   req.SplitReasoning && strings.Contains(source, "think>") && !strings.HasSuffix(end, output.ThinkClose),
-		InReasoning: strings.HasSuffix(end, output.ThinkOpen),
-		BareCalls:   !strings.Contains(source, output.CallOpen),
-		SingleCall:  !req.Tools.Parallel,
-	}
-	for _, tool := range req.Tools.Offered {
-		markup.Tools = append(markup.Tools, tool.Name)
-	}
-	return markup
+// habits are what a chat template shows of how its model writes an answer.
+type habits struct {
+	// mayReason says that the answer can start with reasoning, and inReasoning that the
+	// prompt has opened it.
+	mayReason, inReasoning bool
+	// knowsTools says that the template shows tools to the model. Calls are then in tags,
+	// as Hermes and Qwen write them, or else bare, as Llama 3 does.
+	knowsTools, taggedCalls bool
 }
 
-// constrain sets the grammar that the answer must follow.
-func (p *Plan) constrain() error {
-	switch {
-	case p.Request.Tools.Required:
-		return api.Unsupported("tool_choice", "a required or named tool_choice")
-	case p.Request.Schema != nil:
-		return api.Unsupported("response_format", "response_format other than text")
+func habitsOf(model *text.Model, prompt string) habits {
+	source, end := model.Template.Source(), strings.TrimRight(prompt, " \n")
+	mayReason := strings.Contains(source, "think>") && !strings.HasSuffix(end, output.ThinkClose)
+	return habits{
+		mayReason: mayReason, inReasoning: mayReason && strings.HasSuffix(end, output.ThinkOpen),
+		knowsTools: strings.Contains(source, "tools"), taggedCalls: strings.Contains(source, output.CallOpen),
 	}
+}
+
+// shapeAnswer settles what the answer is searched for, and the grammar that it must follow.
+func (p *Plan) shapeAnswer(h habits) error {
+	req, tools := p.Request, p.Request.Tools
+	if len(tools.Offered) > 0 && !tools.Required && !h.knowsTools {
+		err := api.Unsupported("tools", `tool_choice "auto"`)
+		err.Message += fmt.Sprintf(`: the chat template of %q does not show tools to the model. Name a tool, or use "required" or "none"`, p.Pool.Model.GetName())
+		return err
+	}
+	p.output.Markup = output.Markup{
+		Reasoning: h.mayReason && req.SplitReasoning, InReasoning: h.inReasoning,
+		BareCalls: !h.taggedCalls, SingleCall: !tools.Parallel, Structured: req.Schema != nil,
+	}
+	for _, tool := range tools.Offered {
+		p.output.Markup.Tools = append(p.output.Markup.Tools, tool.Name)
+	}
+	if req.Schema == nil && !tools.Required {
+		return nil
+	}
+	return p.constrain(h)
+}
+
+func (p *Plan) constrain(h habits) error {
+	req := p.Request
+	spec, field := grammar.Spec{Answer: req.Schema, Calls: p.callForms(h)}, req.SchemaField
+	if req.Tools.Required {
+		spec.Answer, field = nil, "tools"
+	}
+	start, end := p.marker(output.ThinkOpen), p.marker(output.ThinkClose)
+	if h.mayReason && start.Token != nil && end.Token != nil {
+		spec.Reasoning = &grammar.Reasoning{Start: *start.Token, End: *end.Token, Open: h.inReasoning}
+	} else {
+		p.output.Markup.Reasoning = false // the grammar leaves no room for it
+	}
+	encoded, err := spec.Encode()
+	if err != nil {
+		return api.Invalid(field, "%s cannot be enforced: %v", field, err)
+	}
+	p.attempt.Grammar = &batonv1.Grammar{Spec: encoded}
 	return nil
+}
+
+// callForms spells a call of each tool as the model was trained to.
+func (p *Plan) callForms(h habits) *grammar.Calls {
+	tools := p.Request.Tools
+	if len(tools.Offered) == 0 {
+		return nil
+	}
+	calls := &grammar.Calls{Repeat: tools.Parallel, Separator: "; "}
+	if h.taggedCalls {
+		calls.Separator = "\n"
+	}
+	for _, tool := range tools.Offered {
+		name, _ := json.Marshal(tool.Name) // a string, so it cannot fail
+		arguments := grammar.Part{Arguments: json.RawMessage(cmp.Or(string(tool.Parameters), grammar.NoArguments))}
+		form := []grammar.Part{{Text: fmt.Sprintf(`{"name": %s, "parameters": `, name)}, arguments, {Text: "}"}}
+		if h.taggedCalls {
+			head := grammar.Part{Text: fmt.Sprintf("\n"+`{"name": %s, "arguments": `, name)}
+			form = []grammar.Part{p.marker(output.CallOpen), head, arguments, {Text: "}\n"}, p.marker(output.CallClose)}
+		}
+		calls.Forms = append(calls.Forms, form)
+	}
+	return calls
+}
+
+// marker is a tag's own token, if the vocabulary has one.
+func (p *Plan) marker(tag string) grammar.Part {
+	if id, ok := p.Pool.Text.Tokenizer.ID(tag); ok {
+		return grammar.Part{Token: &id}
+	}
+	return grammar.Part{Text: tag}
 }

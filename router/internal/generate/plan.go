@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/baton-serving/baton/internal/hf/chat"
@@ -67,10 +66,11 @@ func NewPlan(req *api.Request, pool *fleet.Pool) (*Plan, error) {
 		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo,
 		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage,
 	}
+	var h habits
 	if req.Conversation != nil {
-		p.output.Markup = markupOf(req, pool.Text, prompts[0].Text)
+		h = habitsOf(pool.Text, prompts[0].Text)
 	}
-	if err := p.constrain(); err != nil {
+	if err := p.shapeAnswer(h); err != nil {
 		return nil, err
 	}
 	req.Conversation, req.Prompts, req.Schema, req.Tools = nil, nil, nil, api.ToolUse{}
@@ -85,8 +85,6 @@ func Render(pool *fleet.Pool, input api.Input) ([]api.Prompt, error) {
 		return input.Prompts, nil
 	case template == nil:
 		return nil, api.Invalid("messages", "the model %q has no chat template: send a prompt to /v1/completions", pool.Model.GetName())
-	case c.Tools != nil && !strings.Contains(template.Source(), "tools"):
-		return nil, api.Unsupported("tools", fmt.Sprintf("the chat template of %q has no place for tools, so the field tools", pool.Model.GetName()))
 	}
 	rendered, err := template.Render(chat.Request{
 		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,

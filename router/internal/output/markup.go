@@ -26,6 +26,8 @@ type Markup struct {
 	BareCalls bool
 	// SingleCall drops every call after the first.
 	SingleCall bool
+	// Structured says that the answer is calls or else JSON, whose strings may spell a tag.
+	Structured bool
 }
 
 func (m Markup) active() bool { return m.Reasoning || len(m.Tools) > 0 }
@@ -119,6 +121,9 @@ func (p *parser) step(delta *Delta, next byte) {
 func (p *parser) stepText(delta *Delta) {
 	switch tag := p.held[p.spaces:]; {
 	case len(p.Tools) == 0 || !hasPrefix(CallOpen, tag):
+		if p.Structured {
+			p.Tools = nil
+		}
 		p.release(delta, &delta.Text)
 	case len(tag) == len(CallOpen):
 		p.state, p.call = inCall, callScanner{tagged: true}
@@ -173,6 +178,9 @@ func (p *parser) abandonCall(delta *Delta) {
 	delta.Text = append(append(delta.Text, p.held...), p.call.text...)
 	p.enter(inText)
 	p.trim = false
+	if p.Structured {
+		p.Tools = nil
+	}
 }
 
 // end gives up what is held, and reports whether there were calls.

@@ -46,6 +46,7 @@ func TestMarkupIsSetApart(t *testing.T) {
 		{"arguments first", hermes, `<tool_call>{"arguments":{"x":1},"name":"f"}</tool_call>`, `||0:f({"x":1})`},
 		{"arguments as a string", hermes, `<tool_call>{"name":"f","arguments":"{\"x\":1}"}`, `||0:f({"x":1})`},
 		{"a call while reasoning is only a thought", hermes, `<think><tool_call>{"name":"f"}</think>a`, `<tool_call>{"name":"f"}|a`},
+		{"a tag in structured output", Markup{Tools: []string{"f"}, Structured: true}, `"<tool_call>{"name":"f"}`, `|"<tool_call>{"name":"f"}`},
 		{"not JSON", hermes, "a <tool_call> oops</tool_call>", "|a <tool_call> oops</tool_call>"},
 		{"cut before the arguments", hermes, `<tool_call>{"name":"f`, `|<tool_call>{"name":"f`},
 		{"cut in the arguments", hermes, `<tool_call>{"name":"f","arguments":{"x`, `||0:f({"x)`},
