@@ -3,6 +3,7 @@ package kernel
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 )
 
 // Format is the element type of a panel. A panel holds PanelWidth rows of a weight
@@ -90,26 +91,41 @@ func (f Format) Pack(panel []byte, output int, weights []byte, from Format) {
 
 func packInt8(panel []byte, output int, weights []byte, from Format) {
 	var values [GroupDepth]float32
-	size := from.size()
-	for group := panel; len(weights) > 0; group = group[groupBytes:] {
-		n := min(GroupDepth, len(weights)/size)
-		var largest uint32 // magnitudes order as their bits do
-		for k := range n {
-			values[k] = from.decode(weights[k*size:])
-			largest = max(largest, math.Float32bits(values[k])&^signBit)
-		}
-		weights = weights[n*size:]
+	for run := range slices.Chunk(weights, GroupDepth*from.size()) {
+		clear(values[:])
+		from.decodeRun(values[:], run)
+		packGroup((*[groupBytes]byte)(panel), output, &values)
+		panel = panel[groupBytes:]
+	}
+}
 
-		// Rounding the scale up keeps the largest weight in range.
-		scale := (math.Float32bits(math.Float32frombits(largest)/math.MaxInt8) + 0xffff) >> 16
-		binary.LittleEndian.PutUint16(group[BF16.offset(output):], uint16(scale))
-		if scale == 0 {
-			continue
+func (f Format) decodeRun(dst []float32, run []byte) {
+	if f == BF16 { // most checkpoints, so worth a loop without calls
+		for k := range len(run) / 2 {
+			dst[k] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(run[2*k:])) << 16)
 		}
-		inverse := 1 / float64(math.Float32frombits(scale<<16))
-		for k, value := range values[:n] {
-			group[int8Offset(k, output)] = byte(int8(math.RoundToEven(float64(value) * inverse)))
-		}
+		return
+	}
+	for k := range len(run) / f.size() {
+		dst[k] = f.decode(run[k*f.size():])
+	}
+}
+
+func packGroup(group *[groupBytes]byte, output int, values *[GroupDepth]float32) {
+	var largest uint32 // magnitudes order as their bits do
+	for _, value := range values {
+		largest = max(largest, math.Float32bits(value)&^signBit)
+	}
+	// Rounding the scale up keeps the largest weight in range.
+	scale := (math.Float32bits(math.Float32frombits(largest)/math.MaxInt8) + 0xffff) >> 16
+	binary.LittleEndian.PutUint16(group[BF16.offset(output):], uint16(scale))
+	divisor := max(math.Float32frombits(scale<<16), math.SmallestNonzeroFloat32)
+
+	const rounder = 0x1.8p23 // adding it leaves the nearest integer in the low bits
+	for k := 0; k < GroupDepth; k += 2 {
+		pair := group[int8Offset(k, output):]
+		pair[1] = byte(math.Float32bits(values[k+1]/divisor + rounder))
+		pair[0] = byte(math.Float32bits(values[k]/divisor + rounder))
 	}
 }
 
