@@ -125,6 +125,33 @@ func TestAmbiguousRecursionStaysSmall(t *testing.T) {
 	checkReplies(t, Spec{Answer: []byte(schema)}, []string{reply}, []string{reply + `,"a":0}`})
 }
 
+func TestLargeEnum(t *testing.T) {
+	values := make([]string, 20_000)
+	for i := range values {
+		values[i] = fmt.Sprintf(`"value %d"`, i)
+	}
+	spec := Spec{Answer: []byte(`{"enum": [1, 10, 1, ` + strings.Join(values, ",") + `]}`)}
+	checkReplies(t, spec, []string{"1", "10", `"value 1"`, `"value 19999"`}, []string{"11", `"value "`, `"value 20000"`})
+}
+
+func TestTooManyReadingsFailTheRequest(t *testing.T) {
+	options := make([]string, 3000)
+	for i := range options {
+		options[i] = fmt.Sprintf(`{"minLength": %d}`, i)
+	}
+	data, err := Spec{Answer: []byte(`{"anyOf": [` + strings.Join(options, ",") + `]}`)}.Encode()
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, _, err := newTestCompiler().Compile(t.Context(), data)
+	if err == nil && m.Advance(firstByte+'"') == nil && len(m.Allowed()) == 0 {
+		err = m.Err()
+	}
+	if !errors.Is(err, errAmbiguous) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRefusalsNameTheKeyword(t *testing.T) {
 	var doubling []string
 	for i := range 40 {

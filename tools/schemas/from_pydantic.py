@@ -36,7 +36,7 @@ class Numbers(BaseModel):
 
 
 class Tree(BaseModel):
-    value: Literal[1, 12, "x", True, None]
+    value: Literal[1, 12, "x", True] | None
     children: list["Tree"] = Field(max_length=2)
     parent: "Tree | None" = None
 
@@ -74,5 +74,8 @@ class Strings(BaseModel):
 
 if __name__ == "__main__":
     models: list[type[BaseModel]] = [Person, Numbers, Tree, Containers, Strings]
-    lines = [f'"{model.__name__}": {json.dumps(model.model_json_schema())}' for model in models]
+    lines = [
+        f'"{model.__name__}": {json.dumps(model.model_json_schema())}'
+        for model in models
+    ]
     print("{\n" + ",\n".join(lines) + "\n}")

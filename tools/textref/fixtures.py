@@ -41,8 +41,12 @@ def train(byte_level: bool) -> Json:
     tokenizer = Tokenizer(models.BPE())
     texts = [*PHRASES, *["".join(ODDITIES)] * 2]
     if byte_level:
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        trainer = trainers.BpeTrainer(vocab_size=480, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
+            add_prefix_space=False, use_regex=False
+        )
+        trainer = trainers.BpeTrainer(
+            vocab_size=480, initial_alphabet=pre_tokenizers.ByteLevel.alphabet()
+        )
     else:
         texts = [text.replace(" ", "▁") for text in texts]
         specials = ["<unk>", *(f"<0x{b:02X}>" for b in range(256))]
@@ -59,7 +63,11 @@ def added(base: Json, *tokens: tuple[str, str]) -> list[Json]:
     flags = ["special", "normalized", "single_word", "lstrip", "rstrip"]
     first = len(base["model"]["vocab"])
     return [
-        {"id": first + i, "content": content, **{flag: flag in on.split() for flag in flags}}
+        {
+            "id": first + i,
+            "content": content,
+            **{flag: flag in on.split() for flag in flags},
+        }
         for i, (content, on) in enumerate(tokens)
     ]
 
@@ -69,7 +77,9 @@ def step(kind: str, **settings: Any) -> Json:
 
 
 def byte_level(prefix: bool = False, regex: bool = False) -> Json:
-    return step("ByteLevel", add_prefix_space=prefix, trim_offsets=True, use_regex=regex)
+    return step(
+        "ByteLevel", add_prefix_space=prefix, trim_offsets=True, use_regex=regex
+    )
 
 
 def split(pattern: Json, behavior: str = "Isolated", invert: bool = False) -> Json:
@@ -82,28 +92,54 @@ def words(*steps: Json) -> Json:
 
 def framed(token: Json) -> Json:
     name = token["content"]
-    single = [{"SpecialToken": {"id": name, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    single = [
+        {"SpecialToken": {"id": name, "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    ]
     tokens = {name: {"id": name, "ids": [token["id"]], "tokens": [name]}}
-    return {"post_processor": step("TemplateProcessing", single=single, pair=single, special_tokens=tokens)}
+    return {
+        "post_processor": step(
+            "TemplateProcessing", single=single, pair=single, special_tokens=tokens
+        )
+    }
 
 
 def variants(bytes_base: Json, chars_base: Json) -> dict[str, tuple[str, Json]]:
     """Returns each family's pipeline, as a base file and the keys that replace its own."""
-    odd = [("<|a", ""), ("<L>", "lstrip"), ("<R>", "rstrip"), ("fox j", "single_word"), ("é x", "normalized")]
+    odd = [
+        ("<|a", ""),
+        ("<L>", "lstrip"),
+        ("<R>", "rstrip"),
+        ("fox j", "single_word"),
+        ("é x", "normalized"),
+    ]
     mark = step("Replace", pattern={"String": " "}, content="▁")
     metaspace = step("Metaspace", replacement="▁", prepend_scheme="always", split=True)
     unstripped = step("Sequence", decoders=chars_base["decoder"]["decoders"][:-1])
     of_bytes = {
-        "smollm2": words(step("Digits", individual_digits=True), byte_level(regex=True)),
-        "prefix-space": words(step("Digits", individual_digits=False), byte_level(prefix=True, regex=True)),
+        "smollm2": words(
+            step("Digits", individual_digits=True), byte_level(regex=True)
+        ),
+        "prefix-space": words(
+            step("Digits", individual_digits=False), byte_level(prefix=True, regex=True)
+        ),
         "llama3": {
             **words(split({"Regex": LLAMA3}), byte_level()),
             **framed(bytes_base["added_tokens"][0]),
             "model": {"ignore_merges": True},
         },
-        "qwen": {**words(split({"Regex": LLAMA3.replace("{1,3}", "")}), byte_level()), "normalizer": step("NFC")},
-        "other-pattern": {**words(split({"Regex": CASED}), byte_level()), "normalizer": step("NFKC")},
-        "added-tokens": {"normalizer": step("NFC"), "added_tokens": added(bytes_base, ("<|a|>", "special"), *odd)},
+        "qwen": {
+            **words(split({"Regex": LLAMA3.replace("{1,3}", "")}), byte_level()),
+            "normalizer": step("NFC"),
+        },
+        "other-pattern": {
+            **words(split({"Regex": CASED}), byte_level()),
+            "normalizer": step("NFKC"),
+        },
+        "added-tokens": {
+            "normalizer": step("NFC"),
+            "added_tokens": added(bytes_base, ("<|a|>", "special"), *odd),
+        },
         "behaviors": words(
             split({"Regex": r"[.\-=]"}, "Contiguous"),
             split({"String": "\n"}, "Removed"),
@@ -113,10 +149,24 @@ def variants(bytes_base: Json, chars_base: Json) -> dict[str, tuple[str, Json]]:
         ),
     }
     of_chars = {
-        "llama2": {"normalizer": step("Sequence", normalizers=[step("Prepend", prepend="▁"), mark])},
-        "mistral": {"pre_tokenizer": {**metaspace, "prepend_scheme": "first", "split": False}},
-        "gemma3": {"normalizer": mark, **words(split({"String": " "}, "MergedWithPrevious")), "decoder": unstripped},
-        "no-fallback": {"pre_tokenizer": metaspace, "decoder": metaspace, "model": {"byte_fallback": False}},
+        "llama2": {
+            "normalizer": step(
+                "Sequence", normalizers=[step("Prepend", prepend="▁"), mark]
+            )
+        },
+        "mistral": {
+            "pre_tokenizer": {**metaspace, "prepend_scheme": "first", "split": False}
+        },
+        "gemma3": {
+            "normalizer": mark,
+            **words(split({"String": " "}, "MergedWithPrevious")),
+            "decoder": unstripped,
+        },
+        "no-fallback": {
+            "pre_tokenizer": metaspace,
+            "decoder": metaspace,
+            "model": {"byte_fallback": False},
+        },
     }
     return {
         **{name: ("bytes", patch) for name, patch in of_bytes.items()},
@@ -127,27 +177,45 @@ def variants(bytes_base: Json, chars_base: Json) -> dict[str, tuple[str, Json]]:
 def write(path: Path, value: Any) -> None:
     """Writes a list with one item on each line."""
     items = value if isinstance(value, list) else [value]
-    text = ",\n".join(json.dumps(item, ensure_ascii=False, separators=(",", ":")) for item in items)
+    text = ",\n".join(
+        json.dumps(item, ensure_ascii=False, separators=(",", ":")) for item in items
+    )
     path.write_text(f"[\n{text}\n]\n" if isinstance(value, list) else text + "\n")
 
 
 def write_tokenizers() -> Json:
     bytes_base, chars_base = train(byte_level=True), train(byte_level=False)
-    specials = [(name, "special") for name in ("<|endoftext|>", "<|im_start|>", "<|im_end|>")]
-    markers = [(name, "") for name in ("<tool_call>", "</tool_call>", "<think>", "</think>")]
-    bytes_base.update(added_tokens=added(bytes_base, *specials, *markers), decoder=byte_level())
-    chars_base["added_tokens"] = added(chars_base, ("<s>", "special"), ("</s>", "special"), ("[INST]", "normalized"))
+    specials = [
+        (name, "special") for name in ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+    ]
+    markers = [
+        (name, "") for name in ("<tool_call>", "</tool_call>", "<think>", "</think>")
+    ]
+    bytes_base.update(
+        added_tokens=added(bytes_base, *specials, *markers), decoder=byte_level()
+    )
+    chars_base["added_tokens"] = added(
+        chars_base, ("<s>", "special"), ("</s>", "special"), ("[INST]", "normalized")
+    )
     unmark = step("Replace", pattern={"String": "▁"}, content=" ")
     strip = step("Strip", content=" ", start=1, stop=0)
-    chars_base["decoder"] = step("Sequence", decoders=[unmark, step("ByteFallback"), step("Fuse"), strip])
+    chars_base["decoder"] = step(
+        "Sequence", decoders=[unmark, step("ByteFallback"), step("Fuse"), strip]
+    )
     chars_base.update(framed(chars_base["added_tokens"][0]))
-    chars_base["model"]["merges"] = [" ".join(pair) for pair in chars_base["model"]["merges"]]
+    chars_base["model"]["merges"] = [
+        " ".join(pair) for pair in chars_base["model"]["merges"]
+    ]
     bases = {"bytes": bytes_base, "chars": chars_base}
 
     out = HF / "tokenizer/testdata"
     families = []
     for name, (base, patch) in variants(bytes_base, chars_base).items():
-        file = {**bases[base], **patch, "model": {**bases[base]["model"], **patch.get("model", {})}}
+        file = {
+            **bases[base],
+            **patch,
+            "model": {**bases[base]["model"], **patch.get("model", {})},
+        }
         cases = encodings(Tokenizer.from_str(json.dumps(file)), 60)
         families.append({"name": name, "base": base, "patch": patch, "cases": cases})
     write(out / "families.json", families)
@@ -157,7 +225,10 @@ def write_tokenizers() -> Json:
     # Random ids cut characters at every place.
     rng, tokenizer = random.Random(0), Tokenizer.from_str(json.dumps(bytes_base))
     broken = [rng.choices(range(490), k=12) for _ in range(100)]
-    write(out / "broken.json", [{"ids": ids, "decoded": tokenizer.decode(ids, False)} for ids in broken])
+    write(
+        out / "broken.json",
+        [{"ids": ids, "decoded": tokenizer.decode(ids, False)} for ids in broken],
+    )
     return {**bytes_base, **variants(bytes_base, chars_base)["qwen"][1]}
 
 
@@ -173,22 +244,45 @@ def save(folder: Path, files: Json) -> Path:
 
 def spellings(first_free_id: int) -> dict[str, Json]:
     """Returns ways in which a folder can keep its template and special tokens."""
-    template, other = "{{ bos_token }}{{ messages[0].content }}<new>{{ eos_token }}{{ image_token }}", "other"
-    named = [{"name": "default", "template": template}, {"name": "tool_use", "template": "{{ tools | length }}"}]
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "chat_template": template}
-    token = {"content": "<|im_start|>", "lstrip": False, "normalized": False, "rstrip": False, "single_word": False}
+    template, other = (
+        "{{ bos_token }}{{ messages[0].content }}<new>{{ eos_token }}{{ image_token }}",
+        "other",
+    )
+    named = [
+        {"name": "default", "template": template},
+        {"name": "tool_use", "template": "{{ tools | length }}"},
+    ]
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": "<|im_end|>",
+        "chat_template": template,
+    }
+    token = {
+        "content": "<|im_start|>",
+        "lstrip": False,
+        "normalized": False,
+        "rstrip": False,
+        "single_word": False,
+    }
     new = {str(first_free_id): {**token, "content": "<new>", "special": False}}
-    old_map = {"special_tokens_map.json": {"bos_token": token, "eos_token": "<|endoftext|>"}}
+    old_map = {
+        "special_tokens_map.json": {"bos_token": token, "eos_token": "<|endoftext|>"}
+    }
 
     def folder(files: Json, **keys: Any) -> Json:
         return {"tokenizer_config.json": {**config, **keys}, **files}
 
     return {
         "template in the config": folder({}, bos_token=None, add_bos_token=False),
-        "template file wins": folder({"chat_template.jinja": template + "\n"}, chat_template=other),
+        "template file wins": folder(
+            {"chat_template.jinja": template + "\n"}, chat_template=other
+        ),
         "named templates": folder({}, chat_template=named),
         "named template files": folder(
-            {"chat_template.jinja": template, "additional_chat_templates/tool_use.jinja": other}
+            {
+                "chat_template.jinja": template,
+                "additional_chat_templates/tool_use.jinja": other,
+            }
         ),
         "token as an object": folder({}, bos_token={"__type": "AddedToken", **token}),
         "special tokens map": folder(old_map),
@@ -200,30 +294,46 @@ def spellings(first_free_id: int) -> dict[str, Json]:
 
 def main() -> None:
     tokenizer = write_tokenizers()
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"}
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<|endoftext|>",
+        "eos_token": "<|im_end|>",
+    }
     base = {"tokenizer.json": tokenizer, "tokenizer_config.json": config}
     chatml = (HF / "chat/testdata/chatml.jinja").read_text()
     save(HF / "text/texttest/model", {**base, "chat_template.jinja": chatml})
 
     def render(template: str, requests: list[Json]) -> list[Json]:
         with tempfile.TemporaryDirectory() as temp:
-            return renderings(save(Path(temp), {**base, "chat_template.jinja": template}), requests)
+            return renderings(
+                save(Path(temp), {**base, "chat_template.jinja": template}), requests
+            )
 
     hello = {"messages": [{"role": "user", "content": "Hi"}]}
     cases = [{"source": source, **render(source, [hello])[0]} for source in SNIPPETS]
     assert all(case["prompt"] is not None for case in cases)
     for path in sorted((HF / "chat/testdata").glob("*.jinja")):
-        cases += [{"file": path.name, **case} for case in render(path.read_text(), conversations())]
+        cases += [
+            {"file": path.name, **case}
+            for case in render(path.read_text(), conversations())
+        ]
     write(HF / "chat/testdata/prompts.json", cases)
 
     folders = []
     for name, files in spellings(tokenizer["added_tokens"][-1]["id"] + 1).items():
         with tempfile.TemporaryDirectory() as temp:
             folder = save(Path(temp), {"tokenizer.json": tokenizer, **files})
-            plain, tools = (case["prompt"] for case in renderings(folder, [hello, {**hello, "tools": [{}]}]))
+            plain, tools = (
+                case["prompt"]
+                for case in renderings(folder, [hello, {**hello, "tools": [{}]}])
+            )
             loaded = AutoTokenizer.from_pretrained(folder)
             ids = loaded.encode(plain)
-            expected = {"ids": ids, "visible": loaded.decode(ids, skip_special_tokens=True), "with_tools": tools}
+            expected = {
+                "ids": ids,
+                "visible": loaded.decode(ids, skip_special_tokens=True),
+                "with_tools": tools,
+            }
             folders.append({"name": name, "files": files, **expected})
     write(HF / "text/testdata/folders.json", folders)
 

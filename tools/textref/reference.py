@@ -16,7 +16,10 @@ from tokenizers import Tokenizer
 
 def encodings(tokenizer: Tokenizer, count: int) -> list[dict[str, Any]]:
     """Encodes and decodes mixed texts."""
-    added = [token.content for _, token in sorted(tokenizer.get_added_tokens_decoder().items())]
+    added = [
+        token.content
+        for _, token in sorted(tokenizer.get_added_tokens_decoder().items())
+    ]
     cases = []
     for i, text in enumerate(mixed_texts(count, added)):
         special = i % 2 == 0
@@ -36,10 +39,17 @@ def renderings(folder: Path, requests: list[dict[str, Any]]) -> list[dict[str, A
     tokenizer = AutoTokenizer.from_pretrained(folder)
     cases = []
     for request in requests:
-        options = {key: value for key, value in request.items() if key not in ("messages", "kwargs")}
+        options = {
+            key: value
+            for key, value in request.items()
+            if key not in ("messages", "kwargs")
+        }
         try:
             prompt = tokenizer.apply_chat_template(
-                request["messages"], tokenize=False, **options, **request.get("kwargs", {})
+                request["messages"],
+                tokenize=False,
+                **options,
+                **request.get("kwargs", {}),
             )
         except TemplateError:
             prompt = None
@@ -50,7 +60,9 @@ def renderings(folder: Path, requests: list[dict[str, Any]]) -> list[dict[str, A
 def speed(tokenizer: Tokenizer) -> dict[str, Any]:
     """Times the fastest call that gives ids, on prompts of about 4 kB, best of five."""
     rng = random.Random(0)
-    words = (Path(__file__).parents[2] / "LICENSE").read_text().split() + " ".join(PHRASES).split()
+    words = (Path(__file__).parents[2] / "LICENSE").read_text().split() + " ".join(
+        PHRASES
+    ).split()
     texts = [" ".join(rng.choices(words, k=600)) for _ in range(50)]
     best = float("inf")
     for _ in range(5):

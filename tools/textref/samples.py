@@ -16,8 +16,28 @@ PHRASES = [
 ]
 ODDITIES = [
     *" \t\n\r\v\f\x00\x04\x1c\x7f\x85\xa0\xad\u2003\u2028\u200b\u3000\ufeff\ufffd▁Ġ'",
-    *["  ", "   ", "\n\n", "\r\n", " \n ", "'s", "'S", "'ſ", "'ll", "'Re", "1234567", "<0x41>"],
-    *["e\u0301", "\u1112\u1161\u11ab", "a\u0323\u0307", "a" + "\u0301\u0323" * 20, "e" * 70, " " * 60],
+    *[
+        "  ",
+        "   ",
+        "\n\n",
+        "\r\n",
+        " \n ",
+        "'s",
+        "'S",
+        "'ſ",
+        "'ll",
+        "'Re",
+        "1234567",
+        "<0x41>",
+    ],
+    *[
+        "e\u0301",
+        "\u1112\u1161\u11ab",
+        "a\u0323\u0307",
+        "a" + "\u0301\u0323" * 20,
+        "e" * 70,
+        " " * 60,
+    ],
 ]
 UNICODE_16 = ["\U00013460's", "\U00010d40"]
 # Latin, marks, Greek, Cyrillic, Arabic, Devanagari, symbols, kana, Han, Hangul and emoji.
@@ -44,7 +64,10 @@ def mixed_texts(count: int, added: list[str], seed: int = 0) -> list[str]:
         script = rng.choice(SCRIPTS)
         return "".join(chr(rng.randint(*script)) for _ in range(rng.randint(1, 5)))
 
-    return ["", *("".join(piece() for _ in range(rng.randint(1, 8))) for _ in range(count - 1))]
+    return [
+        "",
+        *("".join(piece() for _ in range(rng.randint(1, 8))) for _ in range(count - 1)),
+    ]
 
 
 def conversations() -> list[dict[str, Any]]:
@@ -53,14 +76,40 @@ def conversations() -> list[dict[str, Any]]:
         "type": "object",
         "required": [],
         "properties": {
-            "zone": {"type": "string", "description": 'a <b> & "c"\\ é 🙂 \u2028\x7f\x01\n'},
-            "days": {"type": "number", "minimum": 0.0, "maximum": 1e16, "multipleOf": 1e-05, "default": None},
+            "zone": {
+                "type": "string",
+                "description": 'a <b> & "c"\\ é 🙂 \u2028\x7f\x01\n',
+            },
+            "days": {
+                "type": "number",
+                "minimum": 0.0,
+                "maximum": 1e16,
+                "multipleOf": 1e-05,
+                "default": None,
+            },
             "big": {"enum": [2**64 - 1, -7, 1234567.5, True], "not": {}},
         },
     }
-    tools = [{"type": "function", "function": {"name": "weather", "description": "Forecast", "parameters": schema}}]
-    arguments = {"zone": "Zürich <CH>", "days": 2.0, "also": [None, "it's", {"b": False, "a": "\n\xa0"}]}
-    call = {"id": "call00001", "type": "function", "function": {"name": "weather", "arguments": arguments}}
+    tools = [
+        {
+            "type": "function",
+            "function": {
+                "name": "weather",
+                "description": "Forecast",
+                "parameters": schema,
+            },
+        }
+    ]
+    arguments = {
+        "zone": "Zürich <CH>",
+        "days": 2.0,
+        "also": [None, "it's", {"b": False, "a": "\n\xa0"}],
+    }
+    call = {
+        "id": "call00001",
+        "type": "function",
+        "function": {"name": "weather", "arguments": arguments},
+    }
     system = {"role": "system", "content": " Be brief.\n"}
     user = {"role": "user", "content": "\u3000Hi {{ there }} {% x %} 你好 \x1f"}
     reply = {"role": "assistant", "content": "<think>\nhm\n</think>\n\nHello! "}
@@ -70,10 +119,18 @@ def conversations() -> list[dict[str, Any]]:
     return [
         {"messages": [user], **prompt},
         {"messages": [system, user, reply, user], **prompt},
-        {"messages": [user, {"role": "assistant", "content": "Yes", "reasoning_content": "\nso\n"}]},
+        {
+            "messages": [
+                user,
+                {"role": "assistant", "content": "Yes", "reasoning_content": "\nso\n"},
+            ]
+        },
         {"messages": [user], "kwargs": {"enable_thinking": False}, **prompt},
         {"messages": [system, user], "tools": tools, **prompt},
         {"messages": [user, called, result], "tools": tools, **prompt},
-        {"messages": [user, {"role": "assistant", "content": "It is "}], "continue_final_message": True},
+        {
+            "messages": [user, {"role": "assistant", "content": "It is "}],
+            "continue_final_message": True,
+        },
         {"messages": [user, system, user], **prompt},
     ]

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 )
 
 // Unbounded is the largest count: as the maximum of a repetition it means no maximum.
@@ -102,6 +103,35 @@ func (b *Builder) Literal(text string) *Expr {
 		return b.empty
 	}
 	return b.add(Expr{kind: kindLiteral, text: text})
+}
+
+// Literals is the language of some texts, which it sorts. Their common prefixes are
+// shared, so that a state holds few frames however many texts there are.
+func (b *Builder) Literals(texts []string) *Expr {
+	slices.Sort(texts)
+	return b.suffixes(slices.Compact(texts), 0)
+}
+
+// suffixes is the language of sorted texts without the first bytes, which they share.
+func (b *Builder) suffixes(texts []string, from int) *Expr {
+	choice := b.Choice()
+	for len(texts) > 0 && b.Spend(len(texts)/64) {
+		first, n := texts[0], 1
+		for len(first) > from && n < len(texts) && texts[n][from] == first[from] {
+			n++
+		}
+		if n == 1 {
+			choice.Add(b.Literal(first[from:]))
+		} else {
+			shared := from
+			for shared < len(first) && first[shared] == texts[n-1][shared] {
+				shared++
+			}
+			choice.Add(b.Seq(b.Literal(first[from:shared]), b.suffixes(texts[:n], shared)))
+		}
+		texts = texts[n:]
+	}
+	return choice
 }
 
 // Range is one byte from lo to hi.

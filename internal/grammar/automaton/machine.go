@@ -61,7 +61,8 @@ func (m *Machine) Work() int { return m.work }
 // Reset frees the machine's memory. The states that callers hold stay valid.
 func (m *Machine) Reset() {
 	for _, s := range m.states {
-		s.edges, s.targets, s.Mask = [256]uint16{}, []*State{nil}, nil
+		s.forgetEdges()
+		s.Mask = nil
 	}
 	m.frames, m.states, m.size = map[frameKey]*frame{}, map[string]*State{}, 0
 }
@@ -125,6 +126,22 @@ func (m *Machine) Token(s *State, id int32) *State {
 	return m.state()
 }
 
+// forgetEdges leaves known only the bytes that cannot follow, which are most of them.
+func (s *State) forgetEdges() {
+	s.targets = []*State{nil}
+	for b := range s.edges {
+		s.edges[b] = 1
+	}
+	for _, f := range s.reading {
+		switch e := f.expr; e.kind {
+		case kindRange:
+			clear(s.edges[e.min : e.max+1])
+		case kindLiteral:
+			s.edges[e.text[f.count]] = 0
+		}
+	}
+}
+
 // Complete reports whether the text so far is in the language.
 func (s *State) Complete() bool { return s.complete }
 
@@ -160,11 +177,12 @@ func (m *Machine) state() *State {
 	if s := m.states[string(m.key)]; s != nil {
 		return s
 	}
-	s := &State{targets: []*State{nil}, single: len(m.kernel) == 1 && m.kernel[0] != nil && m.kernel[0].expr != nil}
+	s := &State{single: len(m.kernel) == 1 && m.kernel[0] != nil && m.kernel[0].expr != nil}
 	clear(m.seen)
 	for _, f := range m.kernel {
 		m.resume(s, f)
 	}
+	s.forgetEdges()
 	m.states[string(m.key)] = s
 	m.size += 768 + 32*cap(s.reading) + len(m.key)
 	return s

@@ -72,15 +72,17 @@ func (c *Compiler) Compile(raw []byte, objectsOnly bool) *expr {
 func (c *Compiler) Finish() {
 	m := automaton.NewMachine()
 	for _, f := range c.filters {
+		var kept []string
 		for _, text := range f.texts {
 			before := m.Work()
 			if s := m.Text(m.Start(f.language), []byte(text)); s != nil && s.Complete() {
-				f.choice.Add(c.Literal(text))
+				kept = append(kept, text)
 			}
 			if !c.Spend(1 + (m.Work()-before)/4) {
 				return
 			}
 		}
+		f.choice.Add(c.Literals(kept))
 	}
 	c.Builder.Finish()
 }
