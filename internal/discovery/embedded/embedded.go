@@ -124,7 +124,7 @@ func (c Config) etcd(dir string) *embed.Config {
 	cfg.ListenPeerUrls = nil // a lone member has no peers
 	cfg.EnableGRPCGateway = false
 	cfg.UnsafeNoFsync = true
-	cfg.TickMs, cfg.ElectionMs = 20, 100
+	cfg.TickMs, cfg.ElectionMs = 50, 250
 	cfg.AutoCompactionMode, cfg.AutoCompactionRetention = embed.CompactorModeRevision, "1000"
 	// etcd logs stack traces even for a clean stop. Its faults reach the user through clients.
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
