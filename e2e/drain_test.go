@@ -30,7 +30,7 @@ func exitsCleanly(t *testing.T, p *harness.Process) {
 
 func TestScaleDownFinishesAcceptedWork(t *testing.T) {
 	t.Parallel()
-	request := harness.Completion(harness.Prompt(1, transferPrompt), 400, streamed(), harness.JSON{"logprobs": 20})
+	request := longAnswer(nil)
 	want := reference(t).Complete(request)
 
 	t.Run("decode mid-stream", func(t *testing.T) {

@@ -53,18 +53,18 @@ func midTransfer(t *testing.T, c pair, request harness.JSON) *harness.Pending {
 	return pending
 }
 
-// midStream lets tokens through a few at a time, until the client has some.
+// midStream lets through about a quarter of the tokens of a longAnswer.
 func midStream(t *testing.T, c pair, request harness.JSON) *harness.Pending {
-	c.d.Control.HoldAfter(0)
+	c.d.Control.HoldAfter(16 << 10)
 	pending := c.r.Begin(t.Context(), request)
-	harness.Await(t, "tokens come from the decode worker", func() bool {
-		if pending.Received() > 1 {
-			return true
-		}
-		c.d.Control.HoldAfter(1000)
-		return false
-	})
+	awaitHolding(t, c.d.Control)
+	harness.Await(t, "tokens come", func() bool { return pending.Received() > 0 })
 	return pending
+}
+
+// longAnswer is a stream whose logprobs make it some 50 KB between worker and router.
+func longAnswer(fields harness.JSON) harness.JSON {
+	return harness.Completion(harness.Prompt(1, transferPrompt), 400, streamed(), harness.JSON{"logprobs": 20}, fields)
 }
 
 // testFailover strikes at every moment of a request, which must go on elsewhere unchanged.
@@ -79,11 +79,11 @@ func testFailover(t *testing.T, strike fault) {
 		"decode mid-stream, greedy":      {discovery.Decode, true, midStream},
 	} {
 		// Penalties must count the tokens of the attempt that was lost.
-		sampling := harness.JSON{"logprobs": 20, "frequency_penalty": 0.3, "repetition_penalty": 1.2, "top_p": 0.9}
+		sampling := harness.JSON{"frequency_penalty": 0.3, "repetition_penalty": 1.2, "top_p": 0.9}
 		if m.greedy {
 			sampling["temperature"] = 0
 		}
-		request := harness.Completion(harness.Prompt(1, transferPrompt), 400, streamed(), sampling)
+		request := longAnswer(sampling)
 		want := ref.Complete(request)
 
 		t.Run(name, func(t *testing.T) {
@@ -105,7 +105,7 @@ func testFailover(t *testing.T, strike fault) {
 			}
 			got := result(t, pending)
 			same(t, got, want)
-			if got.Timings.Attempts < 2 || got.Usage != (harness.Usage{PromptTokens: transferPrompt, CompletionTokens: 400, Details: got.Usage.Details}) {
+			if got.Timings.Attempts < 2 || got.Usage.PromptTokens != transferPrompt || got.Usage.CompletionTokens != len(want.Tokens) {
 				t.Errorf("%d attempts, usage %+v", got.Timings.Attempts, got.Usage)
 			}
 			t.Logf("%d attempts in %.2f s", got.Timings.Attempts, got.Timings.E2E)
@@ -134,7 +134,7 @@ func TestFailoverFromACutConnection(t *testing.T) {
 
 func TestStreamWaitsForAWorkerToReturn(t *testing.T) {
 	t.Parallel()
-	request := harness.Completion(harness.Prompt(1, 50), 400, streamed(), harness.JSON{"logprobs": 20})
+	request := longAnswer(nil)
 	want := reference(t).Complete(request)
 	c := startPair(t)
 	pending := midStream(t, c, request)
@@ -161,5 +161,25 @@ func TestWorkerRestartsOnItsOldAddress(t *testing.T) {
 	}
 	if r.State(p.ID) == "ready" {
 		t.Error("the dead worker is taken for its successor")
+	}
+}
+
+func TestClientErrorsEjectNoWorker(t *testing.T) {
+	t.Parallel()
+	c := startPair(t)
+	invalid := []harness.JSON{
+		harness.Completion([]int32{1 << 20}, 1),
+		harness.Completion(harness.Prompt(1, harness.PoolTokens+1), 1),
+		harness.Completion(harness.Prompt(1, 10), 1, harness.JSON{"top_p": 2}),
+		harness.Completion(harness.Prompt(1, 10), 1, harness.JSON{"logit_bias": harness.JSON{"999999": 1}}),
+	}
+	for i := range 100 {
+		if _, err := c.r.Try(t.Context(), invalid[i%len(invalid)]); statusOf(err) != 400 {
+			t.Fatalf("invalid request %d: %v", i, err)
+		}
+	}
+	got := c.r.Complete(harness.Completion(harness.Prompt(1, 10), 2))
+	if got.Timings.Attempts != 1 || got.Timings.Worker("prefill_forward") != c.p.ID {
+		t.Errorf("the next request: %+v", got.Timings)
 	}
 }

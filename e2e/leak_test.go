@@ -71,6 +71,21 @@ const (
 	halfTransfer   = 50 << 10
 )
 
+// awaitAbandoned checks that the workers come clean by dropping a request, not by finishing it.
+func (c pair) awaitAbandoned(t *testing.T) {
+	t.Helper()
+	for _, w := range []*harness.Worker{c.p, c.d} {
+		if w.Exited() {
+			continue
+		}
+		harness.Eventually(t, func() error { return w.Metrics().WorkerClean() })
+		m := w.Metrics()
+		if done := m.Sum("baton_prefill_tokens_total") + m.Sum("baton_decode_tokens_total"); done >= endless-1 {
+			t.Errorf("%s went on for %v tokens", w.ID, done)
+		}
+	}
+}
+
 const largePool = "--max-total-tokens=32768"
 
 func TestDisconnectFreesEverything(t *testing.T) {
@@ -84,13 +99,8 @@ func TestDisconnectFreesEverything(t *testing.T) {
 				request.Cancel()
 				// KV that is still held back must not delay this.
 				c.d.Control.Release()
+				c.awaitAbandoned(t)
 				c.AwaitClean()
-				if computed := c.p.Metrics().Sum("baton_prefill_tokens_total"); computed >= endless {
-					t.Errorf("prefill went on to compute %v tokens", computed)
-				}
-				if generated := c.d.Metrics().Sum("baton_decode_tokens_total"); generated >= endless-1 {
-					t.Errorf("decode went on to %v tokens", generated)
-				}
 				c.p.KV.Release()
 				c.r.Complete(harness.Completion(harness.Prompt(5, 40), 5))
 			})
@@ -112,6 +122,7 @@ func TestDeathOfAPeerFreesEverything(t *testing.T) {
 					harness.Eventually(t, func() error { return c.p.Metrics().WorkerClean() })
 				}
 				request.Cancel()
+				c.awaitAbandoned(t)
 				c.AwaitClean()
 			})
 		}

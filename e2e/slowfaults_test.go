@@ -72,9 +72,7 @@ func TestFrozenRouterLosesItsPages(t *testing.T) {
 	c := startPair(t, largePool)
 	stalls()["prefill_forward"](t, c, streamed())
 	c.r.Signal(syscall.SIGSTOP)
-	for _, w := range []*harness.Worker{c.p, c.d} {
-		harness.Eventually(t, func() error { return w.Metrics().WorkerClean() })
-	}
+	c.awaitAbandoned(t)
 }
 
 func TestTrafficOutlivesEtcd(t *testing.T) {

@@ -71,9 +71,6 @@ func Start(cfg Config) (*Server, error) {
 // Endpoint is the URL for clients.
 func (s *Server) Endpoint() string { return s.endpoint }
 
-// Dir is the folder that holds the data and the sockets.
-func (s *Server) Dir() string { return s.dir }
-
 // Close stops etcd and removes its folder.
 func (s *Server) Close() {
 	s.etcd.Close()
