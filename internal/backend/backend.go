@@ -63,7 +63,10 @@ type Step interface {
 type Info struct {
 	// Name is for people: "cpu (avx2, 8 threads)", "cuda:0 (NVIDIA H100)".
 	Name string
-	// Arithmetic is equal on two devices exactly when they give the same bits.
+	// GPU is the card's UUID, and empty on a CPU.
+	GPU string
+	// Arithmetic is equal on two devices exactly when they give the same bits. Like
+	// Warning, it is final after Prepare.
 	Arithmetic string
 	// KVFormat names the element type and order within a page. Only equal formats exchange pages.
 	KVFormat string
@@ -71,6 +74,28 @@ type Info struct {
 	Warning string
 	// Pipelined reports that launching a step before the last one ends is a gain.
 	Pipelined bool
+}
+
+// Varying is the Info of a device that turned out not to be batch invariant, for the given reason.
+// The nonce, which no other device has, makes its arithmetic unlike any other's.
+func (i Info) Varying(reason, nonce string) Info {
+	i.Arithmetic += "/varying-" + nonce
+	i.Warning = "not batch invariant, so a reply may depend on other requests: " + reason
+	return i
+}
+
+// GraphStats counts how a device that records its passes has run its steps.
+type GraphStats struct {
+	Replayed, Eager uint64
+	// Active reports that the latest step was replayed.
+	Active bool
+	// Bytes is the device memory that the recordings take.
+	Bytes int64
+}
+
+// Recorder is a [Device] that records its passes. Any goroutine may ask it.
+type Recorder interface {
+	GraphStats() GraphStats
 }
 
 // Limits bound every batch that a device will be given.

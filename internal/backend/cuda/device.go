@@ -1,0 +1,182 @@
+// Package cuda runs models on NVIDIA GPUs of compute capability 8.0 and up.
+//
+// The driver, NVRTC and cuBLASLt are loaded at run time. Matrix products go through cuBLASLt with
+// pinned algorithms (gemm.go); everything else is a kernel of internal/kernels. One locked thread
+// queues all of a device's compute on one stream. KV transfers use streams of their own (kvpool.go).
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
+)
+
+// DefaultMemoryFraction leaves room for contexts, graphs and scratch, and for a display.
+const DefaultMemoryFraction = 0.88
+
+// Options configure a device.
+type Options struct {
+	Index int
+	// LibraryPath lists folders, as in PATH, to search first for NVIDIA's libraries.
+	LibraryPath string
+	// CacheDir keeps compiled kernels; if it is empty they are compiled on every start.
+	CacheDir string
+	// MemoryFraction is the share of the card for weights, activations and KV; 0 is the default.
+	MemoryFraction float64
+	// Weights is the checkpoint's type. The device computes in F16 for F16, and else in BF16.
+	Weights      backend.DType
+	Quantization backend.Quantization
+}
+
+// Device is one GPU.
+type Device struct {
+	gpu      GPU
+	context  *nvidia.Context
+	blas     *nvidia.BLAS
+	compiler kernels.Compiler
+	element  backend.DType
+	budget   int64
+	owned    resources
+	lanes    lanes
+	graphs   graphCounters
+
+	jobs    chan job
+	stopped chan struct{}
+
+	// The owner thread alone writes these.
+	stream   nvidia.Stream
+	programs programs
+	uploader uploader
+	plan     *plan // nil before Prepare
+	failure  error // of a step; the device is useless after it
+
+	launched int // steps; belongs to the driving goroutine
+}
+
+var _ backend.Device = (*Device)(nil)
+
+// job is work for the owner thread.
+type job struct {
+	work func() error
+	done func(error)
+}
+
+// New opens a card.
+func New(opts Options) (*Device, error) {
+	fraction := cmp.Or(opts.MemoryFraction, DefaultMemoryFraction)
+	if !(fraction > 0 && fraction <= 1) {
+		return nil, fmt.Errorf("--mem-fraction-static must be above 0 and at most 1, not %v", fraction)
+	}
+	if q := cmp.Or(opts.Quantization, backend.QuantizeNone); q != backend.QuantizeNone {
+		return nil, fmt.Errorf("--quantization %s runs on the CPU only: leave it out, or use --device cpu", q)
+	}
+	system, err := Discover(opts.LibraryPath)
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{element: backend.BF16, jobs: make(chan job, 2*stepsInFlight), stopped: make(chan struct{})}
+	if opts.Weights == backend.F16 {
+		d.element = backend.F16
+	}
+	if d.gpu, err = system.GPU(opts.Index); err != nil {
+		return nil, err
+	}
+	d.budget = int64(fraction * float64(d.gpu.MemoryBytes))
+	d.compiler.CacheDir = opts.CacheDir
+	if d.compiler.NVRTC, d.blas, err = system.toolkit(); err != nil {
+		return nil, err
+	}
+	if d.compiler.Arch, err = d.compiler.NVRTC.ArchFor(d.gpu); err != nil {
+		return nil, err
+	}
+	if d.context, err = system.driver.Retain(d.gpu); err != nil {
+		return nil, fmt.Errorf("cannot open %s: %w", d.name(), err)
+	}
+	go d.serve()
+	if err := d.call(d.start); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *Device) start() (err error) {
+	if d.stream, err = d.newStream(false); err != nil {
+		return err
+	}
+	return d.loadRowKernels()
+}
+
+func (d *Device) serve() {
+	defer close(d.stopped)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for j := range d.jobs {
+		j.done(d.context.Do(j.work))
+	}
+}
+
+// call runs work on the owner thread and waits for it.
+func (d *Device) call(work func() error) error {
+	result := make(chan error)
+	d.jobs <- job{work, func(err error) { result <- err }}
+	return <-result
+}
+
+func (d *Device) name() string { return fmt.Sprintf("cuda:%d (%s)", d.gpu.Index, d.gpu.Name) }
+
+// Info describes the device.
+func (d *Device) Info() backend.Info {
+	element := "bf16"
+	if d.element == backend.F16 {
+		element = "f16"
+	}
+	info := backend.Info{
+		Name:       d.name(),
+		GPU:        d.gpu.UUID,
+		Arithmetic: fmt.Sprintf("cuda/sm%s/%s/kernels-%s/nvrtc-%s", d.gpu.Capability, element, kernels.Digest(), d.compiler.NVRTC.Version),
+		KVFormat:   element + "/rows/v1",
+		Pipelined:  true,
+	}
+	if d.plan == nil {
+		return info
+	}
+	info.Arithmetic += fmt.Sprintf("/products-%016x", d.plan.products.digest)
+	if varying := d.plan.products.varying; varying != "" {
+		return info.Varying(varying, d.plan.nonce)
+	}
+	return info
+}
+
+// FreeMemory is what is left of the device's share of the card, or less if others hold the rest.
+func (d *Device) FreeMemory() (free int64, err error) {
+	err = d.call(func() (err error) {
+		free, err = d.context.FreeMemory()
+		return err
+	})
+	// Prepare and transfers allocate scratch after the KV pool has been sized.
+	scratch := min(2<<30, d.gpu.MemoryBytes/16)
+	return max(0, min(free-scratch, d.budget-d.owned.deviceBytes.Load())), err
+}
+
+// Close waits for queued work and frees everything. No transfer may be running.
+func (d *Device) Close() error {
+	select {
+	case <-d.stopped:
+		return nil
+	default:
+	}
+	err := d.call(func() (err error) {
+		if d.stream != (nvidia.Stream{}) {
+			err = d.stream.Wait()
+		}
+		return cmp.Or(err, d.owned.release())
+	})
+	close(d.jobs)
+	<-d.stopped
+	return cmp.Or(err, d.context.Release())
+}

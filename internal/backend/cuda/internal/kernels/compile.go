@@ -1,0 +1,72 @@
+package kernels
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
+)
+
+// cacheVersion is part of every cached file's name. A file is the SHA-256 of a cubin, then the cubin.
+const cacheVersion = 1
+
+// Compiler builds modules for one architecture.
+type Compiler struct {
+	NVRTC *nvidia.NVRTC
+	// Arch is the compute capability without its dot: 90.
+	Arch int
+	// CacheDir keeps cubins between runs. If it is empty or cannot be written, every run compiles.
+	CacheDir string
+}
+
+func (c Compiler) options(m Module) []string {
+	return append(m.Defines(), fmt.Sprint("--gpu-architecture=sm_", c.Arch), "--std=c++17", "--fmad=false")
+}
+
+// Compile runs NVRTC, and returns the machine code and the compiler's log.
+func (c Compiler) Compile(m Module, extraOptions ...string) (cubin []byte, log string, err error) {
+	return c.NVRTC.Compile(m.Source+".cu", Files(), append(c.options(m), extraOptions...))
+}
+
+// Cubin returns a module's machine code, from the cache if it is there and intact.
+func (c Compiler) Cubin(m Module) ([]byte, error) {
+	if c.CacheDir == "" {
+		cubin, _, err := c.Compile(m)
+		return cubin, err
+	}
+	key := digest(Files(), c.options(m), c.NVRTC.Version.String())
+	path := filepath.Join(c.CacheDir, fmt.Sprintf("v%d-%s-sm%d-%s.cubin", cacheVersion, m, c.Arch, key))
+	if data, err := os.ReadFile(path); err == nil && len(data) > sha256.Size {
+		if sum := sha256.Sum256(data[sha256.Size:]); bytes.Equal(sum[:], data[:sha256.Size]) {
+			return data[sha256.Size:], nil
+		}
+	}
+	cubin, _, err := c.Compile(m)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(cubin)
+	_ = writeAtomically(path, append(sum[:], cubin...)) // a read-only cache costs time, not correctness
+	return cubin, nil
+}
+
+// writeAtomically lets workers that start together share a cache.
+func writeAtomically(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), "partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}

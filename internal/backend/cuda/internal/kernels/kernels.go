@@ -1,0 +1,87 @@
+// Package kernels holds the CUDA sources, the Go twins of their argument structs, and the disk
+// cache of what NVRTC makes of them.
+package kernels
+
+import (
+	"crypto/sha256"
+	"embed"
+	"encoding/hex"
+	"fmt"
+)
+
+//go:embed *.cu *.cuh
+var sources embed.FS
+
+// The source files, without their extension.
+const (
+	Rows      = "rows"
+	Attention = "attention"
+	Sample    = "sample"
+	Experts   = "experts"
+)
+
+// HeadDims lists the head sizes that attention is built for.
+func HeadDims() []int { return []int{64, 128, 256} }
+
+// Module is one source file compiled for one variant.
+type Module struct {
+	Source  string
+	F16     bool // IEEE half precision in place of bfloat16
+	HeadDim int  // for Attention only
+}
+
+// All lists every module.
+func All() []Module {
+	var all []Module
+	for _, f16 := range []bool{false, true} {
+		all = append(all, Module{Rows, f16, 0}, Module{Sample, f16, 0}, Module{Experts, f16, 0})
+		for _, dim := range HeadDims() {
+			all = append(all, Module{Attention, f16, dim})
+		}
+	}
+	return all
+}
+
+func (m Module) variant() string {
+	variant := "bf16"
+	if m.F16 {
+		variant = "f16"
+	}
+	if m.HeadDim != 0 {
+		variant += fmt.Sprint("_", m.HeadDim)
+	}
+	return variant
+}
+
+func (m Module) String() string { return m.Symbol(m.Source) }
+
+// Symbol is the name of one of the module's kernels.
+func (m Module) Symbol(kernel string) string { return kernel + "_" + m.variant() }
+
+// Defines are the compiler options that select the variant.
+func (m Module) Defines() []string {
+	f16 := 0
+	if m.F16 {
+		f16 = 1
+	}
+	return []string{"-DVARIANT=" + m.variant(), fmt.Sprint("-DELEMENT_F16=", f16), fmt.Sprint("-DHEAD_DIM=", m.HeadDim)}
+}
+
+// Files returns the text of every source and header, by file name.
+func Files() map[string]string {
+	files := map[string]string{}
+	entries, _ := sources.ReadDir(".") // embedded files can always be read
+	for _, entry := range entries {
+		text, _ := sources.ReadFile(entry.Name())
+		files[entry.Name()] = string(text)
+	}
+	return files
+}
+
+// Digest changes whenever a source does.
+func Digest() string { return digest(Files()) }
+
+func digest(parts ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return hex.EncodeToString(sum[:8])
+}

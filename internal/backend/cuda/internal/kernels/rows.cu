@@ -1,0 +1,193 @@
+// Kernels that work on one row at a time: block x has row x.
+#include "common.cuh"
+
+constexpr int THREADS = 256;
+
+#define FOR_EACH_CHUNK(column, cols) for (int column = threadIdx.x * CHUNK; column < (cols); column += THREADS * CHUNK)
+
+struct EmbedArgs {
+  float* residual;
+  const Element* table;
+  const int* tokens;        // negative: the complement of a row of previous
+  const Sampled* previous;  // the results of the step before
+  int cols;
+  float scale;
+};
+
+KERNEL(embed, THREADS, EmbedArgs) {
+  int token = args.tokens[blockIdx.x];
+  if (token < 0) token = args.previous[~token].chosen.token;
+  FOR_EACH_CHUNK(column, args.cols) {
+    float x[CHUNK];
+    load_chunk(x, args.table + (Offset)token * args.cols + column);
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) x[i] *= args.scale;
+    store_chunk(args.residual + (Offset)blockIdx.x * args.cols + column, x);
+  }
+}
+
+struct NormArgs {
+  Element* dst;
+  float* residual;       // null counts as zeros
+  const Element* delta;  // null counts as zeros; may be dst
+  const float* weight;
+  int cols;
+  float epsilon;
+};
+
+KERNEL(add_norm, THREADS, NormArgs) {
+  const Offset row = (Offset)blockIdx.x * args.cols;
+  float squares = 0.0f;
+  FOR_EACH_CHUNK(column, args.cols) {
+    float x[CHUNK] = {}, delta[CHUNK] = {};
+    if (args.residual) load_chunk(x, args.residual + row + column);
+    if (args.delta) load_chunk(delta, args.delta + row + column);
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) {
+      x[i] += delta[i];
+      squares = fmaf(x[i], x[i], squares);
+    }
+    if (args.residual && args.delta) store_chunk(args.residual + row + column, x);
+  }
+  const float scale = rsqrtf(reduce_block<THREADS>(squares, Sum()) / args.cols + args.epsilon);
+  FOR_EACH_CHUNK(column, args.cols) {
+    float x[CHUNK], weight[CHUNK];
+    if (args.residual) {
+      load_chunk(x, args.residual + row + column);
+    } else {
+      load_chunk(x, args.delta + row + column);
+    }
+    load_chunk(weight, args.weight + column);
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) x[i] = x[i] * scale * weight[i];
+    store_chunk(args.dst + row + column, x);
+  }
+}
+
+struct BiasArgs {
+  void* rows;
+  const float* bias;  // padded to whole chunks, like the rows
+  int stride;
+  int is_float;
+};
+
+template <class T>
+DEVICE void add_bias_to(T* row, const BiasArgs& args) {
+  FOR_EACH_CHUNK(column, args.stride) {
+    float x[CHUNK], bias[CHUNK];
+    load_chunk(x, row + column);
+    load_chunk(bias, args.bias + column);
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) x[i] += bias[i];
+    store_chunk(row + column, x);
+  }
+}
+
+KERNEL(add_bias, THREADS, BiasArgs) {
+  const Offset row = (Offset)blockIdx.x * args.stride;
+  if (args.is_float) {
+    add_bias_to((float*)args.rows + row, args);
+  } else {
+    add_bias_to((Element*)args.rows + row, args);
+  }
+}
+
+struct GateArgs {
+  Element* dst;
+  const Element* gate_up;
+  int cols;  // of dst
+  int gelu;
+};
+
+// Both activations are x * sigmoid(z), since (1 + tanh(u)) / 2 = sigmoid(2u).
+DEVICE float activate(float x, bool gelu) {
+  const float z = gelu ? 1.5957691216057308f * fmaf(0.044715f * x * x, x, x) : x;
+  return x / (1.0f + exp2_fast(-z * LOG2_E));
+}
+
+// Rows are long and a decode step has few, so grid y shares out a row's chunks.
+KERNEL(gate, THREADS, GateArgs) {
+  const int column = (blockIdx.y * THREADS + threadIdx.x) * CHUNK;
+  if (column >= args.cols) return;
+  const Offset row = (Offset)blockIdx.x * args.cols;
+  float x[CHUNK], up[CHUNK];
+  load_chunk(x, args.gate_up + 2 * row + column);
+  load_chunk(up, args.gate_up + 2 * row + args.cols + column);
+#pragma unroll
+  for (int i = 0; i < CHUNK; i++) x[i] = activate(x[i], args.gelu) * up[i];
+  store_chunk(args.dst + row + column, x);
+}
+
+struct SelectArgs {
+  Chunk* dst;
+  const Chunk* src;
+  const int* rows;
+  int chunks;  // in a row
+};
+
+KERNEL(select_rows, THREADS, SelectArgs) {
+  const Chunk* src = args.src + (Offset)args.rows[blockIdx.x] * args.chunks;
+  for (int i = threadIdx.x; i < args.chunks; i += THREADS) args.dst[(Offset)blockIdx.x * args.chunks + i] = src[i];
+}
+
+constexpr int MAX_MOVED_PAGES = 256;
+
+struct MoveArgs {
+  Chunk* layer;
+  Chunk* staging;  // the pages end to end
+  int chunks;      // in a page
+  int pages[MAX_MOVED_PAGES];
+};
+
+KERNEL(gather_pages, THREADS, MoveArgs) {
+  const Chunk* page = args.layer + (Offset)args.pages[blockIdx.x] * args.chunks;
+  for (int i = threadIdx.x; i < args.chunks; i += THREADS) args.staging[(Offset)blockIdx.x * args.chunks + i] = page[i];
+}
+
+KERNEL(scatter_pages, THREADS, MoveArgs) {
+  Chunk* page = args.layer + (Offset)args.pages[blockIdx.x] * args.chunks;
+  for (int i = threadIdx.x; i < args.chunks; i += THREADS) page[i] = args.staging[(Offset)blockIdx.x * args.chunks + i];
+}
+
+// The probe tests a matrix product for batch invariance: it repeats `period` noisy rows through a
+// batch, starting at row `phase`, and compares each result with the reference for its row.
+struct ProbeArgs {
+  Chunk* rows;
+  const Chunk* reference;
+  int* differs;
+  int chunks;  // in a row
+  int period, phase;
+  float mirror;  // the second half of a row is its first half, rotated, times this
+};
+
+// noise is in [-16, 16], over many binades so that sums of its products are inexact.
+DEVICE float noise(unsigned x) {
+  x = (x ^ x >> 16) * 0x85ebca6bu;
+  x = (x ^ x >> 13) * 0xc2b2ae35u;
+  const float uniform = (int)(x ^ x >> 16) * (1.0f / 2147483648.0f);
+  return 16.0f * uniform * uniform * uniform;
+}
+
+KERNEL(fill_probe, THREADS, ProbeArgs) {
+  const unsigned row = (blockIdx.x + args.phase) % args.period, half = args.chunks * CHUNK / 2;
+  for (int i = threadIdx.x; i < args.chunks; i += THREADS) {
+    float x[CHUNK];
+#pragma unroll
+    for (int j = 0; j < CHUNK; j++) {
+      const unsigned column = i * CHUNK + j;
+      x[j] = column < half ? noise(row * half + column) : args.mirror * noise(row * half + (column + 3) % half);
+    }
+    store_chunk((Element*)(args.rows + (Offset)blockIdx.x * args.chunks + i), x);
+  }
+}
+
+KERNEL(compare_probe, THREADS, ProbeArgs) {
+  const Chunk* reference = args.reference + (Offset)((blockIdx.x + args.phase) % args.period) * args.chunks;
+  unsigned difference = 0;
+  for (int i = threadIdx.x; i < args.chunks; i += THREADS) {
+    const Chunk got = args.rows[(Offset)blockIdx.x * args.chunks + i], want = reference[i];
+#pragma unroll
+    for (int j = 0; j < 4; j++) difference |= got.pair[j] ^ want.pair[j];
+  }
+  if (difference) *args.differs = 1;
+}

@@ -1,0 +1,155 @@
+package cuda
+
+import (
+	"math"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
+)
+
+// pass queues the kernels of one forward pass. After an error it queues nothing more.
+type pass struct {
+	device *Device
+	plan   *plan
+	shape  shape
+	err    error
+
+	// observe, unless nil, is told of each layer once the GPU has written it.
+	observe           func(layerID) (proceed bool)
+	written, observed int // layers
+}
+
+func (d *Device) runPass(p *plan, s shape, observe func(layerID) bool) error {
+	run := &pass{device: d, plan: p, shape: s, observe: observe}
+	p.forward(run)
+	run.catchUp(0)
+	return run.err
+}
+
+func launch[Args any](p *pass, kernel *nvidia.Kernel[Args], grid nvidia.Grid, args Args) {
+	if p.err == nil {
+		p.err = kernel.Launch(p.device.stream, grid, args)
+	}
+}
+
+func (p *pass) rows(b backend.Buffer) int {
+	return rowsOf(b.(*buffer), p.shape.tokens, p.shape.logitRows)
+}
+
+// address is where a buffer or a vector is, and null for nil.
+func address(operand any) nvidia.Ptr {
+	switch operand := operand.(type) {
+	case *buffer:
+		return operand.ptr
+	case *vector:
+		return operand.ptr
+	}
+	return 0
+}
+
+func (p *pass) Embed(residual backend.Buffer, table backend.Matrix, scale float32) {
+	in := &p.plan.inputs
+	launch(p, &p.device.programs.embed, nvidia.Blocks(p.shape.tokens), kernels.EmbedArgs{
+		Residual: address(residual), Table: table.(*matrix).ptr, Tokens: in.at(in.tokens), Previous: p.plan.sampler.results,
+		Cols: int32(residual.Cols()), Scale: scale,
+	})
+}
+
+func (p *pass) AddNorm(dst, residual, delta backend.Buffer, norm backend.Norm) {
+	launch(p, &p.device.programs.addNorm, nvidia.Blocks(p.rows(dst)), kernels.NormArgs{
+		Dst: address(dst), Residual: address(residual), Delta: address(delta), Weight: address(norm.Weight),
+		Cols: int32(dst.Cols()), Epsilon: norm.Epsilon,
+	})
+}
+
+func (p *pass) Normalize(x backend.Buffer, norm backend.Norm) { p.AddNorm(x, nil, x, norm) }
+
+func (p *pass) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.Vector) {
+	s, rows := site{dst.(*buffer), src.(*buffer), w.(*matrix)}, p.rows(dst)
+	if p.err != nil || rows == 0 {
+		return
+	}
+	product := p.plan.products.pinned[productKey{p.device.shapeOf(s), bucket(rows)}]
+	p.err = p.plan.products.multiplier.Multiply(p.device.stream, product, s.dst.ptr, s.src.ptr, s.weights.ptr)
+	if bias != nil {
+		launch(p, &p.device.programs.addBias, nvidia.Blocks(rows), kernels.BiasArgs{
+			Rows: s.dst.ptr, Bias: address(bias), Stride: int32(s.dst.stride()), IsFloat: flag(s.dst.isFloat()),
+		})
+	}
+}
+
+func (p *pass) cache(layer *backend.Attention) kernels.Cache {
+	in := &p.plan.inputs
+	g := in.group(layer.Group)
+	return kernels.Cache{
+		Layer: g.pool.layer(layer.Layer), Positions: in.at(in.positions), Tables: in.at(g.tables), Pages: in.at(in.pages),
+		Heads: int32(layer.Heads), KVHeads: int32(g.pool.layout.KVHeads), PageSize: int32(g.pool.layout.PageSize), Window: int32(g.pool.layout.Window),
+	}
+}
+
+func (p *pass) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
+	layout := layer.Pool.Layout()
+	grid := nvidia.Grid{X: p.shape.tokens, Y: ceilDiv(layer.Heads+2*layout.KVHeads, kernels.RopeWarps), Z: 1}
+	launch(p, &p.device.programs.attention[layout.HeadDim].ropeStore, grid, kernels.RopeArgs{
+		Cache: p.cache(layer), QKV: address(qkv), Rope: address(layer.Rope),
+		QNorm: address(layer.QNorm.Weight), KNorm: address(layer.KNorm.Weight), QEpsilon: layer.QNorm.Epsilon, KEpsilon: layer.KNorm.Epsilon,
+	})
+	if p.observe != nil && p.err == nil {
+		p.err = p.device.stream.Record(p.plan.layerEvents[p.written%len(p.plan.layerEvents)])
+		p.written++
+		p.catchUp(layersAhead)
+	}
+}
+
+// catchUp waits for written layers and reports them, until at most ahead are unreported.
+func (p *pass) catchUp(ahead int) {
+	for ; p.err == nil && p.written-p.observed > ahead; p.observed++ {
+		p.err = p.plan.layerEvents[p.observed%len(p.plan.layerEvents)].Wait()
+		if p.err == nil && !p.observe(p.plan.layers[p.observed]) {
+			p.err = backend.ErrAbandoned
+		}
+	}
+}
+
+func (p *pass) Attend(dst, qkv backend.Buffer, layer *backend.Attention) {
+	in, layout := &p.plan.inputs, layer.Pool.Layout()
+	g, programs := in.group(layer.Group), p.device.programs.attention[layout.HeadDim]
+	args := kernels.AttendArgs{
+		Cache: p.cache(layer), Dst: address(dst), QKV: address(qkv),
+		Tiles: in.at(in.tiles), Splits: in.at(g.splits), SplitCount: in.at(g.splitCount), FirstSplits: in.at(g.firstSplits),
+		PartialSums: p.plan.partialSums, PartialStats: p.plan.partialStats, Scale: layer.Scale * math.Log2E,
+	}
+	parts := layout.HeadDim / kernels.OutDim(layout.HeadDim)
+	launch(p, &programs.tiles, nvidia.Grid{X: layer.Heads, Y: p.shape.tiles, Z: parts}, args)
+
+	grid := nvidia.Grid{X: layout.KVHeads * ceilDiv(layer.Heads/layout.KVHeads, 16), Y: p.shape.splits, Z: parts}
+	if p.shape.recorded {
+		// Enough blocks to fill the card for one long sequence, and a few for each of many.
+		const resident = 5 // blocks on a multiprocessor, as shared memory allows
+		grid.Y = min(in.maxSplits, max(ceilDiv(resident*p.device.gpu.Multiprocessors, grid.X*grid.Z), 4*p.shape.tokens))
+	}
+	if grid.Y > 0 {
+		launch(p, &programs.splits, grid, args)
+		launch(p, &programs.merge, nvidia.Grid{X: p.shape.tokens, Y: layer.Heads, Z: 1}, args)
+	}
+}
+
+func (p *pass) Gate(dst, gateUp backend.Buffer, activation backend.Activation) {
+	p.gate(address(dst), address(gateUp), p.rows(dst), dst.Cols(), activation)
+}
+
+func (p *pass) gate(dst, gateUp nvidia.Ptr, rows, cols int, activation backend.Activation) {
+	grid := nvidia.Grid{X: rows, Y: ceilDiv(cols, kernels.RowThreads*kernels.Chunk), Z: 1}
+	launch(p, &p.device.programs.gate, grid, kernels.GateArgs{Dst: dst, GateUp: gateUp, Cols: int32(cols), GELU: flag(activation == backend.GELUTanh)})
+}
+
+func (p *pass) Select(dst, src backend.Buffer) {
+	in := &p.plan.inputs
+	launch(p, &p.device.programs.selectRows, nvidia.Blocks(p.shape.logitRows), kernels.SelectArgs{
+		Dst: address(dst), Src: address(src), Rows: in.at(in.logitRows), Chunks: src.(*buffer).rowChunks(),
+	})
+}
+
+// Emit has nothing to queue: the survey has noted the buffer.
+func (p *pass) Emit(backend.Buffer) {}

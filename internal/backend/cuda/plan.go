@@ -1,0 +1,98 @@
+package cuda
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
+)
+
+const (
+	// layersAhead is how far launching runs ahead of the GPU in an observed step. It bounds the
+	// work that is left to drain when the step is abandoned.
+	layersAhead = 3
+)
+
+// plan is what Prepare builds around a forward pass.
+type plan struct {
+	*survey
+	forward  func(backend.Ops)
+	nonce    string // sets this device's arithmetic apart if its products vary
+	products *products
+	inputs   inputs
+	mixture  *mixtureScratch
+	sampler  sampler
+	graphs   map[int]nvidia.Graph // by bucket
+
+	partialSums, partialStats nvidia.Ptr
+	layerEvents               [layersAhead + 1]nvidia.Event
+	slots                     [stepsInFlight]slot
+	previous                  *step
+}
+
+// Prepare implements [backend.Device].
+func (d *Device) Prepare(limits backend.Limits, forward func(backend.Ops)) error {
+	if d.plan != nil {
+		return errors.New("the device is already prepared")
+	}
+	p := &plan{survey: &survey{limits: limits}, forward: forward, nonce: rand.Text()}
+	forward(p.survey)
+	if p.require("Emit", p.logits != nil); p.err != nil {
+		return p.err
+	}
+	return d.call(func() (err error) {
+		if err := d.loadKernels(p); err != nil {
+			return err
+		}
+		if err := d.allocScratch(p); err != nil {
+			return err
+		}
+		if p.products, err = d.pinProducts(p.sites, limits); err != nil {
+			return err
+		}
+		if err := d.captureGraphs(p); err != nil {
+			return err
+		}
+		d.plan = p
+		return d.stream.Wait()
+	})
+}
+
+func (d *Device) loadKernels(p *plan) (err error) {
+	for _, pool := range p.pools {
+		if pool != nil {
+			err = cmp.Or(err, d.loadAttentionKernels(pool.layout.HeadDim))
+		}
+	}
+	most := 0
+	for _, m := range p.mixtures {
+		most = max(most, m.layer.GateUp.(*experts).count)
+	}
+	if err != nil || most == 0 {
+		return err
+	}
+	return d.loadExpertKernels(most)
+}
+
+func (d *Device) allocScratch(p *plan) error {
+	a := d.scratch()
+	p.inputs = newInputs(p.limits, p.pools)
+	p.inputs.ptr = a.zeros(4 * p.inputs.words)
+	p.partialSums = a.memory(4 * p.inputs.maxSplits * p.queryWidth)
+	p.partialStats = a.memory(8 * p.inputs.maxSplits * p.heads)
+	resultBytes := p.limits.LogitRows * sizeOf[kernels.Sampled]()
+	p.sampler.results = a.zeros(resultBytes)
+	for i := range p.slots {
+		p.slots[i] = slot{inputs: a.pinned(4 * p.inputs.words), results: a.pinned(resultBytes), done: a.event()}
+	}
+	for i := range p.layerEvents {
+		p.layerEvents[i] = a.event()
+	}
+	if len(p.mixtures) > 0 {
+		p.mixture = newMixtureScratch(a, p.survey)
+	}
+	return a.err
+}

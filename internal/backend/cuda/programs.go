@@ -1,0 +1,96 @@
+package cuda
+
+import (
+	"cmp"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
+)
+
+// programs are a device's kernels. Only those that its model needs are compiled.
+type programs struct {
+	embed                     nvidia.Kernel[kernels.EmbedArgs]
+	addNorm                   nvidia.Kernel[kernels.NormArgs]
+	addBias                   nvidia.Kernel[kernels.BiasArgs]
+	gate                      nvidia.Kernel[kernels.GateArgs]
+	selectRows                nvidia.Kernel[kernels.SelectArgs]
+	gatherPages, scatterPages nvidia.Kernel[kernels.MoveArgs]
+	fillProbe, compareProbe   nvidia.Kernel[kernels.ProbeArgs]
+
+	sample    nvidia.Kernel[kernels.SampleArgs]
+	attention map[int]*attentionPrograms // by head size
+
+	route   nvidia.Kernel[kernels.RouteArgs]
+	group   nvidia.Kernel[kernels.GroupArgs]
+	product nvidia.Kernel[kernels.ProductArgs]
+	combine nvidia.Kernel[kernels.CombineArgs]
+}
+
+type attentionPrograms struct {
+	ropeStore            nvidia.Kernel[kernels.RopeArgs]
+	tiles, splits, merge nvidia.Kernel[kernels.AttendArgs]
+}
+
+// linker finds the kernels of one module and keeps the first error.
+type linker struct {
+	source kernels.Module
+	module nvidia.Module
+	err    error
+}
+
+func (d *Device) link(source string, headDim int) *linker {
+	l := &linker{source: kernels.Module{Source: source, F16: d.element == backend.F16, HeadDim: headDim}}
+	cubin, err := d.compiler.Cubin(l.source)
+	if err == nil {
+		l.module, err = d.context.LoadModule(cubin)
+	}
+	l.module, l.err = own(d, l.module, err)
+	return l
+}
+
+func (l *linker) find(kernel interface {
+	Find(m nvidia.Module, name string, threads, shared int) error
+}, name string, threads, shared int) {
+	if l.err == nil {
+		l.err = kernel.Find(l.module, l.source.Symbol(name), threads, shared)
+	}
+}
+
+func (d *Device) loadRowKernels() error {
+	p, rows, sample := &d.programs, d.link(kernels.Rows, 0), d.link(kernels.Sample, 0)
+	rows.find(&p.embed, "embed", kernels.RowThreads, 0)
+	rows.find(&p.addNorm, "add_norm", kernels.RowThreads, kernels.ReduceSharedMemory)
+	rows.find(&p.addBias, "add_bias", kernels.RowThreads, 0)
+	rows.find(&p.gate, "gate", kernels.RowThreads, 0)
+	rows.find(&p.selectRows, "select_rows", kernels.RowThreads, 0)
+	rows.find(&p.gatherPages, "gather_pages", kernels.RowThreads, 0)
+	rows.find(&p.scatterPages, "scatter_pages", kernels.RowThreads, 0)
+	rows.find(&p.fillProbe, "fill_probe", kernels.RowThreads, 0)
+	rows.find(&p.compareProbe, "compare_probe", kernels.RowThreads, 0)
+	sample.find(&p.sample, "sample", kernels.SampleThreads, kernels.ReduceSharedMemory)
+	p.attention = map[int]*attentionPrograms{}
+	return cmp.Or(rows.err, sample.err)
+}
+
+func (d *Device) loadAttentionKernels(headDim int) error {
+	if d.programs.attention[headDim] != nil {
+		return nil
+	}
+	p, l := &attentionPrograms{}, d.link(kernels.Attention, headDim)
+	l.find(&p.ropeStore, "rope_store", kernels.RopeWarps*kernels.Warp, 0)
+	l.find(&p.tiles, "attend_tiles", kernels.TileWarps*kernels.Warp, kernels.AttentionSharedMemory(headDim, kernels.TileWarps))
+	l.find(&p.splits, "attend_splits", kernels.Warp, kernels.AttentionSharedMemory(headDim, 1))
+	l.find(&p.merge, "merge_splits", headDim/2, 0)
+	d.programs.attention[headDim] = p
+	return l.err
+}
+
+func (d *Device) loadExpertKernels(experts int) error {
+	p, l := &d.programs, d.link(kernels.Experts, 0)
+	l.find(&p.route, "route", kernels.Warp, 0)
+	l.find(&p.group, "group_by_expert", kernels.GroupThreads, 2*4*experts)
+	l.find(&p.product, "expert_product", kernels.ProductThreads, kernels.ProductSharedMemory)
+	l.find(&p.combine, "combine_experts", kernels.CombineThreads, 0)
+	return l.err
+}

@@ -1,0 +1,134 @@
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+)
+
+// survey is a dry run of the forward pass. It checks every operation once, since a kernel given
+// the wrong shape would run past its buffers, and learns what a real pass will need.
+type survey struct {
+	limits backend.Limits
+	err    error
+
+	sites      []site
+	pools      []*kvPool // by group; nil for a group that no layer uses
+	layers     []layerID // in the order that they are written
+	heads      int       // the most in a layer
+	queryWidth int       // the largest heads × headDim
+	mixtures   []mixtureSite
+	logits     *buffer
+}
+
+type layerID struct{ group, layer int }
+
+type mixtureSite struct {
+	src   *buffer
+	layer *backend.Mixture
+}
+
+func rowsOf(b *buffer, tokens, logitRows int) int {
+	if b.perToken() {
+		return tokens
+	}
+	return logitRows
+}
+
+func (s *survey) require(op string, ok bool) {
+	if !ok {
+		s.err = cmp.Or(s.err, fmt.Errorf("the operands of %s have shapes or kinds that the GPU kernels do not serve", op))
+	}
+}
+
+// fits requires buffers of the same rows, enough for any batch, and of the given type and width.
+func (s *survey) fits(op string, like, operand backend.Buffer, isFloat bool, cols int) {
+	b := operand.(*buffer)
+	s.require(op, b.perToken() == like.(*buffer).perToken() && b.rows >= rowsOf(b, s.limits.Tokens, s.limits.LogitRows))
+	s.require(op, b.isFloat() == isFloat && b.cols == cols)
+}
+
+func (s *survey) Embed(residual backend.Buffer, table backend.Matrix, _ float32) {
+	vocab, hidden := table.Shape()
+	s.fits("Embed", residual, residual, true, hidden)
+	s.require("Embed", residual.(*buffer).perToken() && vocab >= s.limits.Vocab)
+}
+
+func (s *survey) AddNorm(dst, residual, delta backend.Buffer, norm backend.Norm) {
+	s.Normalize(dst, norm)
+	s.fits("AddNorm", dst, residual, true, dst.Cols())
+	if delta != nil {
+		s.fits("AddNorm", dst, delta, false, dst.Cols())
+	}
+}
+
+func (s *survey) Normalize(x backend.Buffer, norm backend.Norm) {
+	s.fits("RMSNorm", x, x, false, norm.Weight.Len())
+	s.require("RMSNorm", x.Cols()%kernels.Chunk == 0)
+}
+
+func (s *survey) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.Vector) {
+	out, in := w.Shape()
+	s.fits("MatMul", dst, dst, dst.(*buffer).isFloat(), out)
+	s.fits("MatMul", dst, src, false, in)
+	s.require("MatMul", dst != src && (bias == nil || bias.Len() == out))
+	s.sites = append(s.sites, site{dst.(*buffer), src.(*buffer), w.(*matrix)})
+}
+
+func (s *survey) attention(op string, qkv backend.Buffer, layer *backend.Attention) {
+	pool := layer.Pool.(*kvPool)
+	for len(s.pools) <= layer.Group {
+		s.pools = append(s.pools, nil)
+	}
+	s.pools[layer.Group] = cmp.Or(s.pools[layer.Group], pool)
+	s.fits(op, qkv, qkv, false, (layer.Heads+2*pool.layout.KVHeads)*pool.layout.HeadDim)
+	s.require(op, qkv.(*buffer).perToken() && s.pools[layer.Group] == pool)
+	s.require(op, layer.Heads%pool.layout.KVHeads == 0 && layer.Layer < pool.layout.Layers)
+}
+
+func (s *survey) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
+	s.attention("RopeStore", qkv, layer)
+	headDim := layer.Pool.Layout().HeadDim
+	s.require("RopeStore", layer.Rope.Len() >= s.limits.Context*headDim)
+	for _, weight := range []backend.Vector{layer.QNorm.Weight, layer.KNorm.Weight} {
+		s.require("RopeStore", weight == nil || weight.Len() == headDim)
+	}
+	s.layers = append(s.layers, layerID{layer.Group, layer.Layer})
+}
+
+func (s *survey) Attend(dst, qkv backend.Buffer, layer *backend.Attention) {
+	s.attention("Attend", qkv, layer)
+	s.fits("Attend", qkv, dst, false, layer.Heads*layer.Pool.Layout().HeadDim)
+	s.heads, s.queryWidth = max(s.heads, layer.Heads), max(s.queryWidth, dst.Cols())
+}
+
+func (s *survey) Gate(dst, gateUp backend.Buffer, _ backend.Activation) {
+	s.fits("Gate", dst, dst, false, roundUp(dst.Cols(), kernels.Chunk))
+	s.fits("Gate", dst, gateUp, false, 2*dst.Cols())
+}
+
+func (s *survey) Mix(dst, src backend.Buffer, layer *backend.Mixture) {
+	count, hidden := layer.Router.Shape()
+	gateUp, down := layer.GateUp.(*experts), layer.Down.(*experts)
+	s.fits("Mix", dst, dst, false, hidden)
+	s.fits("Mix", dst, src, false, hidden)
+	s.require("Mix", dst.(*buffer).perToken() && gateUp.count == count && down.count == count)
+	s.require("Mix", gateUp.in == hidden && gateUp.out == 2*down.in && down.out == hidden)
+	s.require("Mix", layer.TopK >= 1 && layer.TopK <= min(count, kernels.Warp))
+	s.mixtures = append(s.mixtures, mixtureSite{src.(*buffer), layer})
+}
+
+func (s *survey) Select(dst, src backend.Buffer) {
+	from := src.(*buffer)
+	s.fits("Select", src, src, from.isFloat(), dst.Cols())
+	s.fits("Select", dst, dst, from.isFloat(), from.cols)
+	s.require("Select", from.perToken() && !dst.(*buffer).perToken())
+}
+
+func (s *survey) Emit(logits backend.Buffer) {
+	s.logits = logits.(*buffer)
+	s.fits("Emit", logits, logits, true, logits.Cols())
+	s.require("Emit", !s.logits.perToken() && s.limits.Vocab >= 1 && s.limits.Vocab <= logits.Cols())
+}
