@@ -20,6 +20,10 @@ type Options struct {
 	CUDALibraryPath string
 	// KernelCacheDir keeps compiled GPU kernels; empty is a folder in the user's cache.
 	KernelCacheDir string
+	// MemoryFraction is the share of a GPU for weights, activations and KV; 0 is the default.
+	MemoryFraction float64
+	// Weights is the type of the checkpoint's matrices, which a GPU computes in.
+	Weights backend.DType
 }
 
 // Choice is a parsed device name.
@@ -54,23 +58,4 @@ func Parse(name string) (Choice, error) {
 		}
 	}
 	return Choice{}, fmt.Errorf("--device must be auto, cpu, cuda or cuda:N, not %q", name)
-}
-
-// Open starts the device that opts name.
-func Open(opts Options) (backend.Device, error) {
-	choice, err := Parse(opts.Name)
-	if err != nil {
-		return nil, err
-	}
-	if choice.Kind == CUDA {
-		return nil, fmt.Errorf("this build has no CUDA backend")
-	}
-	return openCPU(opts)
-}
-
-// GPUCount is how many GPUs a worker started with opts could use: 0 for the CPU, and
-// for auto on a machine with no NVIDIA driver or card.
-func GPUCount(opts Options) (int, error) {
-	_, err := Parse(opts.Name)
-	return 0, err
 }

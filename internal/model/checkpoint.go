@@ -48,6 +48,8 @@ type Checkpoint struct {
 	Parameters    int64
 	// WeightBytes is the size of the weights with matrices at their stored width.
 	WeightBytes int64
+	// DType is how the embedding is stored, and as a rule every other matrix.
+	DType backend.DType
 
 	dir          string
 	format       LoadFormat
@@ -112,6 +114,7 @@ func (c *Checkpoint) survey() error {
 	}
 	c.matrixValues = s.matrixValues
 	c.Parameters = s.matrixValues + s.vectorValues
+	c.DType = s.tableType
 	c.WeightBytes = s.matrixBytes + 4*s.vectorValues
 	return source.leftover()
 }

@@ -30,6 +30,7 @@ type survey struct {
 
 	matrixValues, matrixBytes int64
 	vectorValues              int64
+	tableType                 backend.DType
 }
 
 func (s *survey) find(parts []weight) (values, bytes int64) {
@@ -46,7 +47,10 @@ func (s *survey) find(parts []weight) (values, bytes int64) {
 	return values, bytes
 }
 
-func (s *survey) table(w weight) backend.Matrix { return s.matrix(w) }
+func (s *survey) table(w weight) backend.Matrix {
+	s.tableType, _ = s.source.find(w) // matrix reports the error
+	return s.matrix(w)
+}
 
 func (s *survey) matrix(parts ...weight) backend.Matrix {
 	values, bytes := s.find(parts)

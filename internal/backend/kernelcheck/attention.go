@@ -1,0 +1,107 @@
+package kernelcheck
+
+import (
+	"math"
+	"slices"
+
+	"github.com/baton-serving/baton/internal/backend"
+)
+
+// attention checks RopeStore and Attend on a prompt and a decode step, over scattered pages.
+type attention struct {
+	heads, kvHeads, headDim  int
+	pageSize, window, prompt int
+	normed                   bool
+	// transfer moves the prompt's KV to other pages before decoding.
+	transfer bool
+}
+
+func (a attention) run(r *rig) {
+	const neighbour = 3 // tokens of a second sequence, which shares the batches
+	r.limits.Tokens, r.limits.Context = a.prompt+neighbour, a.prompt+1
+	perTable := a.prompt/a.pageSize + 1
+	var order []int32
+	for _, page := range r.random.Perm(3 * perTable) {
+		order = append(order, int32(page))
+	}
+	tables := slices.Collect(slices.Chunk(order, perTable))
+	pool := a.prepare(r, len(order))
+	sequence := func(table, start, length int) backend.Sequence {
+		return backend.Sequence{Start: start, Len: length, Pages: tables[table : table+1]}
+	}
+
+	tokens, end := r.randomTokens(a.prompt+1), int32(a.prompt)
+	r.step(backend.Batch{
+		Tokens:    slices.Concat(tokens[:a.prompt], r.randomTokens(neighbour)),
+		Sequences: []backend.Sequence{sequence(0, 0, a.prompt), sequence(1, 0, neighbour)},
+		LogitRows: []int32{1, 9, end / 2, end - 4, end - 1, end + neighbour - 1},
+	})
+	table := 0
+	if a.transfer && r.err == nil {
+		table, r.err = 2, movePages(pool, tables[0], tables[2])
+	}
+	decoded := r.step(backend.Batch{
+		Tokens:    []int32{1, tokens[a.prompt]},
+		Sequences: []backend.Sequence{sequence(1, neighbour, 1), sequence(table, a.prompt, 1)},
+		LogitRows: []int32{0, 1},
+	})
+
+	// The same token, as the end of a chunk.
+	const chunk = 20
+	start := a.prompt + 1 - chunk
+	prefilled := r.step(backend.Batch{Tokens: tokens[start:], Sequences: []backend.Sequence{sequence(table, start, chunk)}, LogitRows: []int32{chunk - 1}})
+	r.varies = !slices.Equal(decoded, prefilled)
+}
+
+// layerUnderTest is not the first, so that its offset in the pool counts.
+const layerUnderTest = 1
+
+func (a attention) prepare(r *rig, pages int) backend.KVPool {
+	pool, err := r.device.NewKVPool(backend.KVLayout{Layers: 2, KVHeads: a.kvHeads, HeadDim: a.headDim, PageSize: a.pageSize, Window: a.window}, pages)
+	layer := &backend.Attention{
+		Heads: a.heads, Scale: float32(2 / math.Sqrt(float64(a.headDim))), Rope: r.vector(a.rope(r.limits.Context)),
+		Pool: keep(r, pool, err), Layer: layerUnderTest,
+	}
+	if a.normed {
+		layer.QNorm, layer.KNorm = r.norm(a.headDim), r.norm(a.headDim)
+	}
+	x, input := r.signs()
+	qkvCols, cols := (a.heads+2*a.kvHeads)*a.headDim, a.heads*a.headDim
+	w, qkv, y := r.matrix(r.weights(qkvCols, width, 1)), r.buffer(backend.Hidden, qkvCols), r.buffer(backend.Hidden, cols)
+	r.watch(y, cols, func(ops backend.Ops) {
+		input(ops)
+		ops.MatMul(qkv, x, w, nil)
+		ops.RopeStore(qkv, layer)
+		ops.Attend(y, qkv, layer)
+	})
+	return pool
+}
+
+func (a attention) rope(positions int) []float32 {
+	table, half := make([]float32, positions*a.headDim), a.headDim/2
+	for i := range half {
+		frequency := math.Pow(100, -float64(i)/float64(half))
+		for position := range positions {
+			sine, cosine := math.Sincos(float64(position) * frequency)
+			table[position*a.headDim+i], table[position*a.headDim+half+i] = float32(cosine), float32(sine)
+		}
+	}
+	return table
+}
+
+func movePages(pool backend.KVPool, from, to []int32) error {
+	var wire []byte
+	err := pool.Export(layerUnderTest, from, func(regions [][]byte) error {
+		wire = append(wire, slices.Concat(regions...)...)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return pool.Import(layerUnderTest, to, func(regions [][]byte) error {
+		for _, region := range regions {
+			wire = wire[copy(region, wire):]
+		}
+		return nil
+	})
+}
