@@ -1,0 +1,58 @@
+//go:build cudatest
+
+package cuda_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/device"
+)
+
+func deviceOptions(t *testing.T) device.Options {
+	opts := options(t)
+	return device.Options{Name: "cuda", CUDALibraryPath: opts.LibraryPath, KernelCacheDir: opts.CacheDir}
+}
+
+func TestEveryKernelMatchesTheReference(t *testing.T) {
+	for name, weights := range map[string]backend.DType{"bf16": backend.BF16, "f16": backend.F16} {
+		t.Run(name, func(t *testing.T) {
+			opts := deviceOptions(t)
+			opts.Weights = weights
+			target, err := device.Find(opts)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for verdict := range target.Checks() {
+				t.Logf("%s: %.4f", verdict.Name, verdict.Error)
+				// A card rounds a little differently, and must not be refused for that.
+				if verdict.Err != nil || verdict.Varies || verdict.Error > 0.02 {
+					t.Errorf("%+v", verdict)
+				}
+			}
+		})
+	}
+}
+
+func TestAutoTakesTheGPUIfThereIsOne(t *testing.T) {
+	for gpus, want := range map[string]string{"0": "cpu", "1": "cuda:0"} {
+		t.Setenv("STANDIN_GPUS", gpus)
+		opts := deviceOptions(t)
+		opts.Name = "auto"
+		target, err := device.Find(opts)
+		if err != nil {
+			t.Fatal(err)
+		}
+		d, err := target.OpenUnchecked()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if name := d.Info().Name; !strings.HasPrefix(name, want) {
+			t.Errorf("with %s GPUs, auto opened %s", gpus, name)
+		}
+		if err := d.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+}

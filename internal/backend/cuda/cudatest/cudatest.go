@@ -1,0 +1,166 @@
+// Package cudatest builds an emulated GPU for tests: a stand-in for the driver and cuBLASLt that
+// runs the real kernel sources on the CPU. It needs g++ on x86-64, and CUDA_WHEELS to name a folder
+// into which the wheels of .ci/setup/cuda.sh are installed. It is never part of the product.
+package cudatest
+
+import (
+	"crypto/sha256"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+)
+
+//go:embed standin cudatest.go
+var sources embed.FS
+
+// Emulator is a built stand-in.
+type Emulator struct {
+	// Wheels is where NVIDIA's headers and the real NVRTC are.
+	Wheels string
+	// Dir holds the stand-in's sources and libraries.
+	Dir string
+}
+
+// New builds the stand-in, unless an earlier run has built the same sources.
+func New(t testing.TB) Emulator {
+	t.Helper()
+	e := Emulator{Wheels: Wheels(t)}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		t.Fatal(err)
+	}
+	files := allSources()
+	key := sha256.Sum256(fmt.Append(nil, files, e.Wheels))
+	e.Dir = filepath.Join(cache, "baton-test", fmt.Sprintf("standin-%x", key[:8]))
+	if _, err := os.Stat(e.Dir); err != nil {
+		if err := e.install(files); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return e
+}
+
+// Wheels returns the folder that CUDA_WHEELS names.
+func Wheels(t testing.TB) string {
+	t.Helper()
+	wheels := os.Getenv("CUDA_WHEELS")
+	if _, err := os.Stat(filepath.Join(wheels, "nvidia")); err != nil {
+		t.Fatal("CUDA_WHEELS must name a folder of NVIDIA's wheels; `.ci/run test-cuda` installs them")
+	}
+	return wheels
+}
+
+// LibraryPath is the --cuda-library-path that selects the stand-in and the real NVRTC.
+func (e Emulator) LibraryPath() string { return e.Dir + string(filepath.ListSeparator) + e.Wheels }
+
+// CacheDir is a kernel cache that all tests share.
+func (e Emulator) CacheDir() string { return filepath.Join(e.Dir, "cubins") }
+
+func allSources() map[string]string {
+	files := kernels.Files()
+	_ = fs.WalkDir(sources, ".", func(path string, entry fs.DirEntry, _ error) error { // embedded files can always be read
+		if text, err := sources.ReadFile(path); err == nil {
+			files[entry.Name()] = string(text)
+		}
+		return nil
+	})
+	return files
+}
+
+// install builds aside and renames, since the tests of several packages may start together.
+func (e Emulator) install(files map[string]string) error {
+	if err := os.MkdirAll(filepath.Dir(e.Dir), 0o755); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp(filepath.Dir(e.Dir), "building-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := writeFiles(dir, files); err != nil {
+		return err
+	}
+	err = Compile(dir, "-O3", "-Wall", "-Werror", "-shared", "-Wl,-soname,libstandin.so,-Bsymbolic-functions", "-isystem", Headers(e.Wheels),
+		"driver.cc", "blas.cc", "processor.cc", "-o", "libstandin.so")
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.NumCPU())
+	for _, name := range []string{"libcuda.so.1", "libcublasLt.so.12", "libcublasLt.so.13"} {
+		group.Go(func() error { return os.Symlink("libstandin.so", filepath.Join(dir, name)) })
+	}
+	for _, module := range kernels.All() {
+		group.Go(func() error { return compileKernels(dir, dir, module, "-O2") })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := os.Rename(dir, e.Dir); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// Headers is the folder of NVIDIA's headers.
+func Headers(wheels string) string { return filepath.Join(wheels, "nvidia", "cu13", "include") }
+
+func writeFiles(dir string, files map[string]string) (err error) {
+	for name, text := range files {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	}
+	return err
+}
+
+// Compile runs g++ in dir.
+func Compile(dir string, args ...string) error {
+	cmd := exec.Command("g++", append([]string{"-std=c++17", "-fPIC", "-mavx2", "-mfma", "-mf16c", "-fno-strict-aliasing", "-fcf-protection=none"}, args...)...)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
+}
+
+func kernelLibrary(dir string, module kernels.Module) string {
+	return filepath.Join(dir, fmt.Sprintf("kernels-%s.so", module))
+}
+
+func compileKernels(dir, standin string, module kernels.Module, optimization string) error {
+	return Compile(dir, append(module.Defines(), optimization, "-shared", "-ffp-contract=off", "-fno-math-errno", "-fvisibility-inlines-hidden",
+		"-fsanitize=kernel-address", "--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0", "--param=asan-globals=0",
+		"-include", filepath.Join(standin, "shim.h"), "-x", "c++", module.Source+".cu", "-L", standin, "-lstandin", "-o", kernelLibrary(dir, module))...)
+}
+
+// Mistake is an edit to one kernel source.
+type Mistake struct {
+	// Source and HeadDim name the BF16 module to build; File, which it includes or is, has Right once.
+	Source       string
+	HeadDim      int
+	File         string
+	Right, Wrong string
+}
+
+// Plant builds a module with a mistake into dir, and returns the value of STANDIN_KERNELS that selects it.
+func (e Emulator) Plant(dir string, m Mistake) (string, error) {
+	files, module := kernels.Files(), kernels.Module{Source: m.Source, HeadDim: m.HeadDim}
+	if count := strings.Count(files[m.File], m.Right); count != 1 {
+		return "", fmt.Errorf("%s has %q %d times, want once", m.File, m.Right, count)
+	}
+	files[m.File] = strings.Replace(files[m.File], m.Right, m.Wrong, 1)
+	if err := writeFiles(dir, files); err != nil {
+		return "", err
+	}
+	return kernelLibrary(dir, module), compileKernels(dir, e.Dir, module, "-O1")
+}
