@@ -28,6 +28,7 @@ type cli struct {
 	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`
 	Status     statusCmd     `cmd:"" help:"Show workers, queues and stage times, and name the bottleneck."`
 	Bench      benchCmd      `cmd:"" help:"Load an OpenAI-compatible server and report its latency and goodput."`
+	Doctor     doctorCmd     `cmd:"" help:"Show the processor, GPUs and libraries, and check each kernel."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }

@@ -25,7 +25,7 @@ type workerFlags struct {
 	Threads           int     `group:"Device" placeholder:"N" help:"CPU threads for each worker (default: its share of the cores)."`
 	MemoryShare       float64 `group:"Device" placeholder:"F" help:"Part of the host's available memory that a CPU worker plans for (default: its share)."`
 	MemFractionStatic float64 `group:"Device" default:"0.88" help:"Part of a GPU's memory for weights and KV."`
-	CUDALibraryPath   string  `group:"Device" name:"cuda-library-path" placeholder:"DIRS" help:"Folders to search first for NVRTC and cuBLASLt."`
+	CUDALibraryPath   string  `group:"Device" name:"cuda-library-path" placeholder:"DIRS" help:"Folders to search first for NVIDIA's libraries."`
 	KernelCacheDir    string  `group:"Device" placeholder:"DIR" help:"Where compiled GPU kernels are kept (default: the user's cache)."`
 
 	MaxTotalTokens     int           `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/auth"
+	"github.com/baton-serving/baton/internal/device"
 	"github.com/baton-serving/baton/internal/discovery"
 )
 
@@ -101,7 +102,7 @@ func (c Config) Validate() error {
 func (c Config) withDefaults() Config {
 	c.ServedModelName = cmp.Or(c.ServedModelName, c.Model)
 	c.Quantization = cmp.Or(c.Quantization, "none")
-	c.MemFractionStatic = cmp.Or(c.MemFractionStatic, 0.88)
+	c.MemFractionStatic = cmp.Or(c.MemFractionStatic, device.DefaultMemoryFraction)
 	c.MemoryShare = cmp.Or(c.MemoryShare, 1)
 	c.PageSize = cmp.Or(c.PageSize, 16)
 	c.MaxWaitingRequests = cmp.Or(c.MaxWaitingRequests, 4096)

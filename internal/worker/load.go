@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"
@@ -47,10 +46,7 @@ func load(ctx context.Context, cfg Config) (*loaded, error) {
 		return nil, err
 	}
 	began = time.Now()
-	l.device, err = device.Open(device.Options{
-		Name: cfg.Device, Threads: cfg.Threads, Quantization: backend.Quantization(cfg.Quantization),
-		CUDALibraryPath: cfg.CUDALibraryPath, KernelCacheDir: cfg.KernelCacheDir,
-	})
+	l.device, err = device.Open(cfg.DeviceOptions(l.checkpoint.DType))
 	if err != nil {
 		return nil, err
 	}
@@ -104,14 +100,14 @@ func (l *loaded) readFolder(dir string, cfg Config) (err error) {
 
 func (l *loaded) fillDevice(cfg Config) error {
 	info := l.device.Info()
-	l.plan = NewPlan(cfg, l.checkpoint, strings.HasPrefix(info.Name, string(device.CUDA)))
+	l.plan = NewPlan(cfg, l.checkpoint, info.GPU != "")
 	memory, err := l.device.FreeMemory()
 	if err != nil {
 		return err
 	}
-	need := l.checkpoint.DeviceBytes(backend.Quantization(cfg.Quantization), l.plan.Limits)
-	if need > memory {
-		return fmt.Errorf("%s needs %s before any KV, but %s has only %s free", cfg.Model, size(need), info.Name, size(memory))
+	need, err := l.plan.ModelBytes(l.checkpoint, info.Name, memory)
+	if err != nil {
+		return err
 	}
 
 	began := time.Now()

@@ -2,13 +2,12 @@ package worker
 
 import (
 	"runtime"
-	"strings"
 	"syscall"
 )
 
 // peakMemory is the most that the worker has held of the memory that its model lives in.
 func (w *Worker) peakMemory() uint64 {
-	if strings.HasPrefix(w.loaded.device.Info().Name, "cuda") {
+	if w.loaded.plan.gpu {
 		// A GPU's memory is all allocated at start-up.
 		return uint64(w.loaded.checkpoint.WeightBytes + w.loaded.kvBytes)
 	}

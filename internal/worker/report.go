@@ -55,6 +55,7 @@ func (w *Worker) gauges() *batonv1.LoadReport {
 	stats := w.Engine.Stats()
 	report := stats.Report()
 	report.State, report.PeakMemoryBytes = w.state.current(), w.peakMemory()
+	report.Gpu = w.monitor.Telemetry()
 	report.Queues.Bootstrap = uint32(bootstrapping)
 	report.Queues.Grammar = uint32(w.compiling.Load())
 	report.QueuedTokens += uint64(tokens)
@@ -78,6 +79,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 		RetractedRequests: s.RetractedRequests, RetractedTokens: s.RetractedTokens,
 		Drafts: s.Drafts, AcceptedTokens: s.AcceptedTokens, RejectedTokens: s.RejectedTokens,
 	}
+	snapshot.GPU, snapshot.Graphs = w.monitor.Telemetry(), w.graphs()
 	for _, pool := range s.Pools {
 		snapshot.Pools = append(snapshot.Pools, metrics.Pool(pool))
 	}

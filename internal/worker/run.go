@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/auth"
 	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/gpu"
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/stage"
 	"github.com/baton-serving/baton/internal/version"
@@ -46,6 +47,7 @@ func Run(ctx context.Context, cfg Config, role stage.Role, newRole func(*Worker)
 	if w.loaded, err = load(ctx, w.cfg); err != nil {
 		return err
 	}
+	defer w.openMonitor(gpu.Watch)()
 	if err = w.start(began); err == nil {
 		err = metrics.Mount(mux, w.Metrics, metrics.Options{Dialect: cfg.MetricsDialect, Pprof: cfg.Pprof})
 	}
@@ -103,6 +105,7 @@ func (w *Worker) serve(stop context.Context, sockets *listeners, role Role) erro
 
 	parts.Go(func() error { return w.Engine.Run(ctx) })
 	parts.Go(func() error { return role.Run(ctx) })
+	parts.Go(func() error { return w.watchGPU(ctx) })
 	parts.Go(func() error { w.watchProgress(ctx); return nil })
 	parts.Go(func() error { return w.Registry.Register(membership, member) })
 	parts.Go(func() error {

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/host"
 	"github.com/baton-serving/baton/internal/model"
 )
 
@@ -66,6 +67,19 @@ func NewPlan(cfg Config, checkpoint *model.Checkpoint, gpu bool) Plan {
 	}
 }
 
+// ModelBytes is what the model takes before any KV. It is an error if that exceeds the named device's memory.
+func (p Plan) ModelBytes(checkpoint *model.Checkpoint, device string, memory int64) (int64, error) {
+	need := checkpoint.DeviceBytes(backend.Quantization(p.cfg.Quantization), p.Limits)
+	if need <= memory {
+		return need, nil
+	}
+	within := ""
+	if p.gpu {
+		within = fmt.Sprintf(" within --mem-fraction-static %.3g", p.cfg.MemFractionStatic)
+	}
+	return 0, fmt.Errorf("%s needs %s before any KV, but %s has only %s free%s", p.cfg.Model, host.Size(need), device, host.Size(memory), within)
+}
+
 // PoolPages returns the size of each layer group's pool. The device had memory bytes for
 // everyone, and has free left now that the model takes loaded.
 func (p Plan) PoolPages(memory, loaded, free int64) ([]int, error) {
@@ -77,19 +91,20 @@ func (p Plan) PoolPages(memory, loaded, free int64) ([]int, error) {
 		pages := p.split(asked / pageSize)
 		if need := p.Bytes(pages); need > free {
 			return nil, fmt.Errorf("--max-total-tokens %d needs %s, but only %s is free after the weights: %d tokens fit",
-				asked, size(need), size(free), p.mostPages(free)*pageSize)
+				asked, host.Size(need), host.Size(free), p.mostPages(free)*pageSize)
 		}
 		return pages, nil
 	}
 
-	share, most := p.cfg.MemFractionStatic, math.MaxInt32/pageSize
+	// A GPU counts as free only what is within --mem-fraction-static.
+	share, most := 1.0, math.MaxInt32/pageSize
 	if !p.gpu {
 		share, most = p.cfg.MemoryShare*cpuMemoryMargin, cpuPoolContexts*((p.Limits.Context+pageSize-1)/pageSize)
 	}
 	allowed := int64(share * float64(memory))
 	first := min(most, p.mostPages(min(allowed-loaded, free)))
 	if first == 0 {
-		return nil, fmt.Errorf("no memory is left for the KV pool: the model takes %s of the %s that this worker may use", size(loaded), size(allowed))
+		return nil, fmt.Errorf("no memory is left for the KV pool: the model takes %s of the %s that this worker may use", host.Size(loaded), host.Size(allowed))
 	}
 	return p.split(first), nil
 }
@@ -115,11 +130,4 @@ func (p Plan) split(first int) []int {
 // mostPages is the largest first pool that, with the others, fits the budget.
 func (p Plan) mostPages(budget int64) int {
 	return sort.Search(math.MaxInt32/p.cfg.PageSize, func(n int) bool { return p.Bytes(p.split(n+1)) > budget })
-}
-
-func size(bytes int64) string {
-	if bytes >= 1e9 {
-		return fmt.Sprintf("%.1f GB", float64(bytes)/1e9)
-	}
-	return fmt.Sprintf("%.0f MB", float64(bytes)/1e6)
 }

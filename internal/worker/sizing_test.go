@@ -33,7 +33,7 @@ func TestPoolSize(t *testing.T) {
 		{name: "a CPU takes four contexts of ample memory", memory: 1e6, loaded: 100, want: 4 * 4096 / 16},
 		{name: "a CPU leaves a margin of scarce memory", memory: 500, loaded: 100, want: 300},
 		{name: "CPU workers share the host", cfg: Config{MemoryShare: 0.5}, memory: 500, loaded: 100, want: 100},
-		{name: "a GPU fills its fraction", cfg: Config{MemFractionStatic: 0.5}, gpu: true, memory: 1e5, loaded: 1e4, want: 4e4},
+		{name: "a GPU fills what it is allowed", gpu: true, memory: 5e4, loaded: 1e4, want: 4e4},
 		{name: "the flag may take the margin", cfg: Config{MaxTotalTokens: 400 * 16}, memory: 500, loaded: 100, want: 400},
 		{name: "the flag asks too much", cfg: Config{MaxTotalTokens: 401 * 16}, memory: 500, loaded: 100, problem: "6400 tokens fit"},
 		{name: "the flag asks too little", cfg: Config{MaxTotalTokens: 15}, memory: 500, problem: "less than one page"},

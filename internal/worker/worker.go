@@ -13,6 +13,7 @@ import (
 	"github.com/baton-serving/baton/internal/auth"
 	"github.com/baton-serving/baton/internal/discovery"
 	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/gpu"
 	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/stage"
 	"github.com/baton-serving/baton/kvtransfer"
@@ -41,6 +42,7 @@ type Worker struct {
 	role     stage.Role
 	cfg      Config
 	loaded   *loaded
+	monitor  *gpu.Monitor // nil without a GPU, or without NVML
 	state    *state
 	watchers watchers
 	// Attempts that wait for their handshake, and their tokens.
