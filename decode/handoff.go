@@ -25,7 +25,10 @@ func (r *role) takeOver(ctx context.Context, attempt *worker.Attempt, prefillID 
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return attempt.Relay(ctx, nil) })
-	tasks.Go(func() error { return r.fetch(ctx, job, attempt.Spec.GetId(), prefillID) })
+	tasks.Go(func() error {
+		defer attempt.Transferring(ctx)()
+		return r.fetch(ctx, job, attempt.Spec.GetId(), prefillID)
+	})
 	return tasks.Wait()
 }
 

@@ -38,6 +38,7 @@ func (r *role) handOff(ctx context.Context, attempt *worker.Attempt) error {
 		})
 	})
 	tasks.Go(func() error {
+		defer attempt.Transferring(ctx)()
 		summary, err := transfer(job, out, first)
 		if err != nil {
 			return &worker.TransferError{Phase: metrics.TransferFailed, Err: err}

@@ -129,6 +129,23 @@ func (a *Attempt) Relay(ctx context.Context, peek func(*batonv1.AttemptEvent)) e
 	}
 }
 
+// Transferring marks the attempt's pages as being read or written until done is called. If
+// ctx ends before that, they count as held.
+func (a *Attempt) Transferring(ctx context.Context) (done func()) {
+	held := &a.worker.heldTransfers
+	counted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		held.Add(1)
+		close(counted)
+	})
+	return func() {
+		if !stop() {
+			<-counted
+			held.Add(-1)
+		}
+	}
+}
+
 func (a *Attempt) release() []stage.Span {
 	if a.job != nil {
 		return a.job.Release()

@@ -69,7 +69,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 	s := w.Engine.Stats()
 	snapshot := metrics.WorkerSnapshot{
 		Bootstrap: bootstrapping, Waiting: s.Waiting, Inflight: s.Inflight, Prealloc: s.Prealloc,
-		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, Grammar: int(w.compiling.Load()),
+		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, Held: int(w.heldTransfers.Load()), Grammar: int(w.compiling.Load()),
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
 		QueuedTokens: s.QueuedTokens + tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + tokens,
 		NewTokenRatio: s.NewTokenRatio, SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,

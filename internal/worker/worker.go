@@ -49,6 +49,8 @@ type Worker struct {
 	bootstrapping, bootstrappingTokens atomic.Int64
 	// Attempts that wait for their grammar.
 	compiling atomic.Int64
+	// heldTransfers counts ended attempts whose pages are still being read or written.
+	heldTransfers atomic.Int64
 }
 
 // start builds the engine and the metrics around a loaded model.

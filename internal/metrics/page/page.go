@@ -66,6 +66,7 @@ func Parse(r io.Reader) (Page, error) {
 // the parser takes pages that repeat or lack them; histograms are put together by name.
 func samplesOnly(text string) string {
 	sample := regexp.MustCompile(`^[\w:]+\s*(\{("(\\.|[^"\\])*"|[^"}])*\}\s*|\s+)\S+`)
+	text = regexp.MustCompile(`\x1b\[[\d;]*[mK]`).ReplaceAllString(text, "") // grep's colours
 	var out strings.Builder
 	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\uFEFF", "").Replace(text)) {
 		line = strings.TrimSpace(line)

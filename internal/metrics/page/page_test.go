@@ -28,6 +28,7 @@ func TestSavedPagesReadTheSame(t *testing.T) {
 		"no final newline": strings.TrimSpace(saved),
 		"indented":         strings.ReplaceAll(saved, "\n", " \n  "),
 		"underscores":      strings.ReplaceAll(saved, "app:", "app_"),
+		"coloured":         strings.ReplaceAll(saved, "app", "\x1b[01;31m\x1b[Kapp\x1b[m"),
 		"NaN":              saved + "app:running NaN\napp:running +Inf\n",
 		"timestamps":       strings.ReplaceAll(saved, ".0\n", ".0 1700000000.5\n"),
 		"OpenMetrics":      strings.ReplaceAll(saved, "} 2.0\n", "} 2.0 # {trace_id=\"ab\"} 0.5 17.1\n") + "# EOF\n",
