@@ -4,6 +4,8 @@
 // other. It has no clock, goroutine or I/O, so the router and the simulator drive the same
 // code: they call a method for each event, and then Decide. Times are durations from any
 // fixed origin, and never go back. Events about unknown workers or requests are ignored.
+//
+// Inside the package, times and costs are float64 seconds. docs/placement.md explains the policy.
 package placement
 
 import (
@@ -89,20 +91,67 @@ type Decision struct {
 	Route Route
 	// PredictedTTFT counts from the decision; zero is no prediction.
 	PredictedTTFT time.Duration
+	PredictedTPOT time.Duration
 	Reason        Reason
+	// WaitedFor is what the queue was waiting for, unless the request was placed on arrival.
+	WaitedFor stage.Cause
 }
 
 // Reason says why a decision was taken. It is a metric label.
 type Reason string
 
-// The reasons.
+// The reasons for a placement.
 const (
-	LeastLoad Reason = "least_load"
+	// Soonest is the prefill worker with the best prediction.
+	Soonest Reason = "soonest"
+	// PrefixHit is a worker that holds at least half of the prompt.
+	PrefixHit  Reason = "prefix_hit"
+	RoutingKey Reason = "routing_key"
+	// Probe is a worker whose costs are unknown or out of date.
+	Probe Reason = "probe"
+	// PrefillBusy is a local prefill that relieves the prefill workers.
+	PrefillBusy Reason = "prefill_busy"
+	// Late is a request that gave way to those that could still meet their limit.
+	Late Reason = "late"
+	// Overdue is a request that may be passed over no longer.
+	Overdue Reason = "overdue"
+	// Rule is the choice of a baseline policy.
+	Rule      Reason = "rule"
 	Sibling   Reason = "sibling"
 	NoPrefill Reason = "no_prefill_worker"
 	Trial     Reason = "trial"
-	QueueFull Reason = "queue_full"
 )
+
+// The reasons for a refusal.
+const (
+	QueueFull Reason = "queue_full"
+	MissTTFT  Reason = "slo_ttft"
+	MissTPOT  Reason = "slo_tpot"
+)
+
+// Reasons lists the reasons for a placement.
+func Reasons() []string {
+	return labels(Soonest, PrefixHit, RoutingKey, Probe, PrefillBusy, Late, Overdue, Rule, Sibling, NoPrefill, Trial)
+}
+
+// Refusals lists the reasons for a refusal.
+func Refusals() []string { return labels(QueueFull, MissTTFT, MissTPOT) }
+
+func labels(reasons ...Reason) []string {
+	names := make([]string, len(reasons))
+	for i, reason := range reasons {
+		names[i] = string(reason)
+	}
+	return names
+}
+
+// DefaultPolicy places by predicted latency. The others are baselines.
+const DefaultPolicy = "latency"
+
+// Policies lists the values of Config.Policy.
+func Policies() []string {
+	return []string{DefaultPolicy, "round-robin", "least-load", "cache-aware", "kv-cost", "weighted"}
+}
 
 // TickInterval is the longest that a driver lets pass between calls of Decide while
 // requests are held.

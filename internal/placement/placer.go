@@ -1,9 +1,9 @@
 package placement
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/baton-serving/baton/internal/stage"
@@ -12,91 +12,123 @@ import (
 
 // Placer holds requests and places them on workers. It is not safe for concurrent use.
 type Placer struct {
-	cfg      Config
-	workers  []*worker
-	byID     map[string]*worker
+	cfg Config
+	// baseline is nil under the latency policy.
+	baseline baseline
+	// now is the time of the current call of Decide.
+	now float64
+
+	prefills, decodes []*worker
+	byID              map[string]*worker
+	fleet             fleet
+	demand            demand
+
 	requests map[string]*request
-	// held is in the order of dispatch.
-	held    []*request
-	arrived []*request
-}
-
-type worker struct {
-	Worker
-	ready    bool
-	inFlight int
-	onTrial  *request
-}
-
-type request struct {
-	Request
-	// prefill is nil for a local prefill, and again once the prefill has ended.
-	prefill, decode *worker
+	// held is in the order of compareUrgency.
+	held     []*request
+	arrived  []*request
+	obstacle stage.Cause
+	// submitted and placed count requests.
+	submitted, placed uint64
+	// refusingSince is the time of the first refusal since the last placement, or 0.
+	refusingSince float64
+	decisions     []Decision
+	pass          pass
 }
 
 // New returns a Placer with no workers.
 func New(cfg Config) (*Placer, error) {
-	if cfg.Policy != "" && cfg.Policy != "least-load" {
-		return nil, fmt.Errorf("unknown policy %q: choose least-load", cfg.Policy)
+	if cfg.Policy != "" && !slices.Contains(Policies(), cfg.Policy) {
+		return nil, fmt.Errorf("unknown policy %q: choose from %s", cfg.Policy, strings.Join(Policies(), ", "))
 	}
-	return &Placer{cfg: cfg, byID: map[string]*worker{}, requests: map[string]*request{}}, nil
+	return &Placer{
+		cfg: cfg, baseline: newBaseline(cfg.Policy), fleet: newFleet(),
+		byID: map[string]*worker{}, requests: map[string]*request{},
+	}, nil
 }
 
 // AddWorker introduces a worker, which gets no work until it reports that it is ready.
 func (p *Placer) AddWorker(now time.Duration, w Worker) {
 	p.RemoveWorker(now, w.ID)
-	added := &worker{Worker: w}
-	p.workers = append(p.workers, added)
+	added := newWorker(w, &p.fleet)
 	p.byID[w.ID] = added
+	if w.Role == stage.Prefill {
+		p.prefills, p.demand.split = append(p.prefills, added), true
+	} else {
+		p.decodes = append(p.decodes, added)
+	}
 }
 
 // RemoveWorker forgets a worker. Each request on it still ends with Finished.
 func (p *Placer) RemoveWorker(_ time.Duration, id string) {
-	p.workers = slices.DeleteFunc(p.workers, func(w *worker) bool { return w.ID == id })
+	gone := p.byID[id]
+	if gone == nil {
+		return
+	}
 	delete(p.byID, id)
-}
-
-// Report takes in a worker's load report.
-func (p *Placer) Report(_ time.Duration, id string, report *batonv1.LoadReport) {
-	if w := p.byID[id]; w != nil {
-		w.ready = report.GetState() == batonv1.WorkerState_WORKER_STATE_READY
+	p.prefills, p.decodes = without(p.prefills, gone), without(p.decodes, gone)
+	for _, w := range p.decodes {
+		delete(w.links, gone)
 	}
 }
 
+// Report takes in a worker's load report, which it does not keep.
+func (p *Placer) Report(now time.Duration, id string, report *batonv1.LoadReport) {
+	w := p.byID[id]
+	if w == nil {
+		return
+	}
+	for _, step := range report.GetSteps() {
+		w.learn(now.Seconds(), step)
+		p.demand.served(now.Seconds(), step)
+	}
+	w.update(now.Seconds(), report)
+}
+
 // Submit queues a request.
-func (p *Placer) Submit(_ time.Duration, req Request) {
-	r := &request{Request: req}
+func (p *Placer) Submit(now time.Duration, req Request) {
+	p.Finished(now, req.ID, 0, false)
+	p.submitted++
+	r := p.newRequest(req)
 	p.requests[r.ID] = r
-	at, _ := slices.BinarySearchFunc(p.held, r, func(held, r *request) int {
-		return cmp.Or(dispatchOrder(held, r), -1)
-	})
+	at, _ := slices.BinarySearchFunc(p.held, r, compareUrgency)
 	p.held = slices.Insert(p.held, at, r)
 	p.arrived = append(p.arrived, r)
 }
 
-func dispatchOrder(a, b *request) int {
-	if a.Resumed != b.Resumed {
-		if a.Resumed {
-			return -1
-		}
-		return 1
+// FirstToken records that a request's first token came, and how much its prefill skipped.
+func (p *Placer) FirstToken(now time.Duration, id string, _ int) {
+	if r := p.requests[id]; r != nil && r.decode != nil && !r.streaming {
+		r.streaming, r.firstToken, r.joinedStep = true, now.Seconds(), r.decode.decodeSteps
+		r.computer.backlog.remove(r)
+		r.learnOverhead()
 	}
-	return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Arrived, b.Arrived))
 }
 
-// FirstToken records that a request's first token came, and how much its prefill skipped.
-func (p *Placer) FirstToken(_ time.Duration, _ string, _ int) {}
-
 // Observe records a finished stage of a request.
-func (p *Placer) Observe(_ time.Duration, _ string, _ stage.Span) {}
+func (p *Placer) Observe(_ time.Duration, id string, span stage.Span) {
+	r := p.requests[id]
+	if r == nil || r.decode == nil || span.Stage != stage.PrefillWaiting && span.Stage != stage.PrefillForward {
+		return
+	}
+	r.inEngine += span.Duration.Seconds()
+	if span.Stage == stage.PrefillForward {
+		r.timed = true
+		r.learnOverhead()
+	}
+}
 
 // Transferred records a request's KV transfer.
-func (p *Placer) Transferred(_ time.Duration, _ string, _ *batonv1.Transfer) {}
+func (p *Placer) Transferred(now time.Duration, id string, transfer *batonv1.Transfer) {
+	if r := p.requests[id]; r != nil && r.computer != r.decode && p.byID[r.computer.ID] == r.computer {
+		r.decode.learnLink(now.Seconds(), r.computer, transfer)
+	}
+}
 
 // PrefillEnded records that a request has left its prefill worker.
 func (p *Placer) PrefillEnded(_ time.Duration, id string) {
 	if r := p.requests[id]; r != nil && r.prefill != nil {
-		r.prefill.inFlight--
+		r.prefill.release(r)
 		r.prefill = nil
 	}
 }
@@ -118,90 +150,82 @@ func (p *Placer) Finished(now time.Duration, id string, generated int, complete 
 	p.PrefillEnded(now, id)
 	p.Cleared(now, id)
 	delete(p.requests, id)
-	if r.decode != nil {
-		r.decode.inFlight--
-	} else {
-		p.held = slices.DeleteFunc(p.held, func(held *request) bool { return held == r })
+	if r.decode == nil {
+		r.decided, p.held = true, without(p.held, r)
+		return
+	}
+	r.decode.release(r)
+	if complete && !r.Resumed {
+		p.fleet.lengths.add(generated)
 	}
 }
 
 // Decide returns the decisions that the events so far allow.
 func (p *Placer) Decide(now time.Duration) []Decision {
-	var decisions []Decision
-	if slices.ContainsFunc(p.workers, (*worker).hasRoom) {
-		p.held = slices.DeleteFunc(p.held, func(r *request) bool {
-			decision, ok := p.place(r)
-			if ok {
-				decisions = append(decisions, decision)
-			}
-			return ok
-		})
+	p.now, p.decisions = now.Seconds(), nil
+	switch {
+	case len(p.held) == 0:
+	case !anyReady(p.decodes):
+		p.obstacle = stage.Worker
+	case p.baseline != nil:
+		p.placeByRule()
+	default:
+		p.placeByLatency()
 	}
-	for _, r := range slices.Backward(p.arrived) {
-		waiting := p.requests[r.ID] == r && r.decode == nil
-		if waiting && len(p.held) > p.cfg.MaxQueued && !r.Admitted && !r.Resumed {
-			p.Finished(now, r.ID, 0, false)
-			decisions = append(decisions, Decision{ID: r.ID, Refused: true, RetryAfter: time.Second, Reason: QueueFull})
-		}
+	p.boundQueue()
+	for _, r := range p.arrived {
+		r.waited = true
 	}
-	p.arrived = nil
-	return decisions
+	clear(p.arrived)
+	p.arrived = p.arrived[:0]
+	return p.decisions
 }
 
 // Held counts the requests that wait for a decision.
 func (p *Placer) Held() int { return len(p.held) }
 
-func (w *worker) hasRoom() bool {
-	return w.Role == stage.Decode && w.ready && w.onTrial == nil && w.inFlight < int(w.Capacity.GetMaxRunningRequests())
+// Obstacle is what the most urgent held request was last found waiting for.
+func (p *Placer) Obstacle() stage.Cause { return p.obstacle }
+
+// dispatch sends a held request on its way.
+func (p *Placer) dispatch(r *request, to route) {
+	ttft := to.prefill.timeToFirstToken(p.now, r, to.cached)
+	decision := Decision{ID: r.ID, Route: Route{Decode: to.decode.ID}, Reason: to.reason}
+	if p.fleet.prefill.measured() {
+		decision.PredictedTTFT = duration(ttft)
+	}
+	if p.fleet.decode.measured() {
+		decision.PredictedTPOT = duration(to.decode.stepTime(r))
+	}
+	if r.waited {
+		decision.WaitedFor = p.obstacle
+	}
+	p.placed, p.refusingSince = p.placed+1, 0
+	r.decided, r.computer, r.decode, r.cached = true, to.prefill, to.decode, to.cached
+	r.dispatched, r.firstToken = p.now, p.now+ttft
+	if !to.local() {
+		r.prefill, decision.Route.Prefill = to.prefill, to.prefill.ID
+		to.prefill.accept(r, p.placed)
+	}
+	to.decode.accept(r, p.placed)
+	to.prefill.backlog.add(p.now, r, to.prefill)
+	if r.Alone {
+		to.decode.onTrial = r
+	}
+	p.decisions = append(p.decisions, decision)
 }
 
-func (p *Placer) place(r *request) (Decision, bool) {
-	decode := p.best(r, func(w *worker) bool {
-		return w.hasRoom() && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
-	})
-	if decode == nil {
-		return Decision{}, false
+func (p *Placer) dropDecided() {
+	if len(p.decisions) > 0 {
+		p.held = slices.DeleteFunc(p.held, func(r *request) bool { return r.decided })
 	}
-	decision := Decision{ID: r.ID, Route: Route{Decode: decode.ID}, Reason: LeastLoad}
-	prefill := p.best(r, func(w *worker) bool {
-		return w.Role == stage.Prefill && w.ready && r.Tokens < int(w.Capacity.GetMaxSequenceTokens())
-	})
-	switch {
-	case r.Alone:
-		decode.onTrial, decision.Reason = r, Trial
-	case r.Follows == Route{Decode: decode.ID}:
-		decision.Reason = Sibling
-	case prefill == nil || slices.Contains(r.Avoid, prefill.ID) && !p.cfg.AlwaysSplit:
-		decision.Reason = NoPrefill
-	default:
-		r.prefill, decision.Route.Prefill = prefill, prefill.ID
-		prefill.inFlight++
-	}
-	r.decode = decode
-	decode.inFlight++
-	return decision, true
 }
 
-// best returns the eligible worker that suits the request's preferences most, and among
-// equals the least loaded.
-func (p *Placer) best(r *request, eligible func(*worker) bool) *worker {
-	var best *worker
-	for _, w := range p.workers {
-		if eligible(w) && (best == nil || cmp.Or(r.dislike(w)-r.dislike(best), w.inFlight-best.inFlight) < 0) {
-			best = w
-		}
-	}
-	return best
-}
+func duration(seconds float64) time.Duration { return time.Duration(min(seconds, 1e9) * 1e9) }
 
-func (r *request) dislike(w *worker) int {
-	switch {
-	case slices.Contains(r.Avoid, w.ID):
-		return 3
-	case r.Arithmetic != "" && r.Arithmetic != w.Arithmetic:
-		return 2
-	case w.ID != cmp.Or(r.Follows.Prefill, r.Follows.Decode):
-		return 1
+func without[T comparable](list []T, item T) []T {
+	if at := slices.Index(list, item); at >= 0 {
+		return slices.Delete(list, at, at+1)
 	}
-	return 0
+	return list
 }

@@ -1,0 +1,131 @@
+package placement
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/baton-serving/baton/internal/stage"
+)
+
+// baseline picks one of the workers of a role. The rules are other routers', with their
+// defaults. All get the exact prefix index and count placements that no report has
+// acknowledged yet, which is at least as much as their originals know.
+type baseline func(r *request, workers []*worker) *worker
+
+func newBaseline(policy string) baseline {
+	switch policy {
+	case "round-robin":
+		return roundRobin
+	case "least-load":
+		return leastLoad
+	case "cache-aware":
+		return cacheAware
+	case "kv-cost":
+		return kvCost
+	case "weighted":
+		return weighted
+	}
+	return nil
+}
+
+// placeByRule dispatches every request at once, unless no decode worker has a slot for it.
+func (p *Placer) placeByRule() {
+	defer p.dropDecided()
+	p.obstacle = stage.BatchSlots
+	for _, r := range p.held {
+		decodes := r.suitable(p.pass.decodes[:0], p.decodes, (*worker).canDecode)
+		prefills := r.suitable(p.pass.prefills[:0], p.prefills, (*worker).canPrefill)
+		p.pass.decodes, p.pass.prefills = decodes, prefills
+		switch {
+		case len(decodes) > 0:
+			to := p.routeByRule(r, prefills, decodes)
+			to.cached = to.prefill.cachedTokens(r)
+			p.admit(r, to)
+		case p.enforces(r) && r.misses(p.now):
+			p.refuse(r, MissTTFT, 0)
+		case !slices.ContainsFunc(p.decodes, (*worker).hasSlot):
+			return
+		}
+	}
+}
+
+func (p *Placer) routeByRule(r *request, prefills, decodes []*worker) route {
+	if reason, local := p.mustRunLocally(r, prefills, decodes); local {
+		w := p.baseline(r, decodes)
+		return route{prefill: w, decode: w, reason: reason}
+	}
+	if p.cfg.Policy != "kv-cost" {
+		return route{prefill: p.baseline(r, prefills), decode: p.baseline(r, decodes), reason: Rule}
+	}
+	decode := lowest(r, decodes, func(w *worker) float64 { return float64(w.kvTokens()) })
+	if uncached := r.Tokens - decode.cachedTokens(r); !p.cfg.AlwaysSplit && !r.pinned() && uncached < 2048 && 10*uncached < 7*r.Tokens {
+		return route{prefill: decode, decode: decode, reason: PrefixHit}
+	}
+	return route{prefill: kvCost(r, prefills), decode: decode, reason: Rule}
+}
+
+// lowest breaks ties at random.
+func lowest(r *request, workers []*worker, score func(*worker) float64) (best *worker) {
+	least := math.Inf(1)
+	for _, w := range workers {
+		if s := score(w); best == nil || s < least || s == least && r.chance(w) < r.chance(best) {
+			best, least = w, s
+		}
+	}
+	return best
+}
+
+// roundRobin takes the worker whose turn was longest ago.
+func roundRobin(_ *request, workers []*worker) *worker {
+	return slices.MinFunc(workers, func(a, b *worker) int { return cmp.Compare(a.lastPlaced, b.lastPlaced) })
+}
+
+func leastLoad(r *request, workers []*worker) *worker {
+	return lowest(r, workers, func(w *worker) float64 { return float64(len(w.requests)) })
+}
+
+// cacheAware is the rule of SGLang's gateway.
+func cacheAware(r *request, workers []*worker) *worker {
+	idlest := leastLoad(r, workers)
+	least, most := len(idlest.requests), 0
+	for _, w := range workers {
+		most = max(most, len(w.requests))
+	}
+	if most-least > 64 && 2*most > 3*least {
+		return idlest
+	}
+	// Among equal matches, the less loaded.
+	holder := lowest(r, workers, func(w *worker) float64 {
+		return float64(len(w.requests))/float64(most+1) - float64(w.cachedTokens(r))
+	})
+	if 10*holder.cachedTokens(r) > 3*r.Tokens {
+		return holder
+	}
+	return idlest
+}
+
+// kvCost is the rule of NVIDIA Dynamo, in tokens where that counts blocks.
+func kvCost(r *request, workers []*worker) *worker {
+	return lowest(r, workers, func(w *worker) float64 {
+		cost := w.backlog.tokens + r.Tokens - w.cachedTokens(r)
+		if w.Role == stage.Decode {
+			cost += w.kvTokens()
+		}
+		return float64(cost)
+	})
+}
+
+// weighted is the rule of llm-d.
+func weighted(r *request, workers []*worker) *worker {
+	shortest, longest := math.MaxInt, 0
+	for _, w := range workers {
+		shortest, longest = min(shortest, w.queued()), max(longest, w.queued())
+	}
+	return lowest(r, workers, func(w *worker) float64 {
+		matched := float64(w.cachedTokens(r)) / float64(max(r.Tokens, 1))
+		queue := float64(longest-w.queued()) / float64(max(longest-shortest, 1))
+		free := max(0, 1-float64(w.kvTokens())/float64(max(w.Capacity.GetKvTokens(), 1)))
+		return -(3*matched + 2*queue + 2*free)
+	})
+}
