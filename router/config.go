@@ -34,7 +34,7 @@ type Config struct {
 	Membership  Membership
 	Credentials Credentials
 
-	// Policy names the placement rule.
+	// Policy names the placement rule. Empty is "latency".
 	Policy string
 	// AlwaysSplit rules out a local prefill while a prefill worker is up.
 	AlwaysSplit bool

@@ -71,6 +71,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 		TTFTBuckets: cfg.Metrics.TTFTBuckets, InterTokenBuckets: cfg.Metrics.InterTokenBuckets, E2EBuckets: cfg.Metrics.E2EBuckets,
 		CustomLabels: cfg.Metrics.CustomLabels, MaxCustomValues: cfg.Metrics.MaxCustomValues,
 		SLOTTFT: slo.TTFT, SLOTPOT: slo.TPOT,
+		PlacementReasons: placement.Reasons(), RefusalReasons: placement.Refusals(),
 		FailoverReasons: []string{failover.Lost.String(), failover.Broken.String(), failover.Declined.String()},
 		Snapshot:        func() []metrics.ModelSnapshot { return workers.Snapshot() },
 	})
@@ -83,8 +84,9 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 			Policy: cfg.Policy, AlwaysSplit: cfg.AlwaysSplit, Enforce: cfg.EnforceSLO, MaxQueued: cfg.MaxQueuedRequests,
 		},
 		QueueTimeout: cfg.QueueTimeout, FailoverTimeout: cfg.FailoverTimeout, ArrivalGrace: min(arrivalGrace, cfg.FailoverTimeout),
-		OnModel: func(name string) { recorder.Model(name) },
-		Log:     cfg.Log,
+		OnModel:   func(name string) { recorder.Model(name) },
+		OnRefusal: func(model string, reason placement.Reason) { recorder.Model(model).ObserveRefusal(string(reason)) },
+		Log:       cfg.Log,
 	})
 	if err != nil {
 		return err

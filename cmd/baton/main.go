@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/baton-serving/baton/internal/launch"
+	"github.com/baton-serving/baton/internal/placement"
 )
 
 // cli is the command line. A command's Run method may take a context.Context, which ends
@@ -29,6 +31,7 @@ type cli struct {
 	Status     statusCmd     `cmd:"" help:"Show workers, queues and stage times, and name the bottleneck."`
 	Bench      benchCmd      `cmd:"" help:"Load an OpenAI-compatible server and report its latency and goodput."`
 	Doctor     doctorCmd     `cmd:"" help:"Show the processor, GPUs and libraries, and check each kernel."`
+	Plan       planCmd       `cmd:"" help:"Simulate a trace on a fleet, to compare ratios and policies."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
@@ -79,6 +82,7 @@ func newParser(root *cli) *kong.Kong {
 	return kong.Must(root,
 		kong.Name("baton"),
 		kong.Description("Serve language models with prefill and decode on separate workers."),
+		kong.Vars{"policies": strings.Join(placement.Policies(), ",")},
 		kong.DefaultEnvars("BATON"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 	)

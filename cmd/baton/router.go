@@ -32,7 +32,7 @@ type routerFlags struct {
 	ShutdownDelay   time.Duration `group:"Router" default:"0s" help:"How long to go on listening after SIGTERM, with /ready failing."`
 	ShutdownTimeout time.Duration `group:"Router" default:"2m" help:"How long requests then get to finish."`
 
-	Policy            string        `group:"Placement" placeholder:"NAME" help:"Placement rule: least-load."`
+	Policy            string        `group:"Placement" enum:"${policies}" default:"latency" help:"Placement rule: ${enum}."`
 	LocalPrefill      string        `group:"Placement" enum:"auto,never" default:"auto" help:"auto, or never to split whenever a prefill worker is up."`
 	SLOTTFT           time.Duration `group:"Placement" name:"slo-ttft" placeholder:"DURATION" help:"Limit on the time to first token, such as 2s."`
 	SLOTPOT           time.Duration `group:"Placement" name:"slo-tpot" placeholder:"DURATION" help:"Limit on the time per output token, such as 40ms."`

@@ -50,6 +50,7 @@ func routerFamilies(custom []string) []family {
 		f(gauge, "baton_routing_keys", "state requests", "Routing keys in use, by how many running or active (running or held) requests each has."),
 
 		f(counter, "baton_placements_total", "mode reason", "Placement decisions, split or local, by the reason for the choice."),
+		f(counter, "baton_refusals_total", "reason", "Requests that admission refused with a 429, by the limit that they would have broken."),
 		f(histogram, "baton_prediction_error_ratio", "quantity", "Distance of the predicted ttft or tpot from the measured one, over the measured one.").buckets(decades(-2, 0, 1, 2, 3, 5)),
 		f(counter, "baton_failovers_total", "reason", "Attempts that were given up and replaced by another."),
 		f(gauge, "baton_desired_workers", "role", "Workers that the offered load needs: the signal to scale on."),

@@ -28,6 +28,7 @@ func fullWorker(role stage.Role) *Worker {
 func testRouter(t testing.TB, cfg RouterConfig) *Router {
 	t.Helper()
 	cfg.PlacementReasons, cfg.FailoverReasons = []string{"load"}, []string{"lost"}
+	cfg.RefusalReasons = []string{"queue_full"}
 	if cfg.Snapshot == nil {
 		cfg.Snapshot = func() []ModelSnapshot { return []ModelSnapshot{{Model: "m"}} }
 	}

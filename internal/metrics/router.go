@@ -24,8 +24,8 @@ type RouterConfig struct {
 	// MaxCustomValues caps the distinct combinations of their values; 0 means 100.
 	MaxCustomValues  int
 	SLOTTFT, SLOTPOT time.Duration
-	// PlacementReasons and FailoverReasons are the label values to start at zero.
-	PlacementReasons, FailoverReasons []string
+	// PlacementReasons, RefusalReasons and FailoverReasons are the label values to start at zero.
+	PlacementReasons, RefusalReasons, FailoverReasons []string
 
 	// Snapshot is called once for each scrape, and has an entry for each model that has
 	// workers or held requests. Its cost must not depend on the number of requests.
@@ -57,12 +57,12 @@ type Router struct {
 	stages stageRecorder
 	custom *customLabels
 
-	httpRequests, httpResponses                *prometheus.CounterVec
-	httpActive                                 *prometheus.GaugeVec
-	requests, prompt, cached, generated        *prometheus.CounterVec
-	slo, stragglers, placements, failovers     *prometheus.CounterVec
-	ttft, interToken, tpot, e2e, sizes, phases *prometheus.HistogramVec
-	predictions                                *prometheus.HistogramVec
+	httpRequests, httpResponses                      *prometheus.CounterVec
+	httpActive                                       *prometheus.GaugeVec
+	requests, prompt, cached, generated              *prometheus.CounterVec
+	slo, stragglers, placements, refusals, failovers *prometheus.CounterVec
+	ttft, interToken, tpot, e2e, sizes, phases       *prometheus.HistogramVec
+	predictions                                      *prometheus.HistogramVec
 
 	mu     sync.Mutex
 	models map[string]*Model
@@ -94,6 +94,7 @@ func NewRouter(cfg RouterConfig) (*Router, error) {
 		slo:           reg.counter("baton_slo_requests_total"),
 		stragglers:    reg.counter("baton_stragglers_total"),
 		placements:    reg.counter("baton_placements_total"),
+		refusals:      reg.counter("baton_refusals_total"),
 		failovers:     reg.counter("baton_failovers_total"),
 		ttft:          reg.histogram("baton_time_to_first_token_seconds"),
 		interToken:    reg.histogram("baton_inter_token_latency_seconds"),
@@ -151,6 +152,9 @@ func (m *Model) start() {
 		r.placements.WithLabelValues(m.name, "split", reason)
 		r.placements.WithLabelValues(m.name, "local", reason)
 	}
+	for _, reason := range r.cfg.RefusalReasons {
+		r.refusals.WithLabelValues(m.name, reason)
+	}
 	for _, reason := range r.cfg.FailoverReasons {
 		r.failovers.WithLabelValues(m.name, reason)
 	}
@@ -163,6 +167,11 @@ func (m *Model) ObservePlacement(local bool, reason string) {
 		mode = "local"
 	}
 	m.router.placements.WithLabelValues(m.name, mode, reason).Inc()
+}
+
+// ObserveRefusal counts a request that admission refused. The reason comes from a closed set.
+func (m *Model) ObserveRefusal(reason string) {
+	m.router.refusals.WithLabelValues(m.name, reason).Inc()
 }
 
 // ObserveFailover counts an attempt that another replaces. The reason comes from a closed set.

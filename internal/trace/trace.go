@@ -49,6 +49,23 @@ func (t Trace) Head(n int) Trace {
 	return t
 }
 
+// Repeat plays the trace n times, end to end. No prompt shares a prefix with another round's.
+func (t Trace) Repeat(n int) Trace {
+	once := t.Requests
+	period := float64(t.Span()) * float64(len(once)) / float64(max(len(once)-1, 1))
+	t.Requests = slices.Clip(once)
+	for round := 1; round < n; round++ {
+		for _, r := range once {
+			r.Arrival = time.Duration(min(float64(r.Arrival)+float64(round)*period, maxSpan))
+			if r.Blocks = slices.Clone(r.Blocks); len(r.Blocks) > 0 {
+				r.Blocks[0] = mix(r.Blocks[0], uint64(round))
+			}
+			t.Requests = append(t.Requests, r)
+		}
+	}
+	return t
+}
+
 // ScaleTime multiplies every arrival time by factor, so 0.5 doubles the rate.
 func (t Trace) ScaleTime(factor float64) Trace {
 	return t.edit(func(r *Request) { r.Arrival = time.Duration(min(float64(r.Arrival)*factor, maxSpan)) })

@@ -14,6 +14,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/adminapi"
 	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/profile"
 	"github.com/baton-serving/baton/internal/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
@@ -89,6 +90,9 @@ func (f *Fleet) Snapshot() []metrics.ModelSnapshot {
 			at, models = len(models), append(models, metrics.ModelSnapshot{Model: pool.Model.GetName()})
 		}
 		model := &models[at]
+		prefill, decode := pool.placer.Desired(f.now())
+		model.DesiredPrefill += prefill
+		model.DesiredDecode += decode
 		model.Queued += len(pool.waiting)
 		model.QueuedTokens += pool.queuedTokens
 		for _, w := range pool.workers {
@@ -96,6 +100,19 @@ func (f *Fleet) Snapshot() []metrics.ModelSnapshot {
 		}
 	}
 	return models
+}
+
+// Profile returns the costs that have been learnt for a model. An empty name stands for the only one.
+func (f *Fleet) Profile(model string) (profile.Profile, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	pools, err := f.named(model)
+	if err != nil {
+		return profile.Profile{}, err
+	}
+	learnt := pools[0].placer.Profile()
+	learnt.Name = pools[0].Model.GetName()
+	return learnt, nil
 }
 
 // Command has one worker carry out a command, and returns the worker as it then is.

@@ -47,7 +47,9 @@ type Config struct {
 	FailoverTimeout, ArrivalGrace time.Duration
 	// OnModel is called with the name of each new pool.
 	OnModel func(name string)
-	Log     *slog.Logger
+	// OnRefusal is told of each request that placement refuses.
+	OnRefusal func(model string, reason placement.Reason)
+	Log       *slog.Logger
 }
 
 // Fleet is safe for concurrent use.

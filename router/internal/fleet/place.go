@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/placement"
+	"github.com/baton-serving/baton/internal/stage"
 	"github.com/baton-serving/baton/router/internal/api"
 )
 
@@ -15,23 +16,27 @@ type waiter struct {
 	since  time.Duration
 	// accepted requests wait longer for a lost worker than those that came after the loss.
 	accepted bool
+	blame    func(stage.Cause)
 	done     chan struct{}
 	lease    *Lease
 	err      error
 }
 
 // Place waits until the request has workers. The caller must release the lease. Errors
-// are of type *api.Error, or the cause of ctx.
-func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Time) (*Lease, error) {
+// are of type *api.Error, or the cause of ctx. If the request is held, blame is told why.
+func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Time, blame func(stage.Cause)) (*Lease, error) {
 	f := p.fleet
 	req.Arrived = arrived.Sub(f.origin)
 	f.mu.Lock()
-	w := &waiter{tokens: req.Tokens, since: f.now(), done: make(chan struct{})}
+	w := &waiter{tokens: req.Tokens, since: f.now(), blame: blame, done: make(chan struct{})}
 	w.accepted = req.Resumed || req.Admitted || p.readyDecode > 0
 	p.waiting[req.ID] = w
 	p.queuedTokens += w.tokens
 	p.placer.Submit(w.since, req)
 	p.decide()
+	if p.waiting[req.ID] == w {
+		blame(p.placer.Obstacle())
+	}
 	f.mu.Unlock()
 
 	select {
@@ -53,7 +58,11 @@ func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Ti
 // decide carries out the placer's decisions.
 func (p *Pool) decide() {
 	for _, decision := range p.placer.Decide(p.fleet.now()) {
+		if decision.WaitedFor != "" {
+			p.waiting[decision.ID].blame(decision.WaitedFor)
+		}
 		if decision.Refused {
+			p.fleet.cfg.OnRefusal(p.Model.GetName(), decision.Reason)
 			p.answer(decision.ID, nil, p.refusal(decision))
 		} else {
 			p.answer(decision.ID, p.newLease(decision), nil)

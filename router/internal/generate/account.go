@@ -77,7 +77,8 @@ func (c *Call) end(err error) adminapi.Request {
 	c.recorder.End(metrics.Result{
 		Outcome: outcome, PromptTokens: request.PromptTokens, CachedTokens: request.CachedTokens, GeneratedTokens: request.CompletionTokens,
 		LongestChoice: c.longest, E2E: now.Sub(c.origin.Arrived), TPOT: c.tpot,
-		SLOTTFT: c.origin.SLO.TTFT, SLOTPOT: c.origin.SLO.TPOT, PredictedTTFT: c.timeline.PredictedTTFT(), Spans: spans,
+		SLOTTFT: c.origin.SLO.TTFT, SLOTPOT: c.origin.SLO.TPOT, Spans: spans,
+		PredictedTTFT: c.timeline.PredictedTTFT(), PredictedTPOT: c.timeline.PredictedTPOT(),
 	})
 	c.log(request, spans)
 	c.service.Tracer.Record(c.origin.Trace, &request)

@@ -122,7 +122,7 @@ func (s *Sequence) try(ctx context.Context, plan failover.Plan, first bool) (*lo
 		req.Follows = placement.Route{}
 		req.PageHashes = pagehash.Extend(slices.Clip(req.PageHashes), message.GetCacheSalt(), message.GetTokens(), s.Pool.PageSize)
 	}
-	lease, err := s.Pool.Place(ctx, req, s.Arrived)
+	lease, err := s.Pool.Place(ctx, req, s.Arrived, s.Timeline.blame)
 	if err != nil {
 		return nil, err
 	}

@@ -136,6 +136,13 @@ func (t *Timeline) Timings(now time.Time) adminapi.Timings {
 	return timings
 }
 
+// PredictedTPOT is that of the last attempt; zero is no prediction.
+func (t *Timeline) PredictedTPOT() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.decision.PredictedTPOT
+}
+
 // PredictedTTFT counts from the request's arrival; zero is no prediction.
 func (t *Timeline) PredictedTTFT() time.Duration {
 	t.mu.Lock()

@@ -15,6 +15,14 @@ func (s *Server) workers(w http.ResponseWriter, _ *http.Request) error {
 	return writeJSON(w, s.Fleet.Describe())
 }
 
+func (s *Server) profile(w http.ResponseWriter, r *http.Request) error {
+	learnt, err := s.Fleet.Profile(r.URL.Query().Get("model"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, learnt)
+}
+
 func (s *Server) command(command batonv1.Command) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		id := r.PathValue("id")

@@ -85,6 +85,7 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 		operator("POST /admin/workers/{id}/drain", s.command(batonv1.Command_COMMAND_DRAIN))
 		operator("POST /admin/workers/{id}/cordon", s.command(batonv1.Command_COMMAND_CORDON))
 		operator("POST /admin/workers/{id}/uncordon", s.command(batonv1.Command_COMMAND_UNCORDON))
+		operator("GET /admin/profile", s.profile)
 		operator("GET /admin/requests", s.requests)
 		operator("GET /admin/requests/{id...}", s.request)
 		operator("POST /flush_cache", s.flushCache)
