@@ -30,8 +30,9 @@ const (
 type Worker struct {
 	batonv1.UnimplementedWorkerServiceServer
 	discovery.Member
-	Description *batonv1.DescribeResponse
-	Files       map[string][]byte
+	Description   *batonv1.DescribeResponse
+	Files         map[string][]byte
+	ServerOptions []grpc.ServerOption
 	// Token gives the token that comes after so many generated ones.
 	Token func(attempt *batonv1.Attempt, generated int) int32
 	// Before is called before each token is sent. An error ends the stream with that status.
@@ -82,7 +83,7 @@ func (w *Worker) Start() error {
 		return err
 	}
 	w.Address, w.Model = listener.Addr().String(), w.Description.GetModel().GetName()
-	w.server = grpc.NewServer()
+	w.server = grpc.NewServer(w.ServerOptions...)
 	batonv1.RegisterWorkerServiceServer(w.server, w)
 	w.serving.Go(func() { _ = w.server.Serve(listener) }) // it ends by Kill
 	return nil

@@ -1,0 +1,11 @@
+BENCH_TARGETS += bench-router
+
+# A Python with sglang-router installed. Without it bench-router measures Baton alone.
+SGLANG_PYTHON ?=
+
+.PHONY: bench-router
+
+bench-router: build ## Measure tokens streamed per CPU second, beside sglang-router (SGLANG_PYTHON=its Python)
+	go run ./router/internal/streambench --sglang-python '$(SGLANG_PYTHON)'
+	go run ./router/internal/streambench --sglang-python '$(SGLANG_PYTHON)' --step 0 --tokens 500
+	go test -run '^$$' -bench . ./router
