@@ -146,6 +146,13 @@ func TestDrainsSpendNoBudget(t *testing.T) {
 	equal(t, at(continued(t, c.post(completionsPath, sampled())), "timings.attempts"), failover.Budget+2)
 }
 
+func TestWorkersCannotDeclineForEver(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, func(cfg *Config) { cfg.FailoverTimeout = 100 * time.Millisecond })
+	c.add(discovery.Decode, failing(codes.ResourceExhausted))
+	c.post(completionsPath, sampled()).refused(503, "--failover-timeout", "scripted")
+}
+
 func TestWorkerRejectionIsTheClientsErrorAndIsNotRetried(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -83,17 +83,17 @@ func (s *Sequence) Run(ctx context.Context) error {
 	defer func() { s.Timeline.enter("", time.Now()) }()
 	s.state = failover.New(len(s.Prompt))
 	var plan failover.Plan
-	var declinedSince time.Time
+	var backedOff time.Duration // since the last new token
 	for first := true; ; first = false {
 		lost, err := s.try(ctx, plan, first)
 		if lost == nil {
 			return err
 		}
-		if lost.fault != failover.Declined || lost.generated > 0 || declinedSince.IsZero() {
-			declinedSince = time.Now()
+		if lost.generated > 0 {
+			backedOff = 0
 		}
 		plan, err = s.state.Fail(lost.role, lost.fault)
-		if err == nil && time.Since(declinedSince) > s.Patience {
+		if backedOff += plan.Backoff; err == nil && backedOff > s.Patience {
 			err = errors.New("no worker took it within --failover-timeout")
 		}
 		if err != nil {
