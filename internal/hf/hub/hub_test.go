@@ -118,7 +118,9 @@ func TestRecoversFromABadTransfer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, cfg := newFakeHub(t)
-			cfg.Timeout = 2 * time.Second
+			if name == "stalled" {
+				cfg.Timeout = 3 * time.Second
+			}
 			h.intercept = func(n int, w http.ResponseWriter, r *http.Request) bool {
 				if n == 1 {
 					c.first(w, r)

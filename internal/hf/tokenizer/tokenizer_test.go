@@ -141,12 +141,16 @@ func TestStreamDoesNotAllocate(t *testing.T) {
 	}
 }
 
-// A quadratic step would take hours on these, and so meet the test's timeout.
+// A quadratic step would take minutes on each of these, and so meet the test's timeout.
 func TestLongRunsEncode(t *testing.T) {
+	size := 1 << 18
+	if testing.Short() {
+		size = 1 << 10
+	}
 	families := loadFamilies(t)
 	for _, name := range []string{"smollm2", "llama3", "gemma3"} {
 		for _, unit := range []string{"e", " ", " \n", "1", "<|im_", "\u0301"} {
-			text := strings.Repeat(unit, 1<<18/len(unit))
+			text := strings.Repeat(unit, size/len(unit))
 			if tok := families[name]; tok.Decode(tok.Encode(text, false), false) != text {
 				t.Errorf("%s: a run of %q does not come back", name, unit)
 			}
