@@ -1,14 +1,17 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
 )
 
 const (
-	maxMessages = 100_000
-	maxTools    = 1024
+	// maxValues bounds the JSON values that a template is given. Each becomes an object of
+	// some hundred bytes, so the limit on the body alone would allow gigabytes.
+	maxValues = 500_000
+	maxTools  = 1024
 )
 
 // Conversation is what a chat template renders. It stays JSON, as the client spelt it,
@@ -37,8 +40,12 @@ type Tool struct {
 func readConversation(f fields) Input {
 	f.require("messages")
 	c := &Conversation{Messages: json.RawMessage(f.array("messages"))}
+	budget := &valueBudget{left: maxValues}
+	for _, name := range []string{"messages", "tools", "chat_template_kwargs"} {
+		budget.spend(f, name, scanValue(f.values[name]).values)
+	}
 	if c.Messages != nil {
-		checkMessages(f, value(c.Messages))
+		checkMessages(f, value(c.Messages), budget)
 	}
 	if tools := f.array("tools"); !tools.isEmpty() {
 		c.Tools = json.RawMessage(tools)
@@ -55,12 +62,17 @@ func readConversation(f fields) Input {
 	return Input{Field: "messages", Conversation: c, AddSpecial: f.boolean("add_special_tokens", false)}
 }
 
-func checkMessages(f fields, messages value) {
-	switch count := messages.count(); {
-	case count == 0:
+type valueBudget struct{ left int }
+
+func (b *valueBudget) spend(f fields, name string, values int) {
+	if b.left -= values; b.left < 0 {
+		f.invalid(name, "brings the conversation to %d JSON values, and the limit is %d", maxValues-b.left, maxValues)
+	}
+}
+
+func checkMessages(f fields, messages value, budget *valueBudget) {
+	if messages.isEmpty() {
 		f.invalid("messages", "must not be empty")
-	case count > maxMessages:
-		f.invalid("messages", "has %d messages, and the limit is %d", count, maxMessages)
 	}
 	for i, element := range messages.elements() {
 		if f.failed() {
@@ -73,7 +85,7 @@ func checkMessages(f fields, messages value) {
 			message.require("content")
 		}
 		checkContent(message)
-		checkCalls(message)
+		checkCalls(message, budget)
 		message.refuse("audio", "function_call")
 	}
 }
@@ -103,7 +115,7 @@ func checkContent(message fields) {
 	}
 }
 
-func checkCalls(message fields) {
+func checkCalls(message fields, budget *valueBudget) {
 	calls := message.array("tool_calls")
 	if calls == nil {
 		return
@@ -112,7 +124,12 @@ func checkCalls(message fields) {
 		if message.failed() {
 			return
 		}
-		readFunctionName(message.open(indexed("tool_calls", i), element))
+		call := message.open(indexed("tool_calls", i), element)
+		readFunctionName(call)
+		// Arguments come as a string, and the template gets them decoded.
+		if function := call.object("function"); function.values["arguments"].isString() {
+			budget.spend(function, "arguments", scanValue(bytes.TrimSpace([]byte(function.values["arguments"].text()))).values)
+		}
 	}
 }
 

@@ -75,6 +75,24 @@ func FuzzMembers(f *testing.F) {
 	})
 }
 
+func TestConversationsAreBoundedInValuesNotOnlyBytes(t *testing.T) {
+	const hello = `{"role":"user","content":"a"}`
+	many := "[" + strings.Repeat("0,", maxValues) + "0]"
+	for field, body := range map[string]string{
+		"messages":             `{"messages":[{"role":"user","content":"a","extra":` + many + `}]}`,
+		"tools":                `{"messages":[` + hello + `],"tools":[{"function":{"name":"f","parameters":{"enum":` + many + `}}}]}`,
+		"chat_template_kwargs": `{"messages":[` + hello + `],"chat_template_kwargs":{"a":` + many + `}}`,
+		"arguments":            `{"messages":[{"role":"assistant","tool_calls":[{"function":{"name":"f","arguments":" ` + many + `"}}]}]}`,
+	} {
+		if _, err := ParseChat([]byte(body)); err == nil || !strings.Contains(err.Error(), field+" brings") {
+			t.Errorf("%s: got the error %v", field, err)
+		}
+	}
+	if _, err := ParseChat([]byte(`{"messages":[{"role":"user","content":"` + many + `"}]}`)); err != nil {
+		t.Errorf("text was counted: %v", err)
+	}
+}
+
 func TestLimitsAreRefusedWithoutBuildingWhatIsRefused(t *testing.T) {
 	const many = 1 << 19
 	for field, body := range map[string]string{

@@ -24,7 +24,7 @@ func parseBody(body []byte) (value, *Error) {
 	if !utf8.Valid(body) {
 		return malformed("the request body is not valid UTF-8")
 	}
-	if _, depth := scanValue(body); depth > maxDepth {
+	if depth := scanValue(body).depth; depth > maxDepth {
 		return malformed("the request body is nested %d deep, and the limit is %d", depth, maxDepth)
 	}
 	if !json.Valid(body) {
@@ -40,9 +40,14 @@ func parseBody(body []byte) (value, *Error) {
 	return body, nil
 }
 
-// scanValue returns the length of the value that data starts with, and how deep it nests.
-func scanValue(data []byte) (length, deepest int) {
-	depth := 0
+// extent is the size of a value: in bytes, in levels, and roughly in the values inside it.
+type extent struct {
+	length, depth, values int
+}
+
+// scanValue measures the value that data starts with.
+func scanValue(data []byte) extent {
+	depth, deepest, values := 0, 0, 0
 	for i := 0; i < len(data); i++ {
 		switch data[i] {
 		case '"':
@@ -53,18 +58,20 @@ func scanValue(data []byte) (length, deepest int) {
 			}
 		case '{', '[':
 			depth++
-			deepest = max(deepest, depth)
+			deepest, values = max(deepest, depth), values+1
 		case '}', ']':
 			if depth--; depth < 0 {
-				return i, deepest
+				return extent{i, deepest, values}
 			}
 		case ',', ':', ' ', '\t', '\r', '\n':
 			if depth == 0 {
-				return i, deepest
+				return extent{i, deepest, values}
+			} else if data[i] == ',' {
+				values++
 			}
 		}
 	}
-	return len(data), deepest
+	return extent{len(data), deepest, values}
 }
 
 func (v value) isObject() bool { return len(v) > 0 && v[0] == '{' }
@@ -78,7 +85,7 @@ func (v value) elements() iter.Seq2[int, value] {
 		rest := []byte(v[1 : len(v)-1])
 		for i := 0; ; i++ {
 			rest = bytes.TrimLeft(rest, ",: \t\r\n")
-			length, _ := scanValue(rest)
+			length := scanValue(rest).length
 			if length == 0 || !yield(i, rest[:length]) {
 				return
 			}
