@@ -130,9 +130,9 @@ func (f *Fleet) Command(ctx context.Context, id string, command batonv1.Command)
 	// request is placed with that state known.
 	for deadline := time.Now().Add(callTimeout); ; time.Sleep(2 * time.Millisecond) {
 		f.mu.Lock()
-		view := w.describe()
+		view, gone := w.describe(), f.workers[id] != w
 		f.mu.Unlock()
-		if obeyed(command, view.State) || time.Now().After(deadline) || w.ctx.Err() != nil {
+		if obeyed(command, view.State) || gone || time.Now().After(deadline) {
 			return view, nil
 		}
 	}

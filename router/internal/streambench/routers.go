@@ -56,7 +56,7 @@ func startBaton(ctx context.Context, o options, stack *cleanups) (*router, error
 		}
 		registered, leave := context.WithCancel(ctx)
 		var registering sync.WaitGroup
-		registering.Go(func() { registry.Register(registered, w.Member) })
+		registering.Go(func() { _ = registry.Register(registered, w.Member) }) // a failure shows as a router that is never ready
 		stack.add(func() {
 			leave()
 			registering.Wait()

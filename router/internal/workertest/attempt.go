@@ -58,9 +58,10 @@ func (w *Worker) generate(ctx context.Context, attempt *batonv1.Attempt, role st
 		return event
 	}
 	before, after := stage.PrefillForward, stage.DecodeForward
-	if role == stage.Decode {
+	switch role {
+	case stage.Decode:
 		before = stage.DecodeTransfer
-	} else if role == stage.Prefill {
+	case stage.Prefill:
 		after = stage.PrefillTransfer
 	}
 	if err := send(enter(&batonv1.AttemptEvent{}, before)); err != nil {
