@@ -124,6 +124,7 @@ func (c *choice) Tokens(tokens []int32, logprobs []*batonv1.Logprobs, now time.T
 	taken := len(c.delta.Tokens)
 	if c.count == 0 {
 		c.first = now
+		c.call.recorder.Tokens(taken-1, 0) // those that came with the first
 	} else {
 		c.call.recorder.Tokens(taken, now.Sub(c.last))
 	}
