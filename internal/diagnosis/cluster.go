@@ -52,6 +52,7 @@ func FromCluster(c Cluster) Report {
 	if !c.Workers.EtcdConnected {
 		warnings = append(warnings, "etcd is out of reach: traffic goes on, but workers cannot join or leave.")
 	}
+	warnings = append(warnings, unserved(c)...)
 	report := assemble(s, models, warnings)
 	report.Workers = append(report.Workers, c.Workers.Workers...)
 	report.Stages = append(report.Stages, stageStats(requests)...)
@@ -65,18 +66,32 @@ func FromCluster(c Cluster) Report {
 // latest returns the running requests and those that ended within the window before the
 // last one did, so that a cluster that has gone quiet still explains its last load.
 func latest(all adminapi.Requests) (requests []adminapi.Request, last time.Time) {
-	end := func(r adminapi.Request) time.Time {
-		return r.Arrived.Add(time.Duration(r.E2ESeconds * float64(time.Second)))
-	}
 	requests = slices.DeleteFunc(slices.Concat(all.Running, all.Recent), func(r adminapi.Request) bool {
 		return r.Outcome == adminapi.Refused && r.E2ESeconds < shortestWait
 	})
 	for _, r := range requests {
-		if end(r).After(last) {
-			last = end(r)
+		if ending(r).After(last) {
+			last = ending(r)
 		}
 	}
-	return slices.DeleteFunc(requests, func(r adminapi.Request) bool { return last.Sub(end(r)) > window }), last
+	return slices.DeleteFunc(requests, func(r adminapi.Request) bool { return last.Sub(ending(r)) > window }), last
+}
+
+// unserved tells of the requests that have no timeline to judge by, or a broken one.
+func unserved(c Cluster) (warnings []string) {
+	for _, outcome := range []adminapi.Outcome{adminapi.Refused, adminapi.Failed} {
+		requests := slices.DeleteFunc(slices.Clone(c.Requests.Recent), func(r adminapi.Request) bool {
+			return r.Outcome != outcome || c.Now.Sub(ending(r)) > window
+		})
+		if len(requests) > 0 {
+			warnings = append(warnings, fmt.Sprintf("Lately %s: %s, the last with: %s", outcome, plural(len(requests), "request", "requests"), requests[0].Error))
+		}
+	}
+	return warnings
+}
+
+func ending(r adminapi.Request) time.Time {
+	return r.Arrived.Add(time.Duration(r.E2ESeconds * float64(time.Second)))
 }
 
 func (f *facts) addWorker(w adminapi.Worker) {

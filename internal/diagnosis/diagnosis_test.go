@@ -80,6 +80,17 @@ func TestClustersWithoutALongWait(t *testing.T) {
 	}
 }
 
+func TestRefusalsAreToldAndDoNotDiluteTheWaits(t *testing.T) {
+	refused := timeline("router_queue=0.001")
+	refused.Outcome, refused.Error = adminapi.Refused, "the queue is full"
+	c := cluster(refused, refused, timeline("router_queue/prefill_compute=3"))
+	c.Now = refused.Arrived.Add(5 * time.Second)
+	d := FromCluster(c).Diagnosis
+	if d.WaitSeconds != 3 || len(d.Warnings) != 1 || d.Warnings[0] != "Lately refused: 2 requests, the last with: the queue is full" {
+		t.Errorf("got %+v", d)
+	}
+}
+
 func TestTextNamesAMismatchAndCannotSteerTheTerminal(t *testing.T) {
 	c := cluster(timeline("prefill_forward=0.25"))
 	c.Workers.Workers[0].ID, c.Workers.Workers[0].Mismatch = "p\x1b[2J\n", []string{"tokenizer"}

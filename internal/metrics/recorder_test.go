@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -170,23 +169,5 @@ func BenchmarkRecordToken(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		q.Tokens(1, 12*time.Millisecond)
-	}
-}
-
-// Each request has a routing key of its own, the one thing that the recorder keeps for each.
-func BenchmarkRouterScrape(b *testing.B) {
-	for _, queued := range []int{10, 10_000} {
-		b.Run(fmt.Sprint("queued=", queued), func(b *testing.B) {
-			r := testRouter(b, RouterConfig{})
-			for i := range queued {
-				r.Model("m").Begin(Arrival{RoutingKey: fmt.Sprint(i)})
-			}
-			b.ReportAllocs()
-			for b.Loop() {
-				if _, err := r.gatherNative(); err != nil {
-					b.Fatal(err)
-				}
-			}
-		})
 	}
 }

@@ -10,19 +10,19 @@ import (
 func causes(s stage.Stage) []stage.Cause {
 	switch s {
 	case stage.RouterQueue:
-		return []stage.Cause{stage.DecodePages, stage.PrefillPages, stage.PrefillCompute, stage.BatchSlots, stage.Link, stage.Worker}
+		return []stage.Cause{stage.PrefillCompute, stage.DecodePages, stage.BatchSlots, stage.Link, stage.Worker}
 	case stage.PrefillBootstrap:
-		return []stage.Cause{stage.Handshake, stage.DecodePages}
-	case stage.PrefillWaiting, stage.Retracted:
+		return []stage.Cause{stage.Handshake}
+	case stage.PrefillWaiting:
 		return []stage.Cause{stage.BatchBudget, stage.BatchSlots, stage.PrefillPages, stage.DecodePages}
 	case stage.PrefillTransfer:
 		return []stage.Cause{stage.Link}
-	case stage.DecodePrealloc:
-		return []stage.Cause{stage.DecodePages, stage.BatchSlots, stage.Handshake}
+	case stage.DecodePrealloc, stage.Retracted:
+		return []stage.Cause{stage.DecodePages}
 	case stage.DecodeTransfer:
 		return []stage.Cause{stage.PrefillCompute, stage.Link}
 	case stage.DecodeWaiting:
-		return []stage.Cause{stage.BatchBudget, stage.BatchSlots, stage.DecodePages}
+		return []stage.Cause{stage.BatchBudget, stage.BatchSlots}
 	}
 	return nil
 }

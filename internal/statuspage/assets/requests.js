@@ -27,7 +27,7 @@ export function drawRequests(requests = latest) {
 }
 
 function heading(span) {
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((at) => el("span", at ? duration(at * span) : "0"));
+  const ticks = [0, 0.25, 0.5, 0.75].map((at) => el("span", at ? duration(at * span) : "0"));
   return el("div.line.heading", el("span", "Request"), ["In", "Out", "TTFT", "Total"].map((name) => el("span.number", name)), el("div.axis", ticks));
 }
 

@@ -25,6 +25,7 @@ export function draw(node, data, build) {
 export function duration(seconds) {
   if (seconds >= 9.95) return `${seconds.toFixed(0)} s`;
   if (seconds >= 0.9995) return `${seconds.toFixed(1)} s`;
+  if (seconds < 0.00005) return "<0.1 ms";
   return `${(seconds * 1000).toFixed(seconds >= 0.00995 ? 0 : 1)} ms`;
 }
 
