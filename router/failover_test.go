@@ -2,6 +2,8 @@ package router
 
 import (
 	"context"
+	"errors"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -96,11 +98,16 @@ func TestRequestWaitsForAWorkerToReturnOnTheOldAddress(t *testing.T) {
 	old := c.add(discovery.Decode, gate.guard)
 	pending := c.begin(completionsPath, sampled())
 	gate.await(t)
+	// A copy of the socket keeps the port from being given to another test meanwhile.
+	socket, err := old.Listener.(*net.TCPListener).File()
+	must(t, err)
+	listener, err := net.FileListener(socket)
+	must(t, errors.Join(err, socket.Close()))
 	old.Kill()
 	c.awaitState(old, adminapi.Unreachable)
 	c.get("/ready").refused(503, "0 of 1 decode")
 
-	c.add(discovery.Decode, func(w *worker) { w.Address = old.Address })
+	c.add(discovery.Decode, func(w *worker) { w.Listener = listener })
 	continued(t, pending())
 	await(t, "the old id to be seen as replaced", func() bool { return strings.Contains(c.view(old).Problem, "another process") })
 	c.post("/admin/workers/"+old.ID+"/drain", nil).refused(502, "gone")

@@ -33,6 +33,7 @@ type Worker struct {
 	Description   *batonv1.DescribeResponse
 	Files         map[string][]byte
 	ServerOptions []grpc.ServerOption
+	Listener      net.Listener
 	// Token gives the token that comes after so many generated ones.
 	Token func(attempt *batonv1.Attempt, generated int) int32
 	// Before is called before each token is sent. An error ends the stream with that status.
@@ -73,19 +74,17 @@ func New(role discovery.Role) *Worker {
 	}
 }
 
-// Start listens on the worker's address, or else on a free loopback port.
-func (w *Worker) Start() error {
-	if w.Address == "" {
-		w.Address = "127.0.0.1:0"
+// Start serves on the worker's Listener, or else on a free loopback port.
+func (w *Worker) Start() (err error) {
+	if w.Listener == nil {
+		if w.Listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+			return err
+		}
 	}
-	listener, err := net.Listen("tcp", w.Address)
-	if err != nil {
-		return err
-	}
-	w.Address, w.Model = listener.Addr().String(), w.Description.GetModel().GetName()
+	w.Address, w.Model = w.Listener.Addr().String(), w.Description.GetModel().GetName()
 	w.server = grpc.NewServer(w.ServerOptions...)
 	batonv1.RegisterWorkerServiceServer(w.server, w)
-	w.serving.Go(func() { _ = w.server.Serve(listener) }) // it ends by Kill
+	w.serving.Go(func() { _ = w.server.Serve(w.Listener) }) // it ends by Kill
 	return nil
 }
 
@@ -115,7 +114,11 @@ func (w *Worker) Silence() {
 func (w *Worker) Attempts() []*batonv1.Attempt {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Clone(w.attempts)
+	copies := make([]*batonv1.Attempt, len(w.attempts))
+	for i, attempt := range w.attempts {
+		copies[i] = proto.CloneOf(attempt)
+	}
+	return copies
 }
 
 // Running counts the attempts whose streams are open.
