@@ -72,3 +72,13 @@ func TestBashCompletion(t *testing.T) {
 		}
 	}
 }
+
+func TestFlagsTakeTheirSGLangAndVLLMNames(t *testing.T) {
+	root, k := parse(t, "up", "--model-path", "m", "--max-model-len=99", "--max-num-seqs", "3")
+	child, _ := parse(t, forward(k, "decode").Args...)
+	for _, got := range []workerFlags{root.Up.Worker, child.Decode.Flags.Worker} {
+		if got.Model != "m" || got.ContextLength != 99 || got.MaxRunningRequests != 3 {
+			t.Errorf("got %+v", got)
+		}
+	}
+}

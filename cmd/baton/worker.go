@@ -15,11 +15,11 @@ import (
 
 // workerFlags are those that `baton up` passes on to its workers.
 type workerFlags struct {
-	Model           string `group:"Model" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
+	Model           string `group:"Model" aliases:"model-path" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
 	ServedModelName string `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
 	LoadFormat      string `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
 	Quantization    string `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
-	ContextLength   int    `group:"Model" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
+	ContextLength   int    `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
 
 	Device            string  `group:"Device" default:"auto" help:"auto, cpu, cuda or cuda:N."`
 	Threads           int     `group:"Device" placeholder:"N" help:"CPU threads for each worker (default: its share of the cores)."`
@@ -31,7 +31,7 @@ type workerFlags struct {
 	MaxTotalTokens     int           `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`
 	PageSize           int           `group:"Engine" default:"16" help:"Tokens in a KV page."`
 	ChunkedPrefillSize int           `group:"Engine" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
-	MaxRunningRequests int           `group:"Engine" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
+	MaxRunningRequests int           `group:"Engine" aliases:"max-num-seqs" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
 	MaxWaitingRequests int           `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
 	SpeculativeNgram   int           `group:"Engine" placeholder:"N" help:"Guess up to N tokens a step by n-gram lookup (default: off)."`
 	DrainTimeout       time.Duration `group:"Engine" default:"20s" help:"How long a draining worker goes on before it hands its streams over."`

@@ -105,6 +105,12 @@ func Resolve(ctx context.Context, cfg Config, model string) (string, error) {
 }
 
 func parseModel(model string) (id, revision string, err error) {
+	switch {
+	case strings.HasPrefix(model, "~"):
+		return "", "", fmt.Errorf("model %q: the shell left ~ as it is; write $HOME in its place", model)
+	case strings.HasPrefix(model, "/"), strings.HasPrefix(model, "."):
+		return "", "", fmt.Errorf("model %q: there is no such folder", model)
+	}
 	id, revision, pinned := strings.Cut(model, "@")
 	validID := regexp.MustCompile(`^(\w[\w.-]*/)?\w[\w.-]*$`).MatchString(id)
 	if !validID || strings.Contains(id, "--") || strings.Contains(id, "..") {

@@ -213,7 +213,8 @@ func TestBadModelsAreExplained(t *testing.T) {
 		"org/model@absent":  "no such revision",
 		"org/model@../main": "not a branch",
 		"org/model@":        "not a branch",
-		"./no/such/folder":  "neither a folder nor a hub id",
+		"./no/such/folder":  "there is no such folder",
+		"~/model":           "$HOME",
 		"":                  "neither a folder nor a hub id",
 		"hub.go":            "is a file",
 	} {
