@@ -70,6 +70,12 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		{completionsPath, completing(obj{"suffix": "x"}), []string{"suffix"}},
 		{"/generate", obj{}, []string{"text", "input_ids"}},
 		{"/generate", obj{"text": "a", "sampling_params": obj{"regex": "a"}}, []string{"sampling_params.regex"}},
+		{"/generate", obj{"input_ids": "1 2"}, []string{"input_ids", "token ids"}},
+		{"/generate", obj{"text": []int{1, 2}}, []string{"text", "input_ids"}},
+		{"/generate", obj{"text": "a", "sampling_params": obj{"min_new_tokens": 5000}}, []string{"sampling_params.min_new_tokens", "4096"}},
+		{"/generate", obj{"text": "a", "sampling_params": obj{"beam_width": 2}}, []string{"sampling_params.beam_width"}},
+		{chatPath, chatting(obj{"include_reasoning": false}), []string{"include_reasoning"}},
+		{chatPath, chatting(obj{"chat_template_kwargs": obj{"tools": 1}}), []string{"chat_template_kwargs", `"tools"`}},
 		{"/tokenize", obj{}, []string{"prompt", "messages"}},
 	} {
 		c.post(test.path, test.body).refused(400, test.mentions...)

@@ -41,6 +41,7 @@ func TestStreamedAndWholeRepliesAgree(t *testing.T) {
 		last := len(chunks) - 1
 		equal(t, at(chunks[0], "choices.0.delta.role"), "assistant")
 		equal(t, at(chunks[0], "choices.0.index"), 0)
+		equal(t, at(chunks[0], "choices.0.logprobs.content"), []any{})
 		equal(t, joined(chunks, "choices.0.delta.content"), test.text)
 		equal(t, joined(chunks, "choices.0.finish_reason"), test.finish)
 		for _, path := range []string{"choices.0.token_ids", "choices.0.logprobs.content"} {
@@ -176,6 +177,11 @@ func TestEchoReturnsThePromptAndItsLogprobs(t *testing.T) {
 	reply = c.post(completionsPath, with(request, obj{"max_tokens": 0})).json()
 	equal(t, at(reply, "choices.0.logprobs.tokens"), []string{"a", "b", "c"})
 	equal(t, at(reply, "usage.completion_tokens"), 0)
+
+	reply = c.post(completionsPath, with(request, obj{"prompt": "é<|im_end|>b"})).json()
+	equal(t, at(reply, "choices.0.text"), "é<|im_end|>b!")
+	offsets := at(reply, "choices.0.logprobs.text_offset").([]any)
+	equal(t, offsets[len(offsets)-3:], []int{1, 11, 12})
 }
 
 func TestToolCallsAndReasoning(t *testing.T) {
@@ -227,6 +233,31 @@ func TestToolsThatTheTemplateCannotShowMustBeRequired(t *testing.T) {
 	message := at(c.post(chatPath, with(request, obj{"tool_choice": "required"})).json(), "choices.0.message")
 	equal(t, []any{at(message, "content"), at(message, "tool_calls.0.function")}, []any{nil, obj{"name": "f", "arguments": "{}"}})
 	equal(t, d.Attempts()[0].GetGrammar() != nil, true)
+
+	// A tool loop's last turn repeats the tools and leaves the choice open.
+	history := []any{obj{"role": "user", "content": "Hello"}, message, obj{"role": "tool", "content": "done"}}
+	c.post(chatPath, with(request, obj{"messages": history})).json()
+	equal(t, d.Attempts()[1].GetGrammar() == nil, true)
+}
+
+func TestCallsInAnUnparsedFormatAreNotLeftToTheModel(t *testing.T) {
+	t.Parallel()
+	for _, format := range []string{"[TOOL_CALLS]", "<tool_call><function=name>"} {
+		c, _, _ := pair(t, func(w *worker) { w.Files["chat_template.jinja"] = []byte("{{ tools }}" + format) })
+		c.post(chatPath, chatting(obj{"tools": []obj{{"function": obj{"name": "f"}}}})).refused(400, "tool_choice", "format")
+	}
+}
+
+func TestAnEarlierRefusalIsWhatTheAssistantSaid(t *testing.T) {
+	t.Parallel()
+	c, _, _ := pair(t)
+	tokens := func(said obj) any {
+		messages := []obj{{"role": "user", "content": "Hi"}, with(said, obj{"role": "assistant"})}
+		return at(c.post("/tokenize", obj{"messages": messages}).json(), "tokens")
+	}
+	want := tokens(obj{"content": "No", "refusal": nil})
+	equal(t, tokens(obj{"content": nil, "refusal": "No"}), want)
+	equal(t, tokens(obj{"content": []obj{{"type": "refusal", "refusal": "No"}}}), want)
 }
 
 func TestSGLangRoutes(t *testing.T) {
@@ -253,6 +284,7 @@ func TestSGLangRoutes(t *testing.T) {
 
 	equal(t, at(c.get("/model_info").json(), "tokenizer_path"), "test/tiny")
 	equal(t, at(c.get("/server_info").json(), "context_length"), workertest.Context)
+	c.get("/health_generate").json()
 	c.post("/flush_cache", nil).json()
 	equal(t, []int{p.Flushes(), d.Flushes()}, []int{1, 1})
 }

@@ -39,9 +39,10 @@ def main() -> None:
     assert isinstance(city, City) and streamed == city, (city, streamed)
 
     messages: list[Any] = [{"role": "user", "content": "Will it rain in Oslo?"}]
+    tools = [openai.pydantic_function_tool(Forecast)]
     with chat.stream(
         messages=messages,
-        tools=[openai.pydantic_function_tool(Forecast)],
+        tools=tools,
         tool_choice="required",
         parallel_tool_calls=False,
         **common,
@@ -53,8 +54,14 @@ def main() -> None:
 
     result = {"role": "tool", "tool_call_id": call.id, "content": "Rain all week."}
     history: list[Any] = [*messages, choice.message, result]
-    answer = chat.create(messages=history, **{**common, "max_tokens": 16})
+    answer = chat.create(messages=history, tools=tools, **{**common, "max_tokens": 16})
     assert answer.choices[0].message.content, answer
+
+    scoring = {**common, "n": 2, "logprobs": True, "stop": " "}
+    with chat.stream(messages=question, **scoring) as scored:
+        pieced = [c.logprobs for c in scored.get_final_completion().choices]
+    expected = [c.logprobs for c in chat.create(messages=question, **scoring).choices]
+    assert all(expected) and pieced == expected, (pieced, expected)
     print(city, call.function.parsed_arguments, sep="\n")
 
 

@@ -22,6 +22,9 @@ const (
 	ToolUseName = "tool_use"
 )
 
+// ErrKwargs is wrapped by the errors that Request.Kwargs is to blame for. It starts their message.
+var ErrKwargs = errors.New("chat_template_kwargs")
+
 // Template is a model's compiled chat template. It is safe for concurrent use.
 type Template struct {
 	plain, withTools *compiled
@@ -133,17 +136,17 @@ func (t *Template) Render(r Request) (prompt string, err error) {
 func addKwargs(vars map[string]jinja.Value, raw json.RawMessage) error {
 	kwargs, err := parseJSON(raw)
 	if err != nil {
-		return fmt.Errorf("chat_template_kwargs: %w", err)
+		return fmt.Errorf("%w: %w", ErrKwargs, err)
 	}
 	if kwargs.IsNone() {
 		return nil
 	}
 	if !kwargs.IsDict() {
-		return errors.New("chat_template_kwargs must be an object")
+		return fmt.Errorf("%w must be an object", ErrKwargs)
 	}
 	for _, name := range kwargs.AsDict().Keys {
 		if name == "messages" || name == "tools" || vars[name].IsCallable() {
-			return fmt.Errorf("chat_template_kwargs cannot set %q", name)
+			return fmt.Errorf("%w cannot set %q", ErrKwargs, name)
 		}
 		vars[name] = kwargs.AsDict().Data[name]
 	}

@@ -62,7 +62,11 @@ func normalizeMessage(m *jinja.Dict, knowsDeveloper bool) error {
 	if role.AsString() == "developer" && !knowsDeveloper {
 		m.Set("role", jinja.NewString("system"))
 	}
-	content, err := contentText(field(m, "content"))
+	said := field(m, "content")
+	if refusal := field(m, "refusal"); said.IsUndefined() && refusal.IsString() {
+		said = refusal
+	}
+	content, err := contentText(said)
 	if err != nil {
 		return err
 	}

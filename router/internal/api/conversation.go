@@ -28,6 +28,8 @@ type ToolUse struct {
 	// Required says that the answer is nothing but calls.
 	Required bool
 	Parallel bool
+	// Answered says that the conversation ends with a tool's result.
+	Answered bool
 }
 
 // Tool is a function that the model may call.
@@ -105,12 +107,13 @@ func checkContent(message fields) {
 		}
 		part := message.open(indexed("content", i), element)
 		part.require("type")
-		if kind := part.text("type", maxNameBytes); kind != "text" {
+		kind := part.text("type", maxNameBytes)
+		if kind != "text" && kind != "refusal" {
 			name := message.prefix + indexed("content", i)
 			part.fail(Unsupported(name, fmt.Sprintf("%s: content of type %q", name, Clip(kind))))
 		}
-		if !part.values["text"].isString() {
-			part.invalid("text", "must be a string")
+		if !part.values[kind].isString() {
+			part.invalid(kind, "must be a string")
 		}
 	}
 }
@@ -149,6 +152,7 @@ func readFunctionName(f fields) string {
 
 func readToolUse(f fields) ToolUse {
 	use := ToolUse{Offered: readTools(f), Parallel: f.boolean("parallel_tool_calls", true)}
+	use.Answered = len(use.Offered) > 0 && lastRole(f) == "tool"
 	switch choice := f.values["tool_choice"]; {
 	case choice == nil:
 	case choice.isObject():
@@ -171,6 +175,17 @@ func readToolUse(f fields) ToolUse {
 		}
 	}
 	return use
+}
+
+func lastRole(f fields) string {
+	if f.failed() {
+		return ""
+	}
+	var last value
+	for _, message := range f.array("messages").elements() {
+		last = message
+	}
+	return f.open("messages", last).text("role", maxNameBytes)
 }
 
 func readTools(f fields) []Tool {

@@ -20,7 +20,11 @@ func ParseChat(body []byte) (*Request, error) {
 	if r.TopLogprobs > 0 && !r.Logprobs {
 		f.invalid("top_logprobs", "needs logprobs to be true")
 	}
-	f.refuse("echo", "functions", "audio", "web_search_options", "reasoning_effort", "verbosity", "thinking_token_budget")
+	f.refuse("echo", "functions", "audio", "web_search_options", "reasoning_effort", "verbosity",
+		"thinking", "thinking_token_budget")
+	if !f.boolean("include_reasoning", true) {
+		f.fail(Unsupported("include_reasoning", "include_reasoning false"))
+	}
 	if call := string(f.values["function_call"]); call != `"none"` && call != `"auto"` {
 		f.refuse("function_call")
 	}
@@ -62,7 +66,7 @@ func (r *Request) readOpenAI(f fields) {
 	}
 	f.refuse("guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_whitespace_pattern",
 		"structured_outputs", "json_schema", "use_beam_search", "truncate_prompt_tokens", "allowed_token_ids", "bad_words",
-		"logits_processors", "prompt_logprobs", "return_tokens_as_token_ids", "kv_transfer_params")
+		"logits_processors", "prompt_logprobs", "logprob_token_ids", "repetition_detection", "return_tokens_as_token_ids", "kv_transfer_params")
 }
 
 func readResponseFormat(f fields) json.RawMessage {

@@ -44,6 +44,7 @@ type Request struct {
 	MaxTokensField   string
 	DefaultMaxTokens int
 	MinTokens        int
+	MinTokensField   string
 	Stop             []string
 	StopTokens       []int32
 	IgnoreEOS        bool
@@ -111,7 +112,8 @@ func (r *Request) readSampling(f fields) {
 		LogitBias:         readLogitBias(f),
 	}
 	r.MaxTokensField = f.prefix + r.MaxTokensField
-	r.MinTokens = or(f.integer(f.either("min_tokens", "min_new_tokens"), 0, or(r.MaxTokens, math.MaxInt32)), 0)
+	minimum := f.either("min_tokens", "min_new_tokens")
+	r.MinTokens, r.MinTokensField = or(f.integer(minimum, 0, or(r.MaxTokens, math.MaxInt32)), 0), f.prefix+minimum
 	r.Stop = readStops(f)
 	r.StopTokens = readStopTokens(f)
 	r.IgnoreEOS = f.boolean("ignore_eos", false)
@@ -120,7 +122,7 @@ func (r *Request) readSampling(f fields) {
 	if sequences := len(r.Prompts) * r.N; sequences > maxSequences {
 		f.invalid("n", "times the number of prompts is %d, and the limit is %d", sequences, maxSequences)
 	}
-	f.refuse("regex", "ebnf", "structural_tag", "stop_regex", "custom_params")
+	f.refuse("regex", "ebnf", "structural_tag", "stop_regex", "custom_params", "beam_width", "watermark")
 }
 
 func (r *Request) readMaxTokens(f fields, name string, otherwise int) {

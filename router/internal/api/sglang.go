@@ -13,6 +13,14 @@ func ParseGenerate(body []byte) (*Request, error) {
 	}
 	r := &Request{Format: Generate, Input: Input{Field: f.either("text", "input_ids"), AddSpecial: true}}
 	r.Prompts, r.Batch = readPrompts(f, r.Field)
+	for _, prompt := range r.Prompts {
+		// Taking "1 2 3" for text, or [1, 2, 3] for ids, would hide the client's mistake.
+		if isText := prompt.Tokens == nil; isText && r.Field == "input_ids" {
+			f.invalid("input_ids", "must hold token ids: send a string as text")
+		} else if !isText && r.Field == "text" {
+			f.invalid("text", "must be a string or a list of strings: send token ids as input_ids")
+		}
+	}
 	r.readServing(f)
 
 	params := f.object("sampling_params")
@@ -32,6 +40,6 @@ func ParseGenerate(body []byte) (*Request, error) {
 	if r.Logprobs {
 		r.TopLogprobs, r.PromptLogprobs, r.PromptLogprobsFrom = top, from >= 0, max(0, from)
 	}
-	f.refuse("image_data", "video_data", "audio_data", "token_ids_logprob")
+	f.refuse("image_data", "video_data", "audio_data", "token_ids_logprob", "max_thinking_tokens", "watermark")
 	return finish(f, r)
 }

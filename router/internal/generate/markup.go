@@ -19,8 +19,9 @@ type habits struct {
 	// prompt has opened it.
 	mayReason, inReasoning bool
 	// knowsTools says that the template shows tools to the model. Calls are then in tags,
-	// as Hermes and Qwen write them, or else bare, as Llama 3 does.
-	knowsTools, taggedCalls bool
+	// as Hermes and Qwen write them, in a foreign format that is not parsed, as Mistral's
+	// and Qwen3-Coder's are, or else bare, as Llama 3 writes them.
+	knowsTools, taggedCalls, foreignCalls bool
 }
 
 func habitsOf(model *text.Model, prompt string) habits {
@@ -29,15 +30,31 @@ func habitsOf(model *text.Model, prompt string) habits {
 	return habits{
 		mayReason: mayReason, inReasoning: mayReason && strings.HasSuffix(end, output.ThinkOpen),
 		knowsTools: strings.Contains(source, "tools"), taggedCalls: strings.Contains(source, output.CallOpen),
+		foreignCalls: strings.Contains(source, "[TOOL_CALLS]") || strings.Contains(source, "<function="),
 	}
+}
+
+// checkAuto refuses to leave calls to a model none of whose calls would come back. It lets
+// the model put a tool's result into words, because a tool loop ends that way.
+func (p *Plan) checkAuto(h habits) error {
+	tools, why := p.Request.Tools, "does not show tools to the model"
+	switch {
+	case len(tools.Offered) == 0 || tools.Required || tools.Answered:
+		return nil
+	case h.foreignCalls:
+		why = "has calls in neither the Hermes nor the Llama 3 format"
+	case h.knowsTools:
+		return nil
+	}
+	err := api.Unsupported("tool_choice", `tool_choice "auto"`)
+	err.Message += fmt.Sprintf(`: the chat template of %q %s. Name one of the tools, or use "required" or "none"`, p.Pool.Model.GetName(), why)
+	return err
 }
 
 // shapeAnswer settles what the answer is searched for, and the grammar that it must follow.
 func (p *Plan) shapeAnswer(h habits) error {
 	req, tools := p.Request, p.Request.Tools
-	if len(tools.Offered) > 0 && !tools.Required && !h.knowsTools {
-		err := api.Unsupported("tools", `tool_choice "auto"`)
-		err.Message += fmt.Sprintf(`: the chat template of %q does not show tools to the model. Name a tool, or use "required" or "none"`, p.Pool.Model.GetName())
+	if err := p.checkAuto(h); err != nil {
 		return err
 	}
 	p.output.Markup = output.Markup{

@@ -4,6 +4,7 @@ package generate
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -90,7 +91,9 @@ func Render(pool *fleet.Pool, input api.Input) ([]api.Prompt, error) {
 		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
 		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinalMessage: c.ContinueFinalMessage, Now: time.Now(),
 	})
-	if err != nil {
+	if errors.Is(err, chat.ErrKwargs) {
+		return nil, api.Invalid("chat_template_kwargs", "%v", err)
+	} else if err != nil {
 		return nil, api.Invalid("messages", "the model's chat template refuses these messages: %v", err)
 	}
 	return []api.Prompt{{Text: rendered}}, nil
@@ -132,7 +135,7 @@ func (p *Plan) addPrompt(name string, given api.Prompt, limits fleet.Limits) err
 	case maxTokens > room:
 		return tooLong(req.MaxTokensField, limits, "%s has %d tokens and %s is %d, which makes %d", name, len(tokens), req.MaxTokensField, maxTokens, len(tokens)+maxTokens)
 	case req.MinTokens > room:
-		return tooLong("min_tokens", limits, "%s has %d tokens and min_tokens is %d, which makes %d", name, len(tokens), req.MinTokens, len(tokens)+req.MinTokens)
+		return tooLong(req.MinTokensField, limits, "%s has %d tokens and %s is %d, which makes %d", name, len(tokens), req.MinTokensField, req.MinTokens, len(tokens)+req.MinTokens)
 	}
 	added := prompt{tokens: tokens, maxTokens: maxTokens}
 	if req.Echo {

@@ -2,6 +2,7 @@ package output
 
 import (
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
@@ -70,10 +71,14 @@ func (d *Decoder) Begin(delta *Delta, prompt *Prompt, text string) {
 	if !d.Echo {
 		return
 	}
-	stream := d.Tokenizer.NewStream(nil, d.SkipSpecial)
+	stream := d.Tokenizer.NewStream(nil, d.SkipSpecial && text == "")
 	for _, token := range prompt.Tokens {
 		prompt.Offsets = append(prompt.Offsets, d.characters)
 		before := len(delta.Text)
+		// The client's text holds the special tokens that it wrote, but not an added BOS.
+		if text != "" && d.Tokenizer.IsSpecial(token) && !strings.HasPrefix(text[min(before, len(text)):], string(d.Tokenizer.Bytes(token))) {
+			continue
+		}
 		delta.Text = stream.Append(delta.Text, token)
 		d.characters += utf8.RuneCount(delta.Text[before:])
 	}

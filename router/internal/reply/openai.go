@@ -31,10 +31,20 @@ func newOpenAI(req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI 
 }
 
 func (o *openAI) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
+	if o.req.Format == api.Chat && o.req.Logprobs && d.Prompt != nil {
+		// The openai package's stream helper counts twice the logprobs of a choice's first chunk.
+		rest := *d
+		rest.Prompt = nil
+		return o.AppendChunk(o.appendEvent(dst, &output.Delta{Index: d.Index, Prompt: d.Prompt}, nil), &rest, timings)
+	}
 	showsTokens := len(d.Tokens) > 0 && (o.req.Logprobs || o.req.ReturnTokenIDs)
 	if len(d.Text)+len(d.Reasoning)+len(d.Calls) == 0 && d.Prompt == nil && d.Finish == "" && !showsTokens {
 		return dst
 	}
+	return o.appendEvent(dst, d, timings)
+}
+
+func (o *openAI) appendEvent(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
 	dst = append(append(dst, "data: "...), o.head...)
 	dst = append(o.appendChoice(dst, d), ']')
 	if o.req.IncludeUsage {

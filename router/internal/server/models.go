@@ -100,7 +100,7 @@ func (s *Server) modelInfo(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	info["is_generation"], info["architectures"] = true, []string{pool.Model.GetArchitecture()}
+	info["is_generation"], info["model_type"] = true, pool.Model.GetArchitecture()
 	return writeJSON(w, info)
 }
 

@@ -69,6 +69,7 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 
 	handle("GET /health", handler(health))
 	handle("GET /ready", handler(s.ready))
+	handle("GET /health_generate", handler(s.ready)) // SGLang's name for it
 	client("POST /v1/chat/completions", s.generate(api.ParseChat))
 	client("POST /v1/completions", s.generate(api.ParseCompletion))
 	client("POST /generate", s.generate(api.ParseGenerate))
