@@ -78,7 +78,8 @@ func (f folder) endTokens(name string) ([]int32, error) {
 	}
 	var id int32
 	if json.Unmarshal(file.EOS, &id) != nil {
-		return nil, fmt.Errorf("%s: eos_token_id must be a token id or a list of them, not %.80s", name, file.EOS)
+		oneLine, _ := json.Marshal(file.EOS) // it came from JSON
+		return nil, fmt.Errorf("%s: eos_token_id must be a token id or a list of them, not %.80s", name, oneLine)
 	}
 	return []int32{id}, nil
 }

@@ -133,6 +133,7 @@ func TestBadFilesAreNamedWithTheKey(t *testing.T) {
 		{"generation_config.json", `{"temperature": "hot"}`, "temperature"},
 		{"generation_config.json", `{"top_p": 7}`, "top_p"},
 		{"config.json", `{"eos_token_id": "</s>"}`, "eos_token_id"},
+		{"config.json", "{\"eos_token_id\": [\n  \"2\"\n]}", `not ["2"]`},
 	} {
 		_, err := load(t, map[string]string{c.file: c.content})
 		if err == nil || !strings.Contains(err.Error(), c.file) || !strings.Contains(err.Error(), c.want) {
