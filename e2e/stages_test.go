@@ -110,7 +110,8 @@ func TestWorkShowsInItsOwnStage(t *testing.T) {
 	} {
 		size := 1000
 		measured(t, func(try int) error {
-			for send(size + try); timelines(r).Recent[0].E2ESeconds < 1.5*addedDelay.Seconds(); send(size) {
+			long := func(s adminapi.Stage) bool { return s.Stage == stage && s.Seconds >= addedDelay.Seconds() }
+			for send(size + try); !slices.ContainsFunc(timelines(r).Recent[0].Stages, long); send(size) {
 				size += size / 2
 			}
 			return checkDelay(timelines(r).Recent[0], stage, "", "decode_transfer")

@@ -15,7 +15,7 @@ test-rules: ## Check the Prometheus rules and run their unit tests (needs promto
 	promtool test rules deploy/prometheus/rules_test.yaml
 
 bench-metrics: ## Measure what recording a token and a scrape cost
-	go test -p 1 -run '^$$' -bench 'RecordToken|Scrape' ./internal/metrics ./internal/engine ./router
+	go test -p 1 -run '^$$' -bench 'RecordToken|Scrape' ./internal/metrics ./internal/engine ./e2e
 
 screenshot: ## Retake docs/images/status.png on a cluster with the real model (needs Chromium)
 	go test -tags screenshot -count 1 -run TestTakeScreenshot ./e2e

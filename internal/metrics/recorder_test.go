@@ -68,6 +68,15 @@ func TestRoutingKeysAreCountedByTheirRequests(t *testing.T) {
 	expect(t, scrape(t, "baton", r), map[string]float64{"baton_routing_keys": 0, "baton_dispatched_requests": 0})
 }
 
+func TestARequestThatGotNoTokenIsNotBilled(t *testing.T) {
+	r := testRouter(t, RouterConfig{})
+	for _, outcome := range []Outcome{Refused, Failed, Cancelled} {
+		r.Model("m").Begin(Arrival{}).End(Result{Outcome: outcome, PromptTokens: 100})
+	}
+	r.Model("m").Begin(Arrival{}).End(Result{Outcome: Cancelled, PromptTokens: 7, GeneratedTokens: 2})
+	expect(t, scrape(t, "baton", r), map[string]float64{"baton_prompt_tokens_total": 7, "baton_generation_tokens_total": 2, "baton_requests_total": 4})
+}
+
 func TestSLOResults(t *testing.T) {
 	r := testRouter(t, RouterConfig{})
 	for _, c := range []struct {

@@ -123,7 +123,7 @@ func (q *Request) Tokens(n int, gap time.Duration) {
 	}
 }
 
-// End bills the request and records its stages.
+// End records the request's stages, and bills it unless it ended early with no token.
 func (q *Request) End(result Result) {
 	m, r := q.model, q.model.router
 	m.keys.active.add(q.key, -1)
@@ -132,9 +132,11 @@ func (q *Request) End(result Result) {
 		m.keys.running.add(q.key, -1)
 	}
 	r.requests.WithLabelValues(slices.Concat(q.streamLabels, []string{string(result.Outcome)})...).Inc()
-	r.prompt.WithLabelValues(q.streamLabels...).Add(float64(result.PromptTokens))
-	r.generated.WithLabelValues(q.streamLabels...).Add(float64(result.GeneratedTokens))
-	r.cached.WithLabelValues(q.labels...).Add(float64(result.CachedTokens))
+	if result.Outcome == Stop || result.Outcome == Length || result.GeneratedTokens > 0 {
+		r.prompt.WithLabelValues(q.streamLabels...).Add(float64(result.PromptTokens))
+		r.generated.WithLabelValues(q.streamLabels...).Add(float64(result.GeneratedTokens))
+		r.cached.WithLabelValues(q.labels...).Add(float64(result.CachedTokens))
+	}
 	for _, span := range result.Spans {
 		if span.Role == stage.Router {
 			r.stages.observe(m.name, span, q.traceID)
