@@ -253,7 +253,9 @@ def random_prompt(folder: Path, rng: torch.Generator) -> list[int]:
     return list(tokens.tolist())
 
 
-def write_expected(name: str, source: str | Path, tokens: list[int]) -> None:
+def write_expected(
+    name: str, source: str | Path, tokens: list[int], into: Path = TESTDATA
+) -> None:
     ids = torch.tensor(tokens)
     exact, rough = (
         load(source, dtype)(ids[None]).logits[0, :-1].float().log_softmax(-1)
@@ -276,7 +278,7 @@ def write_expected(name: str, source: str | Path, tokens: list[int]) -> None:
     lines = ",\n".join(
         f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items()
     )
-    (TESTDATA / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
+    (into / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
     print(
         f"{name}: {len(best.unique())} distinct best tokens, BF16 error up to {error.max():.3f}"
     )

@@ -14,8 +14,8 @@ func All() []Check {
 		{"SiLU gate", gate(backend.SiLU)},
 		{"GELU gate", gate(backend.GELUTanh)},
 		{"sampling", sampling},
-		{"attention, head size 64", attention{heads: 4, kvHeads: 2, headDim: 64, pageSize: 16, prompt: 270, normed: true}.run},
-		{"attention, head size 128", attention{heads: 2, kvHeads: 1, headDim: 128, pageSize: 5, prompt: 70}.run},
+		{"attention, head size 64", attention{heads: 4, kvHeads: 2, headDim: 64, pageSize: 16, prompt: 330, normed: true}.run},
+		{"attention, head size 128", attention{heads: 2, kvHeads: 1, headDim: 128, pageSize: 5, prompt: 275, window: 40}.run},
 		{"attention, head size 256", attention{heads: 2, kvHeads: 1, headDim: 256, pageSize: 16, prompt: 40, normed: true}.run},
 		{"sliding-window attention", attention{heads: 17, kvHeads: 1, headDim: 64, pageSize: 4, prompt: 40, window: 6}.run},
 		{"page transfer", attention{heads: 2, kvHeads: 2, headDim: 64, pageSize: 4, prompt: 22, transfer: true}.run},
@@ -36,13 +36,14 @@ func matMul(r *rig) {
 
 func norms(r *rig) {
 	const cols = 2568 // more than a GPU block covers at once
-	table := r.table(tensor(r.noise(probes*cols, 0.3), cols))
+	small, other := r.table(tensor(r.noise(probes*cols, 0.3), cols)), r.table(tensor(r.noise(probes*cols, 0.5), cols))
 	residual, x, y := r.buffer(backend.Residual, cols), r.buffer(backend.Hidden, cols), r.buffer(backend.Hidden, cols)
 	first, second, third, last := r.norm(cols), r.norm(cols), r.norm(cols), r.norm(cols)
 	r.watch(x, cols, func(ops backend.Ops) {
-		ops.Embed(residual, table, 1.5)
+		ops.Embed(residual, small, 1)
 		ops.AddNorm(x, residual, nil, first)
 		ops.Normalize(x, second)
+		ops.Embed(residual, other, 1.5)
 		ops.AddNorm(y, residual, x, third)
 		ops.AddNorm(x, residual, y, last)
 	})

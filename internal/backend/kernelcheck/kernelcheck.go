@@ -14,7 +14,7 @@ import (
 	"github.com/baton-serving/baton/internal/backend"
 )
 
-// tolerance bounds a row's error, relative to the typical value. Rounding to BF16 causes up to about 0.015.
+// tolerance bounds a row's error, relative to the typical value. Rounding to BF16 causes about 0.01.
 const tolerance = 0.04
 
 // Opener starts a new device. Each check has one to itself, since a device serves one forward pass.

@@ -37,7 +37,7 @@ func newRig(device backend.Device) *rig {
 	return &rig{
 		device: device,
 		random: rand.New(rand.NewPCG(1, 2)),
-		limits: backend.Limits{Tokens: 8, Sequences: 2, LogitRows: 8, Context: 320, Vocab: probes},
+		limits: backend.Limits{Tokens: 8, Sequences: 2, LogitRows: 8, Context: 128, Vocab: probes},
 	}
 }
 

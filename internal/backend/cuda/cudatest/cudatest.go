@@ -139,7 +139,7 @@ func kernelLibrary(dir string, module kernels.Module) string {
 
 func compileKernels(dir, standin string, module kernels.Module, optimization string) error {
 	return Compile(dir, append(module.Defines(), optimization, "-shared", "-ffp-contract=off", "-fno-math-errno", "-fvisibility-inlines-hidden",
-		"-fsanitize=kernel-address", "--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0", "--param=asan-globals=0",
+		"-fsanitize=kernel-address,alignment", "--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0", "--param=asan-globals=0",
 		"-include", filepath.Join(standin, "shim.h"), "-x", "c++", module.Source+".cu", "-L", standin, "-lstandin", "-o", kernelLibrary(dir, module))...)
 }
 

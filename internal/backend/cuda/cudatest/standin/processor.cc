@@ -302,4 +302,7 @@ ACCESS_HOOKS(16)
 extern "C" void __asan_loadN_noabort(uintptr_t address, size_t size) { touch(address, size, 4, false); }
 extern "C" void __asan_storeN_noabort(uintptr_t address, size_t size) { touch(address, size, 4, true); }
 
+// GCC takes a vector apart before it instruments it, so the alignment of its type has a check of its own.
+extern "C" void __ubsan_handle_type_mismatch_v1(void*, uintptr_t address) { fault("misaligned access", address); }
+
 }  // namespace standin

@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -100,24 +101,28 @@ type Multiplier struct {
 // NewMultiplier creates a multiplier that may use the given device memory as scratch.
 func (b *BLAS) NewMultiplier(workspace Ptr, bytes int) (*Multiplier, error) {
 	m := &Multiplier{blas: b, workspace: workspace, workspaceBytes: uint64(bytes)}
-	err := errors.Join(
-		b.check("cublasLtCreate", b.api.CublasLtCreate(&m.handle)),
-		b.check("cublasLtMatmulDescCreate", b.api.CublasLtMatmulDescCreate(&m.desc, compute32F, Float32)),
-		b.check("cublasLtMatmulPreferenceCreate", b.api.CublasLtMatmulPreferenceCreate(&m.preference)),
-	)
-	if err == nil {
-		transposed, reductions, limit := int32(operationT), uint32(reductionNone), m.workspaceBytes
-		prefer := b.api.CublasLtMatmulPreferenceSetAttribute
-		err = errors.Join(
-			b.check("cublasLtMatmulDescSetAttribute", b.api.CublasLtMatmulDescSetAttribute(m.desc, descTransA, unsafe.Pointer(&transposed), 4)),
-			b.check("cublasLtMatmulPreferenceSetAttribute", prefer(m.preference, preferMaxWorkspace, unsafe.Pointer(&limit), 8)),
-			b.check("cublasLtMatmulPreferenceSetAttribute", prefer(m.preference, preferReductionMask, unsafe.Pointer(&reductions), 4)),
-		)
-	}
-	if err != nil {
+	if err := cmp.Or(b.check("cublasLtCreate", b.api.CublasLtCreate(&m.handle)), m.describe()); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
+}
+
+func (m *Multiplier) describe() error {
+	b := m.blas
+	err := cmp.Or(
+		b.check("cublasLtMatmulDescCreate", b.api.CublasLtMatmulDescCreate(&m.desc, compute32F, Float32)),
+		b.check("cublasLtMatmulPreferenceCreate", b.api.CublasLtMatmulPreferenceCreate(&m.preference)),
+	)
+	if err != nil {
+		return err
+	}
+	transposed, reductions, limit := int32(operationT), uint32(reductionNone), m.workspaceBytes
+	prefer := b.api.CublasLtMatmulPreferenceSetAttribute
+	return cmp.Or(
+		b.check("cublasLtMatmulDescSetAttribute", b.api.CublasLtMatmulDescSetAttribute(m.desc, descTransA, unsafe.Pointer(&transposed), 4)),
+		b.check("cublasLtMatmulPreferenceSetAttribute", prefer(m.preference, preferMaxWorkspace, unsafe.Pointer(&limit), 8)),
+		b.check("cublasLtMatmulPreferenceSetAttribute", prefer(m.preference, preferReductionMask, unsafe.Pointer(&reductions), 4)),
+	)
 }
 
 // Close frees the multiplier and its products.
@@ -188,7 +193,7 @@ func (m *Multiplier) Candidates(p Product) ([]Algorithm, error) {
 		if err := m.blas.check("cublasLtMatmulAlgoConfigGetAttribute", status); err != nil {
 			return nil, err
 		}
-		if splits <= 1 {
+		if splits == 0 || splits == 1 {
 			candidates = append(candidates, result.algorithm)
 		}
 	}

@@ -110,7 +110,7 @@ func (s Search) openToolkit(api any, title, stem string, driver Version) (string
 	}
 	path, err := s.open(api, names...)
 	if err == nil && path == "" {
-		err = fmt.Errorf("%s (%s) was not found: install the CUDA %d toolkit or NVIDIA's pip wheels, or give its folder with --cuda-library-path",
+		err = fmt.Errorf("%s (%s) was not found: install the CUDA %d toolkit or NVIDIA's pip wheels, give its folder with --cuda-library-path, or use --device cpu",
 			title, names[0], min(driver.Major, 13))
 	}
 	return path, err

@@ -1,0 +1,87 @@
+//go:build cudatest
+
+package cuda
+
+import (
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/e2e/harness"
+	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/backend/cuda"
+	"github.com/baton-serving/baton/internal/backend/cuda/cudatest"
+	"github.com/baton-serving/baton/internal/model/modeltest"
+)
+
+func deviceOptions(t testing.TB) cuda.Options {
+	emulator := cudatest.New(t)
+	return cuda.Options{LibraryPath: emulator.LibraryPath(), CacheDir: emulator.CacheDir()}
+}
+
+// The figures mean nothing here. This keeps the benchmarks working until they meet a GPU.
+func TestTheBenchmarksRun(t *testing.T) {
+	dense := shape{Name: "dense", Vocab: 1000, Layers: 1, Hidden: 64, Inner: 64, Heads: 2, KVHeads: 1, HeadDim: 64}
+	mixture := dense
+	mixture.Name, mixture.Experts, mixture.TopK = "mixture", 4, 2
+	figures := measure(t, workload{square: 64, context: 128, prompt: 64, streams: 2, streamPrompt: 16, answer: 4, diskLayers: 1, dense: dense, mixture: mixture})
+	if len(figures) != 9 || slices.ContainsFunc(figures, func(f figure) bool { return !(f.ratio > 0 && f.ratio < 1e6) }) {
+		t.Errorf("got %+v", figures)
+	}
+}
+
+func TestAWrongKernelIsARefusalToStart(t *testing.T) {
+	library, err := cudatest.New(t).Plant(t.TempDir(), cudatest.Mistake{Source: "rows", File: "rows.cu", Right: "args.gelu) * up[i]", Wrong: "args.gelu) + up[i]"})
+	check(t, err)
+	env := []string{"STANDIN_KERNELS=" + library}
+	for _, command := range [][]string{{"doctor"}, {"up", "--port=0", "--prefill=0"}} {
+		status, output := harness.Run(t, env, slices.Concat(command, onGPU(t, "--model="+modeltest.Dir("llama")))...)
+		if status != 1 || !strings.Contains(output, "cuda:0 (Emulated GPU) failed the kernel check of SiLU gate") {
+			t.Errorf("baton %s exited with %d:\n%s", command[0], status, output)
+		}
+	}
+}
+
+func TestABuildWithoutCgoRunsOnAGPUAndSaysThatItHasNoNVML(t *testing.T) {
+	binary := filepath.Join(t.TempDir(), "baton")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/baton")
+	build.Dir, build.Env = harness.Root(), append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	output, err := exec.Command(binary, append([]string{"doctor"}, onGPU(t, "--model="+modeltest.Dir("llama"), "--chunked-prefill-size=64")...)...).CombinedOutput()
+	for _, want := range []string{"this build has no NVML", "libnvrtc.so.13", "compute capability 9.0", "mixture of experts         ok", "KV tokens in 23"} {
+		if err != nil || !strings.Contains(string(output), want) {
+			t.Fatalf("want %q, got %v:\n%s", want, err, output)
+		}
+	}
+}
+
+func TestAModelThatDoesNotFitIsOneSentence(t *testing.T) {
+	dir := modeltest.Copy(t, "llama")
+	harness.EditJSON(t, filepath.Join(dir, "config.json"), func(config harness.JSON) { config["vocab_size"] = 10_000_000 })
+	status, output := harness.Run(t, nil, append([]string{"decode"}, onGPU(t, "--model="+dir, "--load-format=dummy", "--etcd=http://127.0.0.1:1")...)...)
+	if status != 1 || strings.Count(output, "\n") != 1 || !strings.Contains(output, "has only 236 MB free within --mem-fraction-static 0.88") {
+		t.Errorf("baton exited with %d:\n%s", status, output)
+	}
+}
+
+func TestUpSpreadsWorkersAndShowsTheirWarnings(t *testing.T) {
+	env := []string{"STANDIN_GPUS=2", "STANDIN_VARYING_BLAS=1"}
+	router := harness.Up(t, env, slices.Concat(harness.WorkerFlags(modeltest.Dir("llama")), onGPU(t, "--device=auto"))...)
+	router.Complete(harness.Completion(harness.Prompt(1, 20), 2))
+	var list struct{ Workers []adminapi.Worker }
+	router.Call(http.MethodGet, "/admin/workers", nil, &list)
+	a, b := list.Workers[0], list.Workers[1]
+	if devices := a.Device + b.Device; !strings.Contains(devices, "cuda:0") || !strings.Contains(devices, "cuda:1") {
+		t.Errorf("the workers are on %s", devices)
+	}
+	const warning = "not batch invariant"
+	if a.Arithmetic == b.Arithmetic || !strings.Contains(a.DeviceWarning, warning) || !strings.Contains(router.Output(), warning) {
+		t.Errorf("got %+v and %+v", a, b)
+	}
+}

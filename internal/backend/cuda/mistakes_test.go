@@ -1,0 +1,147 @@
+//go:build cudatest
+
+package cuda_test
+
+import (
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/backend/cuda"
+	"github.com/baton-serving/baton/internal/backend/cuda/cudatest"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
+	"github.com/baton-serving/baton/internal/backend/kernelcheck"
+)
+
+// planted is a mistake in a kernel, and the start-up check that must fail on it, with these words.
+type planted struct {
+	kernel string
+	cudatest.Mistake
+	check, symptom string
+}
+
+const (
+	wrongValues = "off the reference"
+	wrongTokens = "other tokens"
+	// theProbe stands for the test of matrix products in Prepare.
+	theProbe = "probe"
+)
+
+func mistakes() []planted {
+	in := func(source string, headDim int) func(right, wrong string) cudatest.Mistake {
+		return func(right, wrong string) cudatest.Mistake {
+			return cudatest.Mistake{Source: source, HeadDim: headDim, File: source + ".cu", Right: right, Wrong: wrong}
+		}
+	}
+	common := func(m cudatest.Mistake) cudatest.Mistake { m.File = "common.cuh"; return m }
+	rows, sample, experts := in(kernels.Rows, 0), in(kernels.Sample, 0), in(kernels.Experts, 0)
+	attention, wide := in(kernels.Attention, 64), in(kernels.Attention, 256)
+	const norm, heads64, mixture = "embedding and RMSNorm", "attention, head size 64", "mixture of experts"
+	return []planted{
+		{"embed", rows("x[i] *= args.scale", "x[i] *= 1.0f"), norm, wrongValues},
+		{"embed", rows("previous[~token]", "previous[-token]"), "sampling", wrongTokens},
+		{"add_norm", rows(" + args.epsilon)", ")"), norm, wrongValues},
+		{"add_norm", common(rows("= x;\n  __syncthreads();", "= x;")), norm, "race on shared memory"},
+		{"add_bias", rows("x[i] += bias[i]", "x[i] += bias[0]"), "matrix product", wrongValues},
+		{"gate", rows("1.5957691216057308f", "1.0f"), "GELU gate", wrongValues},
+		{"select_rows", rows("(Offset)args.rows[blockIdx.x]", "(Offset)blockIdx.x"), "matrix product", wrongValues},
+		{"gather_pages", rows("= page[i];", "= page[i / 2];"), "page transfer", wrongValues},
+		{"scatter_pages", rows("i += THREADS) page[i]", "i += THREADS) page[i ^ 1]"), "page transfer", wrongValues},
+		{"fill_probe", rows("16.0f * uniform", "0.0f * uniform"), theProbe, ""},
+		{"compare_probe", rows("if (difference)", "if (!difference && difference)"), theProbe, ""},
+
+		{"rope_store", attention("b * cosine + a * sine", "b * cosine - a * sine"), heads64, wrongValues},
+		{"rope_store", attention("is_query ? args.q_norm : args.k_norm", "args.q_norm"), heads64, wrongValues},
+		{"attend_tiles", attention("column <= last", "column <= last + 1"), heads64, wrongValues},
+		{"attend_tiles", attention("head / (cache.heads / cache.kv_heads)", "head % cache.kv_heads"), heads64, wrongValues},
+		{"attend_tiles", attention("await_copies<0>();\n    __syncthreads();", "__syncthreads();\n    await_copies<0>();"), heads64, "race on shared memory"},
+		{"attend_tiles", common(attention("load_matrices_transposed(b,", "load_matrices(b,")), heads64, wrongValues},
+		{"attend_tiles", wide("HEAD_DIM + blockIdx.z * OUT_DIM;\n  const int first_row", "HEAD_DIM;\n  const int first_row"), "attention, head size 256", wrongValues},
+		{"attend_splits", attention("position - cache.window + 1", "position - cache.window"), "sliding-window attention", wrongValues},
+		{"attend_splits", attention("kv_head * group + in_group", "kv_head + in_group"), heads64, wrongValues},
+		{"merge_splits", attention("item < first + count", "item < first + 1"), heads64, wrongValues},
+
+		{"sample", sample("cut, top, row.top_k,", "cut, top, row.top_k + 8,"), "sampling", wrongTokens},
+		{"sample", sample("x / a.repetition", "x * a.repetition"), "sampling", wrongTokens},
+		{"sample", sample("if (middle % 4 == 0) target -= before;", ""), "sampling", wrongTokens},
+		{"sample", sample("= adjustments[i].original", "+= 0.0f"), "sampling", wrongValues},
+
+		{"route", experts("if (!args.renormalize)", "if (false)"), mixture, wrongValues},
+		{"group_by_expert", experts("first + done, min", "first, min"), mixture, wrongValues},
+		{"expert_product", experts("await_copies<STAGES - 2>", "await_copies<STAGES - 1>"), mixture, "expert_product"},
+		{"expert_product", experts("row && depth < args.in", "row"), mixture, "outside device memory"},
+		{"combine_experts", experts("r.weights[assignment], sum", "r.weights[first], sum"), mixture, wrongValues},
+	}
+}
+
+func runCheck(t *testing.T, name string) (kernelcheck.Result, error) {
+	checks, opts := kernelcheck.All(), options(t)
+	check := checks[slices.IndexFunc(checks, func(c kernelcheck.Check) bool { return c.Name == name })]
+	return check.Run(
+		func() (backend.Device, error) { return cuda.New(opts) },
+		func() (backend.Device, error) { return cpu.New(cpu.Options{Threads: 1, Portable: true}) },
+	)
+}
+
+func TestAPlantedMistakeFailsTheStartUpCheck(t *testing.T) {
+	emulator, all := cudatest.New(t), mistakes()
+	libraries := make([]string, len(all))
+	var builds errgroup.Group
+	builds.SetLimit(runtime.NumCPU())
+	for i, m := range all {
+		dir := t.TempDir()
+		builds.Go(func() (err error) {
+			libraries[i], err = emulator.Plant(dir, m.Mistake)
+			return err
+		})
+	}
+	if err := builds.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	for i, m := range all {
+		t.Run(m.kernel, func(t *testing.T) {
+			t.Setenv("STANDIN_KERNELS", libraries[i])
+			if m.check == theProbe {
+				// TestVaryingProductsAreAWarning has the warning that this mistake must lose.
+				if info := varyingProductsInfo(t); info.Warning != "" {
+					t.Errorf("%q in place of %q changed nothing", m.Wrong, m.Right)
+				}
+			} else if _, err := runCheck(t, m.check); err == nil || !strings.Contains(err.Error(), m.symptom) {
+				t.Errorf("with %q in place of %q, got %v; want %q", m.Wrong, m.Right, err, m.symptom)
+			}
+		})
+	}
+}
+
+func TestEveryKernelHasAPlantedMistake(t *testing.T) {
+	found := 0
+	for _, text := range kernels.Files() {
+		for _, match := range regexp.MustCompile(`\nKERNEL\((\w+)`).FindAllStringSubmatch(text, -1) {
+			if found++; !slices.ContainsFunc(mistakes(), func(m planted) bool { return m.kernel == match[1] }) {
+				t.Errorf("no mistake is planted in %s", match[1])
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("no kernel was found")
+	}
+}
+
+func TestAttentionThatVariesIsNoticed(t *testing.T) {
+	library, err := cudatest.New(t).Plant(t.TempDir(), cudatest.Mistake{
+		Source: kernels.Attention, HeadDim: 64, File: "attention.cu", Right: "inverse = 1.0f / mass;", Wrong: "inverse = 1.001f / mass;",
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("STANDIN_KERNELS", library)
+	if result, err := runCheck(t, "attention, head size 64"); err != nil || !result.Varies {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}

@@ -1,0 +1,71 @@
+//go:build cudatest
+
+package cuda_test
+
+import (
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cuda"
+)
+
+func wantSentence(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got %v, want one line with %q", err, want)
+	}
+}
+
+func TestWhatCannotStartIsOneSentence(t *testing.T) {
+	for want, change := range map[string]func(*testing.T, *cuda.Options){
+		"sees no card":            func(t *testing.T, _ *cuda.Options) { t.Setenv("STANDIN_GPUS", "0") },
+		"compute capability 7.5":  func(t *testing.T, _ *cuda.Options) { t.Setenv("STANDIN_CAPABILITY", "75") },
+		"install a newer CUDA":    func(t *testing.T, _ *cuda.Options) { t.Setenv("STANDIN_CAPABILITY", "250") },
+		"supports CUDA 11.8":      func(t *testing.T, _ *cuda.Options) { t.Setenv("STANDIN_DRIVER", "11080") },
+		"there is no cuda:1":      func(_ *testing.T, o *cuda.Options) { o.Index = 1 },
+		"int8 runs on the CPU":    func(_ *testing.T, o *cuda.Options) { o.Quantization = backend.QuantizeInt8 },
+		"--mem-fraction-static m": func(_ *testing.T, o *cuda.Options) { o.MemoryFraction = math.NaN() },
+	} {
+		t.Run(want, func(t *testing.T) {
+			opts := options(t)
+			change(t, &opts)
+			_, err := cuda.New(opts)
+			wantSentence(t, err, want)
+		})
+	}
+}
+
+func TestWhatCannotBeLoadedIsOneSentence(t *testing.T) {
+	d := open(t, backend.BF16)
+	_, err := d.NewKVPool(backend.KVLayout{Layers: 32, KVHeads: 8, HeadDim: 128, PageSize: 16}, 1000)
+	wantSentence(t, err, "too little memory for the KV pool (lower --max-total-tokens): 2000 MiB more is needed and 256 of 256 MiB is free")
+	_, err = d.NewKVPool(backend.KVLayout{Layers: 1, KVHeads: 1, HeadDim: 96, PageSize: 16}, 1)
+	wantSentence(t, err, "heads of size 96")
+	_, err = d.LoadMatrix(floats(make([]float32, 12), 12))
+	wantSentence(t, err, "width 12")
+}
+
+func TestFreeMemoryIsAShareOfTheWholeCard(t *testing.T) {
+	opts := options(t)
+	opts.MemoryFraction = 0.375
+	for worker := range 2 {
+		d := must(cuda.New(opts))
+		defer d.Close()
+		free := must(d.FreeMemory())
+		must(d.NewKVPool(backend.KVLayout{Layers: 1, KVHeads: 1, HeadDim: 64, PageSize: 4096}, int(free>>20)))
+		if left := must(d.FreeMemory()); free != 96<<20 || left != 0 {
+			t.Errorf("worker %d had %d bytes, and %d after filling them", worker, free, left)
+		}
+	}
+}
+
+// A driver for CUDA 12 must get NVRTC 12, although 13 is there too.
+func TestAnOlderDriverAndCard(t *testing.T) {
+	t.Setenv("STANDIN_DRIVER", "12020")
+	t.Setenv("STANDIN_CAPABILITY", "86")
+	if arithmetic := open(t, backend.BF16).Info().Arithmetic; !strings.Contains(arithmetic, "sm8.6") || !strings.Contains(arithmetic, "nvrtc-12.") {
+		t.Errorf("got %s", arithmetic)
+	}
+}
