@@ -33,14 +33,13 @@ func (p *Placer) boundQueue() {
 	p.dropDecided()
 }
 
-// refuseLate refuses the requests that triage has given up on.
+// refuseLate refuses the requests that triage has given up on, and that no spare worker has taken.
 func (p *Placer) refuseLate() {
 	for _, r := range p.held {
-		if p.enforces(r) && r.SLO.TTFT > 0 && (r.standing == late || r.standing == overdue) {
+		if !r.decided && r.SLO.TTFT > 0 && (r.standing == late || r.standing == overdue) && p.enforces(r) {
 			p.refuse(r, MissTTFT, p.pass.queueSeconds)
 		}
 	}
-	p.dropDecided()
 }
 
 // admit dispatches r on a route, unless admission is enforced and the route would miss a
@@ -63,7 +62,17 @@ func (p *Placer) admit(r *request, to route) {
 // refusals, one request is let through to measure it again.
 func (p *Placer) enforces(r *request) bool {
 	shut := p.refusingSince > 0 && p.now-p.refusingSince > staleSeconds && len(p.requests) == len(p.held)
-	return p.cfg.Enforce && r.refusable() && p.fleet.prefill.measured() && !shut
+	return p.cfg.Enforce && r.refusable() && p.fleet.prefill.measured() && (!shut || !p.fleet.plausible(r))
+}
+
+// plausible reports that r could meet its limits if the fleet were much faster than its long-run average.
+func (f *fleet) plausible(r *request) bool {
+	const faster = 4
+	within := func(costs *fit, sizes terms, limit time.Duration) bool {
+		return limit == 0 || !costs.settled() || costs.shape.dot(sizes) < faster*limit.Seconds()
+	}
+	return within(&f.prefill, prefillSizes(r.bestCached, r.Tokens, f.chunkTokens), r.SLO.TTFT) &&
+		within(&f.decode, terms{1, 1, float64(r.Tokens)}, r.SLO.TPOT)
 }
 
 // tooSlowFor reports that decode steps here would be longer than r's TPOT limit.

@@ -13,7 +13,7 @@ const (
 	// lead is how long before a worker is free its next request is sent: a tick, a report's
 	// delay and the handshake.
 	lead = 0.05
-	// jitter breaks near ties at random, so that routers with the same view choose differently.
+	// jitter is the share of a score within which workers take turns.
 	jitter = 0.05
 	// favour scales the score of a routing key's worker, or of one that is due to be measured.
 	favour = 0.6
@@ -22,8 +22,6 @@ const (
 	// harmPrice is the most TPOT misses that a local prefill of average length may be
 	// expected to cause, when the queue is one TTFT limit long.
 	harmPrice = 0.2
-	// missSeconds is the score of one expected miss, in TTFT limits.
-	missWeight = 1
 )
 
 // option is a worker that could compute a prompt.
@@ -98,23 +96,30 @@ func (p *Placer) price(r *request, o *option) {
 	w := o.w
 	o.cached = w.cachedTokens(r)
 	o.compute = w.plan.prefillPace * p.fleet.fastest.dot(prefillSizes(o.cached, r.Tokens, w.chunkTokens()))
-	own := workWeight * o.compute * (1 + jitter*r.chance(w))
+	own := workWeight * o.compute * p.tieBreak(r, w)
 	if w.plan.probe || w == r.homePrefill || w == r.homeDecode {
 		own *= favour
 	}
 	o.score = o.start + own
 	if r.standing == onTime && r.misses(p.now+o.start+o.compute) {
-		o.score += p.missSeconds(r)
+		o.score += p.horizon(r)
 	}
 	if w.Role == stage.Decode {
-		o.score += w.harm(p.now, r, o.compute)*p.missSeconds(r) + w.stepTime(r)*float64(w.sequences())
+		o.score += w.harm(p.now, r, o.compute)*p.horizon(r) + w.stepTime(r)*float64(w.sequences())
 	}
 }
 
-// missSeconds converts an expected miss into seconds of score.
-func (p *Placer) missSeconds(r *request) float64 { return missWeight * p.horizon(r) }
+// tieBreak is a factor just over 1 that is highest for the worker used last. Its random part
+// makes routers with the same view take their turns in different orders.
+func (p *Placer) tieBreak(r *request, w *worker) float64 {
+	recency := 0.0
+	if w.lastPlaced > 0 {
+		recency = 1 / float64(1+p.placed-w.lastPlaced)
+	}
+	return 1 + jitter*(recency+0.05*r.chance(w))
+}
 
-// horizon is r's TTFT limit, or the wait that stands in for one.
+// horizon is r's TTFT limit, or the wait that stands in for one. It is also the score of one miss.
 func (p *Placer) horizon(r *request) float64 {
 	if r.SLO.TTFT > 0 {
 		return r.SLO.TTFT.Seconds()
@@ -126,7 +131,8 @@ func (p *Placer) horizon(r *request) float64 {
 // step lengthens the lead, so that short prompts still share steps.
 func (p *Placer) startsSoon(r *request, o option) bool {
 	w := o.w
-	return r.pinned() || w.plan.reserved == 0 && o.start <= lead+w.overhead.value+2*w.prefillCosts()[0] && w.hasPagesFor(r)
+	open := w.plan.reserved == 0 && w.plan.taken < p.pass.quota
+	return r.pinned() || open && o.start <= lead+w.overhead.value+2*w.prefillCosts()[0] && w.hasPagesFor(r)
 }
 
 // relieve finds a decode worker that should compute r's prompt itself: one that is clearly
@@ -177,7 +183,7 @@ func (p *Placer) pair(r *request, from option, decodes []*worker) (best *worker,
 		tail := w.transferTail(p.now, r, from.w, from.compute)
 		stall := max(tail, w.backlog.remaining(p.now)-from.start-from.compute)
 		risk := p.fleet.risk(r, 1, stall, step)
-		score := (step + stall/tokens) * float64(w.sequences()+1) * (1 + risk) * (1 + jitter*r.chance(w))
+		score := (step + stall/tokens) * float64(w.sequences()+1) * (1 + risk) * p.tieBreak(r, w)
 		if w == r.homeDecode {
 			score *= favour
 		}

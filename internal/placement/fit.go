@@ -29,6 +29,8 @@ type fit struct {
 	recentSeconds float64
 	current       terms
 
+	// noise is the typical error of a step's prediction, as the logarithm of a ratio.
+	noise   float64
 	samples int
 	updated float64
 }
@@ -38,9 +40,15 @@ const speedMemory = 2
 
 func (f *fit) measured() bool { return f.samples > 0 }
 
+// settled reports that the speed rests on more than a first step, which is often slow.
+func (f *fit) settled() bool { return f.samples >= 3 }
+
 func (f *fit) add(now float64, sizes terms, seconds float64) {
 	// One stalled step must not bend the shape for long. The scale still sees all of it.
 	clipped, expected := seconds, f.current.dot(sizes)
+	if f.measured() {
+		f.noise += (min(math.Abs(math.Log(seconds/expected)), 1) - f.noise) / float64(min(f.samples, 32))
+	}
 	if f.samples > 8 {
 		clipped = min(seconds, 2*expected)
 	}
@@ -113,7 +121,9 @@ func (f *fit) solveFor(subset int) terms {
 type median struct {
 	samples [9]float64
 	count   int
-	value   float64
+	// floor is the least of the last few, and 0 until there are some. Unlike value, it stays
+	// low through a busy moment.
+	value, floor float64
 }
 
 func (m *median) add(sample float64) {
@@ -122,4 +132,7 @@ func (m *median) add(sample float64) {
 	sorted, n := m.samples, min(m.count, len(m.samples))
 	slices.Sort(sorted[:n])
 	m.value = sorted[(n-1)/2]
+	if n > len(m.samples)/2 {
+		m.floor = sorted[0]
+	}
 }

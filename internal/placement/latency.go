@@ -11,6 +11,7 @@ const (
 	// them best. Later ones take any that is free, and after maxExamined it stops.
 	maxChoosy   = 16
 	maxExamined = 96
+	minQuota    = 4
 	// A pass that leaves requests held is not repeated for this long for each, up to half a tick.
 	pausePerRequest = 0.002
 )
@@ -20,6 +21,9 @@ type pass struct {
 	notBefore float64
 	// queueSeconds is the time that the fleet needs for all held requests.
 	queueSeconds float64
+	// quota is the most prompts that the pass gives one worker. Without it, the first worker to
+	// report after a burst would get all the rest, if they are short.
+	quota int
 	// waiting counts the requests that the pass has left held so far.
 	waiting int
 	// decodesFull says that the most urgent request found no room on any decode worker.
@@ -39,13 +43,13 @@ func (p *Placer) placeByLatency() {
 		return
 	}
 	p.pass.queueSeconds = p.triage(p.survey())
-	p.refuseLate()
 	p.pass.waiting, p.pass.decodesFull = 0, false
 	for _, r := range p.inOrder() {
 		if !p.consider(r) {
 			break
 		}
 	}
+	p.refuseLate()
 	p.dropDecided()
 	p.pass.notBefore = p.now + min(pausePerRequest*float64(len(p.held)), TickInterval.Seconds()/2)
 }

@@ -155,6 +155,9 @@ func (p *Placer) Finished(now time.Duration, id string, generated int, complete 
 		return
 	}
 	r.decode.release(r)
+	if p.pass.decodesFull {
+		p.pass.notBefore = 0
+	}
 	if complete && !r.Resumed {
 		p.fleet.lengths.add(generated)
 	}
@@ -209,6 +212,7 @@ func (p *Placer) dispatch(r *request, to route) {
 	}
 	to.decode.accept(r, p.placed)
 	to.prefill.backlog.add(p.now, r, to.prefill)
+	to.prefill.plan.taken++
 	if r.Alone {
 		to.decode.onTrial = r
 	}

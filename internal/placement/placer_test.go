@@ -205,14 +205,30 @@ func TestEveryPolicyRefusesEarlyOnlyWhenEnforcing(t *testing.T) {
 
 func TestIdleClusterThatRefusesEverythingIsMeasuredAgain(t *testing.T) {
 	r := newRig(t, Config{Enforce: true}, 1, 1)
-	admitted := 0
-	for range 20 {
-		if r.time += time.Second; !r.try(Request{Tokens: 2000, SLO: SLO{TTFT: time.Second}}).Refused {
-			admitted++
+	r.add("p1")
+	for _, c := range []struct {
+		limit time.Duration
+		want  int
+	}{{time.Second, 2}, {time.Millisecond, 0}} {
+		admitted := 0
+		for range 20 {
+			if r.time += time.Second; !r.try(Request{Tokens: 2000, SLO: SLO{TTFT: c.limit}}).Refused {
+				admitted++
+			}
+		}
+		if admitted != c.want {
+			t.Errorf("%d admitted in 20 s with a limit of %v, want %d", admitted, c.limit, c.want)
 		}
 	}
-	if admitted != 2 {
-		t.Errorf("%d admitted in 20 s, want 2", admitted)
+}
+
+func TestLongBacklogRefusesAtOnceUnlessADecodeWorkerCanHelp(t *testing.T) {
+	for _, never := range []bool{true, false} {
+		r := newRig(t, Config{Enforce: true, AlwaysSplit: never}, 1, 1)
+		r.place(Request{Tokens: 5000})
+		if got := r.place(Request{Tokens: 50, SLO: SLO{TTFT: time.Second}}); got.Refused != never {
+			t.Errorf("never=%v: %+v", never, got)
+		}
 	}
 }
 

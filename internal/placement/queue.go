@@ -76,7 +76,7 @@ func (p *Placer) triage(s supply) (seconds float64) {
 		case r.Resumed:
 			r.standing = resumed
 		case r.SLO.TTFT == 0 || !p.fleet.prefill.measured():
-		case r.misses(p.now + r.work):
+		case r.misses(p.now + s.wait + r.work):
 			r.standing = late
 			continue
 		default:

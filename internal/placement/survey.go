@@ -3,9 +3,11 @@ package placement
 import "math"
 
 const (
-	// alike is the ratio within which workers count as equally fast. Measurements differ
-	// by chance, and chasing that would give one of several equal workers all the traffic.
-	alike = 1.3
+	// Workers count as equally fast within the ratio alike, widened by their noise up to
+	// maxNoise, or within negligible seconds.
+	alike      = 1.25
+	maxNoise   = 0.75
+	negligible = 0.001
 	// A measurement is stale after this long, if as many requests have gone elsewhere.
 	staleSeconds  = 8
 	staleRequests = 8
@@ -22,6 +24,8 @@ type outlook struct {
 	probe bool
 	// reserved is the time promised to requests that wait for it.
 	reserved float64
+	// taken counts the prompts that the pass has sent it.
+	taken int
 	// harmful is the shortest local prefill that was found to do too much harm.
 	harmful float64
 }
@@ -42,63 +46,83 @@ func (p *Placer) survey() supply {
 	if !anyReady(computers) {
 		computers = p.decodes
 	}
-	fastest := p.findFastest(computers)
-	fastestStep := math.Inf(1)
+	prefill, decode := newYardstick(), newYardstick()
+	for _, w := range computers {
+		if w.ready && prefill.include(w.typicalPrefill(), &w.prefill) {
+			p.fleet.fastest, p.fleet.chunkTokens = w.prefillCosts(), w.chunkTokens()
+		}
+	}
 	for _, w := range p.decodes {
 		if w.ready {
-			fastestStep = min(fastestStep, w.typicalStep())
+			decode.include(w.typicalStep(), &w.decode)
 		}
 	}
 	for _, workers := range [...][]*worker{p.prefills, p.decodes} {
 		for _, w := range workers {
-			w.plan = outlook{harmful: math.Inf(1)}
-			w.plan.prefillPace, w.plan.probe = p.pace(w, &w.prefill, w.typicalPrefill()/fastest)
+			w.plan = outlook{prefillPace: 1, decodePace: 1, probe: p.needsProbe(w, &w.prefill), harmful: math.Inf(1)}
+			if !w.plan.probe {
+				w.plan.prefillPace = prefill.pace(w.typicalPrefill(), &w.prefill)
+			}
 		}
 	}
 	for _, w := range p.decodes {
-		w.plan.decodePace, _ = p.pace(w, &w.decode, w.typicalStep()/fastestStep)
+		if !p.needsProbe(w, &w.decode) {
+			w.plan.decodePace = decode.pace(w.typicalStep(), &w.decode)
+		}
 	}
 	return p.measureSupply(computers)
 }
 
-func (p *Placer) findFastest(computers []*worker) float64 {
-	fastest := math.Inf(1)
-	for _, w := range computers {
-		if w.ready && w.typicalPrefill() < fastest {
-			fastest, p.fleet.fastest, p.fleet.chunkTokens = w.typicalPrefill(), w.prefillCosts(), w.chunkTokens()
-		}
+// yardstick is the shortest time of any worker for one piece of work, and the least noise.
+type yardstick struct{ seconds, noise float64 }
+
+func newYardstick() yardstick { return yardstick{seconds: math.Inf(1), noise: maxNoise} }
+
+func (y *yardstick) include(seconds float64, f *fit) (fastest bool) {
+	if f.settled() {
+		y.noise = min(y.noise, f.noise)
 	}
+	fastest, y.seconds = seconds < y.seconds, min(y.seconds, seconds)
 	return fastest
 }
 
-func (w *worker) typicalPrefill() float64 {
-	return max(w.prefillCosts().dot(w.fleet.prompt)+w.overhead.value, 1e-9)
-}
-
-func (w *worker) typicalStep() float64 {
-	sequences := float64(w.sequences() + 1)
-	own, all := w.decodeCosts(), w.fleet.decode.current
-	sizes := terms{1, sequences, sequences * w.fleet.promptTokens}
-	return own.dot(sizes) / all.dot(sizes)
-}
-
-func (p *Placer) pace(w *worker, f *fit, ratio float64) (pace float64, probe bool) {
-	probe = w.sequences() == 0 &&
-		(!f.measured() || p.now-f.updated > staleSeconds && p.placed-w.lastPlaced >= staleRequests)
-	if probe || ratio < alike && ratio > 1/alike {
-		return 1, probe
+// pace is a worker's time over the fastest one's, or 1 if the difference may be chance.
+// Chasing chance would give one of several equal workers all the traffic.
+func (y yardstick) pace(seconds float64, f *fit) float64 {
+	ratio, band := (seconds+negligible)/(y.seconds+negligible), alike+y.noise
+	if !f.settled() || ratio < band && ratio > 1/band {
+		return 1
 	}
-	return ratio, false
+	return ratio
+}
+
+func (w *worker) typicalPrefill() float64 {
+	return w.prefillCosts().dot(w.fleet.prompt) + w.overhead.floor
+}
+
+// typicalStep is a step of one average sequence at the speed that w has for its present batch.
+func (w *worker) typicalStep() float64 {
+	sequences, all := float64(w.sequences()+1), w.fleet.decode.current
+	batch := terms{1, sequences, sequences * w.fleet.promptTokens}
+	return w.decodeCosts().dot(batch) / all.dot(batch) * all.dot(terms{1, 1, w.fleet.promptTokens})
+}
+
+func (p *Placer) needsProbe(w *worker, f *fit) bool {
+	stale := p.now-f.updated > staleSeconds && p.placed-w.lastPlaced >= staleRequests
+	return w.sequences() == 0 && (stale || !f.measured())
 }
 
 func (p *Placer) measureSupply(computers []*worker) supply {
 	s := supply{wait: math.Inf(1)}
 	var completions float64
+	ready := 0
 	for _, w := range computers {
 		if w.ready {
 			s.wait = min(s.wait, w.backlog.remaining(p.now))
+			ready++
 		}
 	}
+	p.pass.quota = max(minQuota, len(p.held)/ready+1)
 	for _, w := range p.prefills {
 		if w.ready {
 			s.lanes += 1 / w.plan.prefillPace

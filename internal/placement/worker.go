@@ -119,9 +119,14 @@ func (w *worker) hasSlot() bool {
 // that can fit at all.
 func (w *worker) hasPagesFor(r *request) bool {
 	sequences, growth := w.sequences(), 0.0
-	if w.Role == stage.Decode {
-		growth = min(w.fleet.lengths.mean, float64(r.MaxNewTokens)) + float64(w.Capacity.GetPageSize())
+	if sequences+w.reported.inflight == 0 {
+		return true
 	}
-	need := float64(w.kvTokens()+r.Tokens) + float64(sequences+1)*growth
-	return sequences+w.reported.inflight == 0 || !w.reported.starved && need <= float64(w.Capacity.GetKvTokens())
+	if w.Role == stage.Decode {
+		// The average stream is half done.
+		growth = min(w.fleet.lengths.mean, float64(r.MaxNewTokens))/2 + float64(w.Capacity.GetPageSize())
+	}
+	lack := w.kvTokens() + r.Tokens + int(float64(sequences+1)*growth) - int(w.Capacity.GetKvTokens())
+	// On a full worker, a cached prefix is most likely in use, and so costs no pages.
+	return !w.reported.starved && (lack <= 0 || lack <= w.cachedTokens(r))
 }

@@ -1,0 +1,56 @@
+package profile
+
+import (
+	"encoding/json"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+func saved(t testing.TB) string {
+	data, err := os.ReadFile("testdata/version1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func TestVersion1StaysReadable(t *testing.T) {
+	want := Profile{Version: 1, Name: "small", KVBytesPerToken: 23040, LinkBytesPerSecond: 2e9, Prefill: []Worker{}, Decode: []Worker{{
+		ID: "decode-1", PageSize: 16, KVTokens: 32768, MaxSequenceTokens: 8192, ChunkTokens: 512, MaxRunningRequests: 64,
+		Seconds: Costs{Request: 0.001, PrefillStep: 0.01, PrefillToken: 0.002, PrefillPair: 3e-7, DecodeStep: 0.02, DecodeSequence: 0.003, ContextToken: 4e-6},
+	}}}
+	for _, text := range []string{saved(t), "\ufeff" + strings.ReplaceAll(saved(t), "\n", "\r\n")} {
+		if got, err := Parse([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	}
+}
+
+func TestBuiltInProfileSurvivesSaving(t *testing.T) {
+	want, _ := Open(H100Llama8B)
+	data, _ := json.Marshal(want)
+	if got, err := Parse(data); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestBadProfilesAreRefusedByName(t *testing.T) {
+	for want, edits := range map[string][]string{
+		"has version 2":                   {`"version": 1`, `"version": 2`, `"small"`, "3"},
+		"not a profile":                   {`"version": 1,`, ``},
+		"line 3":                          {`"small"`, `small`},
+		"page_size":                       {`"page_size": 16`, `"page_size": 0`},
+		"between 0 and 3600":              {`0.003`, `-0.003`},
+		"no decode worker":                {`"decode": [`, `"decode": [], "other": [`},
+		"decode[0]: it has no prefill co": {`"prefill_`, `"other_`},
+	} {
+		if _, err := Parse([]byte(strings.NewReplacer(edits...).Replace(saved(t)))); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := Open("h200"); err == nil || !strings.Contains(err.Error(), H100Llama8B) {
+		t.Errorf("an unknown name gave %v", err)
+	}
+}
