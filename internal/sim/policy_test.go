@@ -125,7 +125,9 @@ func TestOverloadIsRefusedQuicklyAndThroughputHolds(t *testing.T) {
 		if len(refused) < len(outcomes)/4 || quick < 0.7 {
 			t.Errorf("enforce=%v: %d of %d refused, %.2f of them quickly", enforce, len(refused), len(outcomes), quick)
 		}
-		if got := Summarize(outcomes, cfg.SLO); got.TTFT.P99 > 6 || enforce && got.LateTTFT > 0.01 {
+		// At worst a request is passed over for three limits, and then a full queue is ahead of it.
+		longest := 3*cfg.SLO.TTFT.Seconds() + float64(cfg.Placement.MaxQueued)*2000/30_000
+		if got := Summarize(outcomes, cfg.SLO); got.TTFT.P99 > longest || enforce && got.LateTTFT > 0.01 {
 			t.Errorf("enforce=%v: the queue grew: %+v", enforce, got)
 		}
 	}
