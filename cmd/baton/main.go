@@ -32,6 +32,9 @@ type cli struct {
 	Bench      benchCmd      `cmd:"" help:"Load an OpenAI-compatible server and report its latency and goodput."`
 	Doctor     doctorCmd     `cmd:"" help:"Show the processor, GPUs and libraries, and check each kernel."`
 	Plan       planCmd       `cmd:"" help:"Simulate a trace on a fleet, to compare ratios and policies."`
+	Etcd       etcdCmd       `cmd:"" help:"Run a one-member etcd that starts empty, for a cluster that has none."`
+	Secret     secretCmd     `cmd:"" help:"Generate a cluster secret in a file."`
+	Probe      probeCmd      `cmd:"" help:"Exit with 0 if a URL answers 200, for a container's health check."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
 	Completion completionCmd `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
