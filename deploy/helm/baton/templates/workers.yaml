@@ -1,0 +1,89 @@
+{{/* The values under "workers" with those of a role over them, as YAML. Takes (list $ role). */}}
+{{- define "baton.worker.settings" }}
+{{- $shared := (first .).Values.workers }}
+{{- $own := get (first .).Values (last .) }}
+{{- $settings := mergeOverwrite (deepCopy $shared) (deepCopy $own) }}
+{{- range list "extraArgs" "extraEnv" "extraVolumes" "extraVolumeMounts" }}
+{{- $_ := set $settings . (concat (get $shared . | default list) (get $own . | default list)) }}
+{{- end }}
+{{- if eq $settings.device "cuda" }}
+{{- $_ := merge $settings (dict "resources" (dict "limits" (dict $settings.gpuResource 1))) }}
+{{- end }}
+{{- toYaml $settings }}
+{{- end }}
+
+{{/* Takes (list $ role settings). */}}
+{{- define "baton.worker" }}
+{{- $ := first . }}
+{{- $role := index . 1 }}
+{{- $settings := last . }}
+{{- $cache := $.Values.model.cache }}
+args:
+- {{ $role }}
+- {{ printf "--model=%s" $.Values.model.id | quote }}
+- {{ printf "--served-model-name=%s" (include "baton.servedName" $) | quote }}
+- --device={{ $settings.device }}
+- --kernel-cache-dir=/data/cache/kernels
+- --drain-timeout={{ int $settings.drainSeconds }}s
+- --advertise-host=$(POD_IP)
+- --metrics-port=8001
+- --port=8002
+{{- if eq $role "prefill" }}
+- --kv-port=8003
+{{- end }}
+{{ include "baton.member.args" $ }}
+env:
+- name: POD_IP
+  valueFrom:
+    fieldRef: {fieldPath: status.podIP}
+- {name: HF_HOME, value: /data/models}
+{{- if $cache.readOnly }}
+- {name: HF_HUB_OFFLINE, value: "1"}
+{{- end }}
+{{- include "baton.member.env" $ }}
+{{- include "baton.secretEnv" (list "HF_TOKEN" $.Values.model.tokenSecret) }}
+ports:
+- {name: metrics, containerPort: 8001}
+- {name: grpc, containerPort: 8002}
+{{- if eq $role "prefill" }}
+- {name: kv, containerPort: 8003}
+{{- end }}
+{{ include "baton.probes" (list "metrics" "/ready" "/ready" $settings.startupSeconds) }}
+volumeMounts:
+- {name: models, mountPath: /data/models, readOnly: {{ $cache.readOnly }}}
+- {name: kernels, mountPath: /data/cache}
+{{- include "baton.member.volumeMounts" $ }}
+volumes:
+{{- if or $cache.existingClaim $cache.create }}
+- name: models
+  persistentVolumeClaim:
+    claimName: {{ $cache.existingClaim | default (printf "%s-models" (include "baton.name" $)) | quote }}
+    readOnly: {{ $cache.readOnly }}
+{{- else }}
+- {name: models, emptyDir: {}}
+{{- end }}
+- {name: kernels, emptyDir: {}}
+{{- include "baton.member.volumes" $ }}
+{{- end }}
+
+{{- range $role := list "prefill" "decode" }}
+{{- $settings := include "baton.worker.settings" (list $ $role) | fromYaml }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "baton.metadata" (list $ $role) | nindent 2 }}
+spec:
+  {{- if not $settings.autoscaling.enabled }}
+  replicas: {{ int $settings.replicas }}
+  {{- end }}
+  progressDeadlineSeconds: {{ add $settings.startupSeconds 600 }}
+  strategy:
+    rollingUpdate:
+      maxSurge: {{ int $settings.maxSurge }}
+      maxUnavailable: {{ ternary 1 0 (eq (int $settings.maxSurge) 0) }}
+  selector:
+    matchLabels: {{- include "baton.selector" (list $ $role) | nindent 6 }}
+  template:
+    {{- $own := include "baton.worker" (list $ $role $settings) }}
+    {{- include "baton.pod" (dict "root" $ "component" $role "settings" $settings "device" $settings.device "grace" (add $settings.drainSeconds 30) "own" $own) | nindent 4 }}
+{{- end }}

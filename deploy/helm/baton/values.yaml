@@ -1,0 +1,162 @@
+# One router, one prefill worker and one decode worker, each worker on a GPU of its own.
+# values-cpu.yaml is for a cluster without GPUs.
+
+# Objects are named after the release, unless this is set.
+fullnameOverride: ""
+
+image:
+  # Where `make push-images` put them. The chart adds -cpu or -cuda to the tag.
+  repository: baton
+  tag: "" # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # such as {name: registry-login}
+
+model:
+  # A hub id, id@revision, or a folder in the container. Give a commit as the revision, or
+  # a pod that starts after the model was updated will have other weights than its peers.
+  id: HuggingFaceTB/SmolLM2-135M-Instruct
+  servedName: "" # default: id
+  # An existing Secret with a Hugging Face token, for gated and private models.
+  tokenSecret: {name: "", key: token}
+  # Without a claim, each pod downloads the model for itself.
+  cache:
+    existingClaim: ""
+    # For an existing claim that `baton pull` has filled. The hub is then never asked.
+    readOnly: false
+    # Makes a claim that all workers share, and which is deleted with the release.
+    create: false
+    size: 100Gi
+    storageClassName: ""
+    accessMode: ReadWriteMany # ReadWriteOnce will do if all workers are on one node
+
+# Existing Secrets. With an API key and no admin key, the admin routes are off.
+auth:
+  apiKeySecret: {name: "", key: api-key}
+  adminKeySecret: {name: "", key: admin-key}
+  # Without a name, one is generated at installation and kept by upgrades. Tools that run
+  # `helm template`, as Argo CD does, cannot keep it: give them an existing one.
+  clusterSecret: {name: "", key: cluster-secret}
+  # A Secret with ca.crt, tls.crt and tls.key, for mutual TLS on gRPC and the KV port.
+  clusterTLSSecret: ""
+
+# router, workers, prefill, decode and etcd all take these settings for their pods:
+#   resources, nodeSelector, tolerations, affinity, topologySpreadConstraints,
+#   priorityClassName, runtimeClassName, podLabels, podAnnotations,
+#   extraArgs, extraEnv, extraVolumes, extraVolumeMounts
+
+router:
+  replicas: 1
+  # How long a stopping router goes on listening, while the Service forgets it.
+  shutdownDelaySeconds: 5
+  # How long its requests then get to finish.
+  shutdownTimeoutSeconds: 120
+  extraArgs: [] # such as --slo-ttft=2s, --slo-tpot=40ms
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+
+# For both roles. The same keys under prefill or decode are merged over these, except that
+# the four "extra" lists are joined.
+workers:
+  device: cuda # or cpu. A cuda worker that finds no GPU exits.
+  gpuResource: nvidia.com/gpu # each cuda worker asks for one
+  # How long the download and the loading may take before the pod is restarted.
+  startupSeconds: 3600
+  # How long a stopping worker goes on before it hands its streams over.
+  drainSeconds: 60
+  # Extra pods during a rollout. With 0, a pod stops before its successor starts, so no spare GPU is needed.
+  maxSurge: 0
+  extraArgs: [] # such as --context-length=32768
+  resources:
+    requests: {cpu: 2, memory: 4Gi}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+prefill:
+  replicas: 1 # 0 is an unsplit cluster
+  autoscaling: {enabled: false, minReplicas: 1, maxReplicas: 4}
+
+decode:
+  replicas: 1
+  autoscaling: {enabled: false, minReplicas: 1, maxReplicas: 4}
+
+# For the roles whose autoscaling is enabled. Needs KEDA, and a Prometheus that scrapes the routers.
+keda:
+  prometheusAddress: "" # such as http://prometheus-operated.monitoring:9090
+  authenticationRef: "" # the name of a TriggerAuthentication
+  # A worker is slow to start and takes its cache with it, so a lull must last this long.
+  scaleDownSeconds: 600
+
+etcd:
+  # With no endpoints, the chart runs one member. It needs no disk, because workers register
+  # again, and requests do not notice its absence.
+  endpoints: []
+  cluster: "" # keeps clusters on one etcd apart; default: namespace.name
+  # These are for an external etcd.
+  user: ""
+  passwordSecret: {name: "", key: password}
+  tlsSecret: "" # a Secret with ca.crt
+  clientCertificate: false # whether it also has tls.crt and tls.key
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+# The client routes. Metrics, admin routes and the status page have a Service of their own,
+# which is never published.
+service:
+  type: ClusterIP
+  port: 8000
+  annotations: {}
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  # These stop ingress-nginx from holding tokens back, cutting long answers and refusing long prompts.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
+    nginx.ingress.kubernetes.io/proxy-body-size: 32m
+
+# Limits who may connect. gRPC, KV and etcd admit only this release's pods.
+networkPolicy:
+  enabled: true
+  # Who reaches the client routes. Empty means everyone.
+  clientsFrom: []
+  # Who reaches metrics, admin routes and the status page.
+  monitoringFrom:
+    - podSelector: {}
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+# For the router and each role.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# The first two need the Prometheus Operator; their labels are for its selectors.
+podMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+# The rules and the dashboards cover every release, so enable them in one only.
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboards:
+  enabled: false
+  namespace: "" # where Grafana's sidecar looks; default: the release's
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
