@@ -25,6 +25,9 @@ type Client struct {
 	t testing.TB
 }
 
+// NewClient talks to a router that the harness did not start.
+func NewClient(t testing.TB, url string) *Client { return &Client{URL: url, t: t} }
+
 // StatusError is an answer other than a success.
 type StatusError struct {
 	Code   int

@@ -19,8 +19,8 @@ import (
 type Files struct{ CA, Cert, Key string }
 
 // Certificate makes a new authority, and from it a certificate for a client or a server
-// on 127.0.0.1.
-func Certificate(t testing.TB) Files {
+// on 127.0.0.1 and on any other addresses given.
+func Certificate(t testing.TB, others ...net.IP) Files {
 	t.Helper()
 	dir := t.TempDir()
 	write := func(name, kind string, der []byte, err error) string {
@@ -37,7 +37,7 @@ func Certificate(t testing.TB) Files {
 	ca, caKey := template(t, "authority")
 	ca.IsCA, ca.BasicConstraintsValid, ca.KeyUsage = true, true, x509.KeyUsageCertSign
 	leaf, key := template(t, "member")
-	leaf.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1)}
+	leaf.IPAddresses = append([]net.IP{net.IPv4(127, 0, 0, 1)}, others...)
 	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 
 	var files Files

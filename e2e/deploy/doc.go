@@ -1,0 +1,3 @@
+// Package deploy tests the ways in which Baton is shipped: the compose file, the chart and
+// the archives. The tests have the build tag "deploy"; mk/deploy.mk runs them.
+package deploy

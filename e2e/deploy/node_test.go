@@ -1,0 +1,265 @@
+//go:build deploy
+
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/baton-serving/baton/e2e/harness"
+)
+
+// nodeGPUs is how many pods that ask for a GPU may run at once. They are given none.
+const nodeGPUs = 3
+
+// node stands in for a scheduler and a kubelet. It runs each pod on the Docker engine with
+// the pod's own image, arguments, environment, user, volumes and probes, and reports its
+// state. A Service becomes a name in Docker's DNS. Nothing is restarted.
+type node struct {
+	t    *testing.T
+	sh   shell
+	kube *kube
+	dir  string
+	gpus *semaphore.Weighted
+}
+
+func startNode(t *testing.T, sh shell, k *kube) {
+	n := &node{t: t, sh: sh, kube: k, dir: t.TempDir(), gpus: semaphore.NewWeighted(nodeGPUs)}
+	sh.run("docker", "network", "create", "--subnet=172.30.0.0/24", "pods")
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() {
+		ends := map[string]context.CancelFunc{}
+		for ; t.Context().Err() == nil; time.Sleep(200 * time.Millisecond) {
+			var pods struct{ Items []pod }
+			_ = k.call("GET", "/api/v1/pods", nil, &pods) // the next round asks again
+			for _, p := range pods.Items {
+				if ends[p.Metadata.UID] == nil {
+					ctx, end := context.WithCancel(t.Context())
+					ends[p.Metadata.UID] = end
+					p.Status.PodIP = fmt.Sprintf("172.30.0.%d", 1+len(ends))
+					running.Go(func() { n.own(ctx, p) })
+				}
+				if p.Metadata.DeletionTimestamp != "" {
+					ends[p.Metadata.UID]()
+				}
+			}
+		}
+	})
+}
+
+// own sees a pod through its life. ctx ends when the pod is deleted.
+func (n *node) own(ctx context.Context, p pod) {
+	if err := n.run(ctx, p); err != nil && n.t.Context().Err() == nil {
+		n.t.Errorf("pod %s: %v", p.Metadata.Name, err)
+	}
+	<-ctx.Done()
+	options := harness.JSON{"apiVersion": "v1", "kind": "DeleteOptions", "gracePeriodSeconds": 0, "preconditions": harness.JSON{"uid": p.Metadata.UID}}
+	if n.t.Context().Err() == nil {
+		_ = n.kube.call("DELETE", p.path(""), options, nil) // it may be gone
+	}
+}
+
+func (p pod) path(rest string) string {
+	return core(p.Metadata.Namespace, "pods/"+p.Metadata.Name+rest)
+}
+
+func (n *node) run(ctx context.Context, p pod) error {
+	err := n.kube.call("POST", p.path("/binding"), harness.JSON{"metadata": harness.JSON{"name": p.Metadata.Name}, "target": harness.JSON{"name": "node"}}, nil)
+	if status, ok := errors.AsType[*harness.StatusError](err); ok && (status.Code == http.StatusNotFound || status.Code == http.StatusConflict) {
+		return nil // it was deleted meanwhile
+	} else if err != nil {
+		return err
+	}
+	if p.Spec.Containers[0].Resources.Limits["nvidia.com/gpu"] != "" {
+		if n.gpus.Acquire(ctx, 1) != nil {
+			return nil //nolint:nilerr // the pod was deleted while it waited
+		}
+		defer n.gpus.Release(1)
+	}
+	args, err := n.dockerRun(p)
+	if err != nil {
+		return err
+	}
+	id, err := n.sh.try(args...)
+	if err != nil {
+		return err
+	}
+
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		n.probe(watching, p)
+		if ctx.Err() != nil {
+			_, _ = n.sh.try("docker", "stop", "--time="+strconv.Itoa(p.Spec.TerminationGracePeriodSeconds), id) // it may have exited
+		}
+	})
+	status, waitErr := n.sh.try("docker", "wait", id)
+	stopWatching()
+	watcher.Wait()
+	logs, logsErr := n.sh.try("sh", "-c", `docker logs "$0" 2>&1`, id)
+	if n.t.Failed() || status != "0" {
+		n.t.Logf("pod %s exited with status %s:\n%s", p.Metadata.Name, status, tail(logs))
+	}
+	switch {
+	case ctx.Err() != nil && status == "137":
+		return errors.New("it outlived its grace period")
+	case ctx.Err() != nil:
+	case status == "0":
+		n.report(p, "Succeeded", false, "")
+	default:
+		// A failed pod would be replaced at once, and for ever. A kubelet keeps it, not ready.
+		phase := "Running"
+		if p.Spec.Containers[0].StartupProbe == nil {
+			phase = "Failed"
+		}
+		n.report(p, phase, false, tail(logs))
+	}
+	return errors.Join(waitErr, logsErr)
+}
+
+// probe reports the pod as ready whenever all of its probes pass, until ctx ends.
+func (n *node) probe(ctx context.Context, p pod) {
+	c, client := p.Spec.Containers[0], &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	passes := func(probe *probe) bool {
+		if probe == nil {
+			return false
+		}
+		response, err := client.Get(fmt.Sprintf("http://%s:%d%s", p.Status.PodIP, c.port(probe.HTTPGet.Port), probe.HTTPGet.Path))
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	}
+	n.report(p, "Running", false, "")
+	for was := false; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		if is := passes(c.StartupProbe) && passes(c.LivenessProbe) && passes(c.ReadinessProbe); is != was {
+			n.report(p, "Running", is, "")
+			was = is
+		}
+	}
+}
+
+func (n *node) report(p pod, phase string, ready bool, message string) {
+	condition := harness.JSON{"type": "Ready", "status": "False"}
+	if ready {
+		condition["status"] = "True"
+	}
+	status := harness.JSON{"phase": phase, "podIP": p.Status.PodIP, "message": message, "conditions": []harness.JSON{condition}}
+	if err := n.kube.call("PATCH", p.path("/status"), harness.JSON{"status": status}, nil); err != nil {
+		n.t.Log(err)
+	}
+}
+
+// dockerRun is the command that starts the pod's container.
+func (n *node) dockerRun(p pod) ([]string, error) {
+	c, user := p.Spec.Containers[0], p.Spec.SecurityContext
+	args := []string{
+		"docker", "run", "--detach", "--network=pods", "--ip=" + p.Status.PodIP, "--hostname=" + p.Metadata.Name,
+		fmt.Sprintf("--user=%d:%d", user.RunAsUser, user.RunAsGroup), "--cap-drop=ALL",
+		"--read-only=" + strconv.FormatBool(c.SecurityContext.ReadOnlyRootFilesystem),
+	}
+	names, namesErr := n.serviceNames(p)
+	mounts, mountsErr := n.mounts(p)
+	env, envErr := n.environment(p)
+	args = append(append(args, names...), mounts...)
+	var references []string
+	for name, value := range env {
+		args = append(args, "--env="+name+"="+value)
+		references = append(references, "$("+name+")", value)
+	}
+	args = append(args, c.Image)
+	for _, arg := range c.Args {
+		args = append(args, strings.NewReplacer(references...).Replace(arg))
+	}
+	return args, errors.Join(namesErr, mountsErr, envErr)
+}
+
+func (n *node) environment(p pod) (map[string]string, error) {
+	env := map[string]string{}
+	for _, v := range p.Spec.Containers[0].Env {
+		env[v.Name] = v.Value
+		if v.ValueFrom.FieldRef.FieldPath == "status.podIP" {
+			env[v.Name] = p.Status.PodIP
+		}
+		if from := v.ValueFrom.SecretKeyRef; from.Name != "" {
+			data, err := n.kube.secret(p.Metadata.Namespace, from.Name)
+			if err != nil || data[from.Key] == nil {
+				return nil, errors.Join(fmt.Errorf("secret %s has no key %s", from.Name, from.Key), err)
+			}
+			env[v.Name] = string(data[from.Key])
+		}
+	}
+	return env, nil
+}
+
+func (n *node) mounts(p pod) (args []string, err error) {
+	folders := map[string]string{}
+	for _, v := range p.Spec.Volumes {
+		folder := filepath.Join(n.dir, p.Metadata.UID, v.Name)
+		if claim := v.PersistentVolumeClaim.ClaimName; claim != "" {
+			folder = filepath.Join(n.dir, p.Metadata.Namespace, claim)
+			err = errors.Join(err, n.kube.call("GET", core(p.Metadata.Namespace, "persistentvolumeclaims/"+claim), nil, nil))
+		}
+		err = errors.Join(err, os.MkdirAll(folder, 0o755), os.Chmod(folder, 0o777))
+		if v.Secret.SecretName != "" {
+			data, secretErr := n.kube.secret(p.Metadata.Namespace, v.Secret.SecretName)
+			err = errors.Join(err, secretErr)
+			for key, value := range data {
+				file := filepath.Join(folder, key)
+				err = errors.Join(err, os.WriteFile(file, value, 0o600), os.Chmod(file, 0o644))
+			}
+		}
+		folders[v.Name] = folder
+	}
+	for _, m := range p.Spec.Containers[0].VolumeMounts {
+		args = append(args, fmt.Sprintf("--mount=type=bind,source=%s,target=%s,readonly=%t", folders[m.Name], m.MountPath, m.ReadOnly))
+	}
+	return args, err
+}
+
+// serviceNames gives the pod the name of each Service that selects it.
+func (n *node) serviceNames(p pod) (args []string, err error) {
+	var services struct {
+		Items []struct {
+			Metadata struct{ Name string }
+			Spec     struct {
+				Selector map[string]string
+				Ports    []struct {
+					Port       int
+					TargetPort string
+				}
+			}
+		}
+	}
+	err = n.kube.call("GET", core(p.Metadata.Namespace, "services"), nil, &services)
+	for _, service := range services.Items {
+		if !selects(service.Spec.Selector, p) {
+			continue
+		}
+		args = append(args, "--network-alias="+service.Metadata.Name)
+		for _, port := range service.Spec.Ports {
+			if p.Spec.Containers[0].port(port.TargetPort) != port.Port {
+				err = fmt.Errorf("service %s needs a port named %s, with the number %d", service.Metadata.Name, port.TargetPort, port.Port)
+			}
+		}
+	}
+	return args, err
+}
+
+func selects(selector map[string]string, p pod) bool {
+	for key, value := range selector {
+		if p.Metadata.Labels[key] != value {
+			return false
+		}
+	}
+	return len(selector) > 0
+}
