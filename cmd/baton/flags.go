@@ -1,14 +1,28 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/baton-serving/baton/internal/auth"
 	"github.com/baton-serving/baton/internal/discovery"
 )
+
+// size is a flag for which 0 is a mistake, and must not quietly select the default.
+type size int
+
+func (s *size) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(string(text))
+	if err != nil || n < 1 {
+		return fmt.Errorf("must be a whole number of at least 1, got %q", text)
+	}
+	*s = size(n)
+	return nil
+}
 
 type logFlags struct {
 	Format string     `name:"log-format" enum:"text,json" default:"text" help:"Log format: ${enum}."`

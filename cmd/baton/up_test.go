@@ -82,3 +82,15 @@ func TestFlagsTakeTheirSGLangAndVLLMNames(t *testing.T) {
 		}
 	}
 }
+
+func TestASizeOfZeroIsRefused(t *testing.T) {
+	for _, flag := range []string{"--context-length", "--max-total-tokens", "--page-size", "--chunked-prefill-size", "--max-running-requests"} {
+		_, err := newParser(new(cli)).Parse([]string{"up", flag, "0"})
+		if err == nil || !strings.Contains(err.Error(), flag+": must be a whole number of at least 1") {
+			t.Errorf("%s 0: got %v", flag, err)
+		}
+	}
+	if root, _ := parse(t, "up"); root.Up.Worker.config().PageSize != 16 {
+		t.Errorf("the defaults are %+v", root.Up.Worker.config())
+	}
+}

@@ -19,7 +19,7 @@ type workerFlags struct {
 	ServedModelName string `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
 	LoadFormat      string `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
 	Quantization    string `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
-	ContextLength   int    `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
+	ContextLength   size   `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
 
 	Device            string  `group:"Device" default:"auto" help:"auto, cpu, cuda or cuda:N."`
 	Threads           int     `group:"Device" placeholder:"N" help:"CPU threads for each worker (default: its share of the cores)."`
@@ -28,11 +28,11 @@ type workerFlags struct {
 	CUDALibraryPath   string  `group:"Device" name:"cuda-library-path" placeholder:"DIRS" help:"Folders to search first for NVIDIA's libraries."`
 	KernelCacheDir    string  `group:"Device" placeholder:"DIR" help:"Where compiled GPU kernels are kept (default: the user's cache)."`
 
-	MaxTotalTokens     int           `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`
-	PageSize           int           `group:"Engine" default:"16" help:"Tokens in a KV page."`
-	ChunkedPrefillSize int           `group:"Engine" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
-	MaxRunningRequests int           `group:"Engine" aliases:"max-num-seqs" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
-	MaxWaitingRequests int           `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
+	MaxTotalTokens     size          `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`
+	PageSize           size          `group:"Engine" default:"16" help:"Tokens in a KV page."`
+	ChunkedPrefillSize size          `group:"Engine" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
+	MaxRunningRequests size          `group:"Engine" aliases:"max-num-seqs" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
+	MaxWaitingRequests size          `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
 	SpeculativeNgram   int           `group:"Engine" placeholder:"N" help:"Guess up to N tokens a step by n-gram lookup (default: off)."`
 	DrainTimeout       time.Duration `group:"Engine" default:"20s" help:"How long a draining worker goes on before it hands its streams over."`
 	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
@@ -41,11 +41,11 @@ type workerFlags struct {
 func (f workerFlags) config() worker.Config {
 	return worker.Config{
 		Model: f.Model, ServedModelName: f.ServedModelName, LoadFormat: f.LoadFormat,
-		Quantization: f.Quantization, ContextLength: f.ContextLength,
+		Quantization: f.Quantization, ContextLength: int(f.ContextLength),
 		Device: f.Device, Threads: f.Threads, MemoryShare: f.MemoryShare, MemFractionStatic: f.MemFractionStatic,
 		CUDALibraryPath: f.CUDALibraryPath, KernelCacheDir: f.KernelCacheDir,
-		MaxTotalTokens: f.MaxTotalTokens, PageSize: f.PageSize, ChunkedPrefillSize: f.ChunkedPrefillSize,
-		MaxRunningRequests: f.MaxRunningRequests, MaxWaitingRequests: f.MaxWaitingRequests,
+		MaxTotalTokens: int(f.MaxTotalTokens), PageSize: int(f.PageSize), ChunkedPrefillSize: int(f.ChunkedPrefillSize),
+		MaxRunningRequests: int(f.MaxRunningRequests), MaxWaitingRequests: int(f.MaxWaitingRequests),
 		SpeculativeNgram: f.SpeculativeNgram, DrainTimeout: f.DrainTimeout, StallTimeout: f.StallTimeout,
 	}
 }
