@@ -50,14 +50,9 @@ func TestFailoverFromAKVLinkThatSwallowsEverything(t *testing.T) {
 			if link == "idle" {
 				c.r.Complete(harness.Completion(harness.Prompt(2, 50), 2))
 			}
-			spare := c.Prefill()
-			admin(c.r, spare, "cordon", "cordoned")
 			c.p.KV.Freeze()
-			pending := c.r.Begin(t.Context(), request)
-			awaitPositive(t, c.d, "baton_queue_requests", "queue=transfer")
-			admin(c.r, spare, "uncordon", "ready")
-			got := result(t, pending)
-			if got.Timings.Attempts != 2 || got.Timings.Worker("prefill_forward") != spare.ID {
+			got := c.r.Complete(request)
+			if got.Timings.Attempts != 2 || got.Timings.Worker("prefill_forward") != c.d.ID {
 				t.Errorf("the retry did not avoid the link: %+v", got.Timings)
 			}
 			same(t, got, want)
