@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"runtime"
 	"runtime/pprof"
 	"slices"
 	"syscall"
@@ -80,6 +81,7 @@ func (o *options) run(ctx context.Context) error {
 	if o.Threads == 0 {
 		o.Threads = host.Cores()
 	}
+	runtime.GOMAXPROCS(o.Threads + 2) // as in a worker
 	checkpoint, err := model.Open(o.Model, model.Options{})
 	if err != nil {
 		return err
