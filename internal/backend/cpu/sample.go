@@ -56,9 +56,9 @@ func (j *sampleJob) run(s *scratch, from, to int) {
 
 // sampler picks tokens without sorting: each cut is a floor on the tokens' weights.
 type sampler struct {
-	kernels *kernel.Set
-	weights []float32
-	best    []backend.TokenLogprob
+	kernels                 *kernel.Set
+	adjusted, weights, tied []float32
+	best                    []backend.TokenLogprob
 }
 
 func (s *sampler) sample(result *backend.Sampled, logits []float32, row *backend.SampleRow) {
@@ -84,7 +84,7 @@ func (s *sampler) adjust(logits []float32, row *backend.SampleRow) []float32 {
 	if len(row.Adjust) == 0 && row.Allowed == nil {
 		return logits
 	}
-	adjusted := s.weights
+	adjusted := sized(&s.adjusted, len(logits))
 	copy(adjusted, logits)
 	for _, a := range row.Adjust {
 		logit := adjusted[a.Token]
@@ -127,11 +127,11 @@ func (s *sampler) choose(logits []float32, row *backend.SampleRow) int32 {
 
 	floor := float32(0x1p-126) // below any weight but 0
 	if row.TopK > 0 && row.TopK < len(logits) {
-		floor = s.raise(floor, 0, float64(row.TopK))
+		floor = s.raise(logits, floor, 0, float64(row.TopK))
 	}
 	if row.TopP < 1 {
 		mass, _ := s.above(floor)
-		floor = s.raise(floor, float64(row.TopP)*mass, 0)
+		floor = s.raise(logits, floor, float64(row.TopP)*mass, 0)
 	}
 	// The best token's weight is 1, so MinP is itself a floor.
 	return s.draw(max(floor, row.MinP), row.Draw, best)
@@ -155,19 +155,45 @@ func (s *sampler) above(floor float32) (mass, count float64) {
 
 // raise returns the highest floor that still keeps the given mass and number of
 // tokens. Positive floats order as their bits do, so it bisects on those.
-func (s *sampler) raise(floor float32, mass, count float64) float32 {
+func (s *sampler) raise(logits []float32, floor float32, mass, count float64) float32 {
 	enough, tooHigh := math.Float32bits(floor), math.Float32bits(1)+1
-	keptByEnough, keptByTooHigh := float64(len(s.weights)), 0.0
+	keptByEnough, keptByTooHigh, massOfTooHigh := float64(len(s.weights)), 0.0, 0.0
 	// Once a single token lies between the bounds, narrowing them changes nothing.
-	for tooHigh-enough > 1 && keptByEnough-keptByTooHigh > 1 {
+	for keptByEnough-keptByTooHigh > 1 {
+		if tooHigh-enough == 1 {
+			weight := math.Float32frombits(enough)
+			s.breakTie(logits, weight, max(1, count-keptByTooHigh, math.Ceil((mass-massOfTooHigh)/float64(weight))))
+			break
+		}
 		middle := enough + (tooHigh-enough)/2
 		if m, n := s.above(math.Float32frombits(middle)); m >= mass && n >= count {
 			enough, keptByEnough = middle, n
 		} else {
-			tooHigh, keptByTooHigh = middle, n
+			tooHigh, keptByTooHigh, massOfTooHigh = middle, n, m
 		}
 	}
 	return math.Float32frombits(enough)
+}
+
+// breakTie keeps only the highest logits among the tokens of one weight. Unequal
+// logits can round to equal weights, and at a huge temperature all of them do.
+func (s *sampler) breakTie(logits []float32, weight float32, keep float64) {
+	s.tied = s.tied[:0]
+	for token, w := range s.weights {
+		if w == weight {
+			s.tied = append(s.tied, logits[token])
+		}
+	}
+	if keep >= float64(len(s.tied)) {
+		return
+	}
+	slices.Sort(s.tied)
+	least := s.tied[len(s.tied)-int(keep)]
+	for token, logit := range logits {
+		if logit < least {
+			s.weights[token] = 0
+		}
+	}
 }
 
 // draw lays the weights at or above floor end to end, and returns the token at a fraction of the way.

@@ -95,12 +95,14 @@ func TestSamplingAtTheExtremes(t *testing.T) {
 		row  backend.SampleRow
 		want int32
 	}{
-		"greedy takes the lowest id": {backend.SampleRow{}, 1},
-		"a vanishing temperature":    {backend.SampleRow{Temperature: 1e-42, TopP: 1, Draw: 0.9}, 3},
-		"a short mask":               {backend.SampleRow{Temperature: 1, TopP: 1, Allowed: []uint32{}}, 0},
-		"an infinite bias":           {backend.SampleRow{Temperature: 1, TopP: 1, Adjust: []backend.Adjustment{{Token: 8, Repetition: 1, Add: infinity}}}, 8},
-		"a ban beats an overflow":    {backend.SampleRow{Adjust: []backend.Adjustment{{Token: 0, Repetition: 1e-42, Add: -infinity}}}, 1},
-		"forced":                     {backend.SampleRow{Forced: true, Token: 4}, 4},
+		"greedy takes the lowest id":  {backend.SampleRow{}, 1},
+		"a vanishing temperature":     {backend.SampleRow{Temperature: 1e-42, TopP: 1, Draw: 0.9}, 3},
+		"top-k at a huge temperature": {backend.SampleRow{Temperature: 1e30, TopK: 1, TopP: 1, Draw: 0.9}, 3},
+		"top-p at a huge temperature": {backend.SampleRow{Temperature: 1e30, TopP: 0.3, Draw: 0.5}, 2},
+		"a short mask":                {backend.SampleRow{Temperature: 1, TopP: 1, Allowed: []uint32{}}, 0},
+		"an infinite bias":            {backend.SampleRow{Temperature: 1, TopP: 1, Adjust: []backend.Adjustment{{Token: 8, Repetition: 1, Add: infinity}}}, 8},
+		"a ban beats an overflow":     {backend.SampleRow{Adjust: []backend.Adjustment{{Token: 0, Repetition: 1e-42, Add: -infinity}}}, 1},
+		"forced":                      {backend.SampleRow{Forced: true, Token: 4}, 4},
 	} {
 		var got backend.Sampled
 		(&sampler{kernels: kernel.Best()}).sample(&got, logits, &test.row)
