@@ -35,7 +35,9 @@ func (f *facts) diagnose() Diagnosis {
 	case f.server.live && f.decode.Workers == 0:
 		return f.explain(delay{stage.RouterQueue, 0, NoWorkers, NoWorkers})
 	case total[worst] >= max(shortestWait, f.mean[stage.PrefillForward]/2):
-		return f.explain(longest[worst])
+		d := f.explain(longest[worst])
+		d.Evidence = append(d.Evidence, runnersUp(total, worst)...)
+		return d
 	case f.tpotLimit > 0 && f.tpot > f.tpotLimit:
 		return f.explainSlowDecode()
 	case len(f.mean) == 0 && queue != "":

@@ -65,6 +65,13 @@ func TestTheSentenceHasTheWaitTheCauseAndTheRemedy(t *testing.T) {
 	}
 }
 
+func TestAShortageCloseBehindIsInTheEvidence(t *testing.T) {
+	d := FromCluster(cluster(timeline("router_queue/prefill_compute=4 decode_forward=5"), timeline("router_queue/decode_pages=3 decode_forward=5"))).Diagnosis
+	if d.Bottleneck != PrefillCompute || d.Evidence[len(d.Evidence)-1] != "Another 1.5 s of waiting is for decode pages." {
+		t.Errorf("got %+v", d)
+	}
+}
+
 func TestClustersWithoutALongWait(t *testing.T) {
 	slow := cluster(timeline("decode_forward=5"))
 	slow.SLOTPOT = 40 * time.Millisecond

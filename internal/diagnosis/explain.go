@@ -2,8 +2,11 @@ package diagnosis
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/baton-serving/baton/internal/stage"
 )
@@ -137,6 +140,16 @@ func (f *facts) evidence(d delay) (lines []string) {
 	case BatchSlots:
 		say(f.decode.MaxRunning > 0, "%d requests are running, of at most %d.", f.decode.Running, f.decode.MaxRunning)
 		say(f.decode.Workers > 0, "Requests hold %.0f%% of the KV.", 100*f.decode.KVUsage)
+	}
+	return lines
+}
+
+// runnersUp tells of the shortages that are close behind, and will limit the cluster next.
+func runnersUp(waits map[Bottleneck]float64, worst Bottleneck) (lines []string) {
+	for _, b := range slices.Sorted(maps.Keys(waits)) {
+		if b != worst && waits[b] >= waits[worst]/4 {
+			lines = append(lines, fmt.Sprintf("Another %s of waiting is for %s.", duration(waits[b]), strings.ReplaceAll(string(b), "_", " ")))
+		}
 	}
 	return lines
 }
