@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [cudatest, deploy, integration, screenshot, soak]
 linters:
   default: standard
   enable:

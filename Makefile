@@ -24,12 +24,14 @@ test: ## Run every test that needs only Go
 	go test ./...
 
 lint: ## Lint the Go, protobuf and Python sources
-	golangci-lint run --build-tags integration,soak ./...
+	golangci-lint run ./...
+	for module in tools/*/go.mod; do (cd "$${module%/*}" && golangci-lint run ./...); done
 	go mod tidy -diff
 	buf lint
 	buf format --diff --exit-code
 	ruff check .
 	ruff format --check .
+	mypy
 
 cross: ## Build without cgo, for each supported platform
 	for platform in linux/amd64 linux/arm64 darwin/arm64; do \

@@ -1,11 +1,7 @@
 SOAK_TIME ?= 10m
 SOAK_SEED ?= 1
-CI_TARGETS += lint-e2e
 
-.PHONY: soak lint-e2e
+.PHONY: soak
 
 soak: ## Strike a real 2+2 cluster at random for SOAK_TIME (10m), checking every token
 	go test -tags soak -count=1 -timeout 0 -v -run '^TestSoak$$' ./e2e -soak.time=$(SOAK_TIME) -soak.seed=$(SOAK_SEED)
-
-lint-e2e:
-	mypy --strict e2e/python
