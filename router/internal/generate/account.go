@@ -123,6 +123,9 @@ func (c *Call) log(request adminapi.Request, spans []stage.Span) {
 			attrs = append(attrs, slog.String(text[0], text[1]))
 		}
 	}
+	if request.Choices > 1 { // the stages are only the first one's
+		attrs = append(attrs, slog.Int("choices", request.Choices))
+	}
 	if c.straggler {
 		attrs = append(attrs, slog.Bool("straggler", true))
 	}

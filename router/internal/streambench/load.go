@@ -52,6 +52,8 @@ func (r *router) stream(ctx context.Context, tokens int) (int, error) {
 		return 0, err
 	}
 	req.Header.Set("Content-Type", "application/json")
+	// Lets net/http send it again if the router closed an idle connection between rounds.
+	req.Header["Idempotency-Key"] = nil
 	response, err := r.client.Do(req)
 	if err != nil {
 		return 0, err
