@@ -57,7 +57,7 @@ func writeTrace(b *testing.B, requests trace.Trace) string {
 // its profile, and then bisects for the true one with the same trace.
 func BenchmarkPlanAgainstCluster(b *testing.B) {
 	const runs = 4
-	requests := trace.Workload{Requests: 200, Rate: 1, Input: 64, Output: 16, Spread: 0.5, Seed: 1}.Generate()
+	requests := trace.Workload{Requests: 120, Rate: 1, Input: 64, Output: 16, Spread: 0.5, Seed: 1}.Generate()
 	for name, fleet := range map[string][]string{"split": {"--prefill=1", "--decode=1"}, "unsplit": {"--prefill=0", "--decode=2"}} {
 		b.Run(name, func(b *testing.B) {
 			r := harness.Up(b, nil, slices.Concat(fleet, liveLimits(), []string{"--threads=1"})...)

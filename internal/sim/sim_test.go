@@ -166,7 +166,7 @@ func BenchmarkReplay(b *testing.B) {
 		load    trace.Workload
 	}{
 		{"an hour on 8 workers", 8, trace.Workload{Requests: 8 * 3600, Rate: 8, Input: 12_000, Output: 340, Spread: 0.9, Prefixes: 500, PrefixTokens: 4096}},
-		{"a minute on 1000 workers", 1000, trace.Workload{Requests: 60_000, Rate: 1000, Input: 12_000, Output: 340, Spread: 0.9, Prefixes: 500, PrefixTokens: 4096}},
+		{"20 s on 1000 workers", 1000, trace.Workload{Requests: 20_000, Rate: 1000, Input: 12_000, Output: 340, Spread: 0.9, Prefixes: 500, PrefixTokens: 4096}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			cfg, requests := fleet(b, c.workers/2, c.workers/2), c.load.Generate()
