@@ -32,8 +32,10 @@ func AskRouter(ctx context.Context, address, adminKey string) (Report, error) {
 	switch {
 	case errors.As(err, &refusal) && refusal.code == http.StatusNotFound:
 		return Report{}, fmt.Errorf("%w: give the router's --admin-port in --url, or use --metrics for SGLang or vLLM", err)
-	case errors.As(err, &refusal) && (refusal.code == http.StatusUnauthorized || refusal.code == http.StatusForbidden):
+	case errors.As(err, &refusal) && refusal.code == http.StatusUnauthorized:
 		return Report{}, fmt.Errorf("%w: give the router's admin key with --admin-key or BATON_ADMIN_KEY", err)
+	case errors.As(err, &refusal) && refusal.reason != "":
+		return Report{}, fmt.Errorf("%w: %s", err, refusal.reason)
 	case err != nil:
 		return Report{}, fmt.Errorf("%w: is a router running at --url?", err)
 	}
@@ -105,6 +107,8 @@ func parseURL(address string) (*url.URL, error) {
 type statusError struct {
 	url  string
 	code int
+	// reason is the message of an error in OpenAI's shape, if the answer was one.
+	reason string
 }
 
 func (e statusError) Error() string {
@@ -124,8 +128,10 @@ func get(ctx context.Context, target *url.URL, key string) (io.ReadCloser, error
 		return nil, err
 	}
 	if reply.StatusCode != http.StatusOK {
-		reply.Body.Close()
-		return nil, statusError{target.Redacted(), reply.StatusCode}
+		defer reply.Body.Close()
+		var answer struct{ Error struct{ Message string } }
+		_ = json.NewDecoder(io.LimitReader(reply.Body, 4<<10)).Decode(&answer) // any other body gives no reason
+		return nil, statusError{target.Redacted(), reply.StatusCode, printable(answer.Error.Message)}
 	}
 	return reply.Body, nil
 }
