@@ -132,21 +132,25 @@ func (c *Call) log(request adminapi.Request, spans []stage.Span) {
 	c.service.Log.LogAttrs(context.Background(), level, message, append(attrs, stageAttrs(spans)...)...)
 }
 
-// stageAttrs adds up the spans of each stage.
+// stageAttrs adds up the spans of each stage, and gives it the cause of its longest wait.
 func stageAttrs(spans []stage.Span) []slog.Attr {
 	var totals []stage.Span
+	longest := map[stage.Stage]stage.Span{}
 	for _, span := range spans {
 		if at := slices.IndexFunc(totals, func(total stage.Span) bool { return total.Stage == span.Stage }); at >= 0 {
 			totals[at].Duration += span.Duration
 		} else {
 			totals = append(totals, span)
 		}
+		if span.WaitedFor != "" && span.Duration >= longest[span.Stage].Duration {
+			longest[span.Stage] = span
+		}
 	}
 	var times, causes []slog.Attr
 	for _, total := range totals {
 		times = append(times, seconds(string(total.Stage), total.Duration))
-		if total.WaitedFor != "" {
-			causes = append(causes, slog.String(string(total.Stage), string(total.WaitedFor)))
+		if cause := longest[total.Stage].WaitedFor; cause != "" {
+			causes = append(causes, slog.String(string(total.Stage), string(cause)))
 		}
 	}
 	return []slog.Attr{slog.GroupAttrs("seconds", times...), slog.GroupAttrs("waited_for", causes...)}
