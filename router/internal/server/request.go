@@ -76,7 +76,8 @@ func (s *Server) withBody(w http.ResponseWriter, r *http.Request, use func(body 
 			return &api.Error{Status: http.StatusTooManyRequests, Code: "busy", Message: "too many large requests are being read", RetryAfter: time.Second}
 		}
 		defer s.largeBodies.Release(size)
-		body.Grow(int(size) - smallBody + bytes.MinRead)
+		// A body of unknown length grows as it comes, for most are nowhere near the limit.
+		body.Grow(int(max(0, r.ContentLength-smallBody)) + bytes.MinRead)
 		_, err = body.ReadFrom(reader)
 	}
 	switch _, overflowed := errors.AsType[*http.MaxBytesError](err); {
