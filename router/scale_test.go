@@ -4,10 +4,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/baton-serving/baton/internal/discovery"
 )
@@ -27,10 +30,30 @@ func benchCluster(b *testing.B) *cluster {
 	return c
 }
 
+// reportUsage reports the process's CPU time, which other work on the machine disturbs
+// less than wall time, and its peak resident memory since it started.
+func reportUsage(b *testing.B) (stop func()) {
+	read := func() (cpu time.Duration, peak float64) {
+		var usage syscall.Rusage
+		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		if peak = float64(usage.Maxrss); runtime.GOOS != "darwin" {
+			peak *= 1024
+		}
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), peak
+	}
+	before, _ := read()
+	return func() {
+		after, peak := read()
+		b.ReportMetric((after-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
+		b.ReportMetric(peak/(1<<20), "peak-MiB")
+	}
+}
+
 func benchRequest(b *testing.B, path string, request obj) {
 	c := benchCluster(b)
 	body, err := json.Marshal(with(request, obj{"max_tokens": 1}))
 	must(b, err)
+	defer reportUsage(b)()
 	for b.Loop() {
 		c.post(path, string(body)).json()
 	}
@@ -59,6 +82,7 @@ func BenchmarkQueue(b *testing.B) {
 			c := benchCluster(b)
 			const perRequest = 100 // prompts, which saves a connection for each
 			request := obj{"prompt": slices.Repeat([]string{"a"}, perRequest), "max_tokens": 1}
+			defer reportUsage(b)()
 			for b.Loop() {
 				var burst sync.WaitGroup
 				for range length / perRequest {
