@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -137,7 +138,10 @@ func TestFullQueueRefusesBeforeAnyPrefill(t *testing.T) {
 		order = append(order, attempt.GetPriority())
 	}
 	equal(t, order, []int{0, -5, 5})
-	equal(t, admin[adminapi.Requests](c, "/admin/requests").Failed[0].Outcome, adminapi.Refused)
+	equal(t, admin[adminapi.Requests](c, "/admin/requests").Refused[0].Outcome, adminapi.Refused)
+	if warnings := fmt.Sprint(at(c.get("/admin/status").json(), "diagnosis.warnings")); !strings.Contains(warnings, "the queue is full") {
+		t.Errorf("the diagnosis does not tell of the refusal: %s", warnings)
+	}
 }
 
 func TestQueueTimeout(t *testing.T) {

@@ -9,6 +9,8 @@ type Requests struct {
 	Recent  []Request `json:"recent"`
 	Slowest []Request `json:"slowest"`
 	Failed  []Request `json:"failed"`
+	// Refused requests are in no other list.
+	Refused []Request `json:"refused"`
 }
 
 // Outcome is how a request ended.

@@ -66,7 +66,7 @@ func FromCluster(c Cluster) Report {
 // latest returns the running requests and those that ended within the window before the
 // last one did, so that a cluster that has gone quiet still explains its last load.
 func latest(all adminapi.Requests) (requests []adminapi.Request, last time.Time) {
-	requests = slices.DeleteFunc(slices.Concat(all.Running, all.Recent), func(r adminapi.Request) bool {
+	requests = slices.DeleteFunc(slices.Concat(all.Running, all.Recent, all.Refused), func(r adminapi.Request) bool {
 		return r.Outcome == adminapi.Refused && r.E2ESeconds < shortestWait
 	})
 	for _, r := range requests {
@@ -79,12 +79,11 @@ func latest(all adminapi.Requests) (requests []adminapi.Request, last time.Time)
 
 // unserved tells of the requests that have no timeline to judge by, or a broken one.
 func unserved(c Cluster) (warnings []string) {
-	for _, outcome := range []adminapi.Outcome{adminapi.Refused, adminapi.Failed} {
-		requests := slices.DeleteFunc(slices.Clone(c.Requests.Recent), func(r adminapi.Request) bool {
-			return r.Outcome != outcome || c.Now.Sub(ending(r)) > window
-		})
+	for _, kept := range [][]adminapi.Request{c.Requests.Refused, c.Requests.Failed} {
+		requests := slices.DeleteFunc(slices.Clone(kept), func(r adminapi.Request) bool { return c.Now.Sub(ending(r)) > window })
 		if len(requests) > 0 {
-			warnings = append(warnings, fmt.Sprintf("Lately %s: %s, the last with: %s", outcome, plural(len(requests), "request", "requests"), requests[0].Error))
+			warnings = append(warnings, fmt.Sprintf("Lately %s: at least %s, the last with: %s",
+				requests[0].Outcome, plural(len(requests), "request", "requests"), requests[0].Error))
 		}
 	}
 	return warnings

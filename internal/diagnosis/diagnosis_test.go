@@ -90,10 +90,13 @@ func TestClustersWithoutALongWait(t *testing.T) {
 func TestRefusalsAreToldAndDoNotDiluteTheWaits(t *testing.T) {
 	refused := timeline("router_queue=0.001")
 	refused.Outcome, refused.Error = adminapi.Refused, "the queue is full"
-	c := cluster(refused, refused, timeline("router_queue/prefill_compute=3"))
+	timedOut := timeline("router_queue/prefill_compute=4")
+	timedOut.Outcome = adminapi.Refused
+	c := cluster(timeline("router_queue/prefill_compute=2"))
+	c.Requests.Refused = []adminapi.Request{refused, refused, timedOut}
 	c.Now = refused.Arrived.Add(5 * time.Second)
 	d := FromCluster(c).Diagnosis
-	if d.WaitSeconds != 3 || len(d.Warnings) != 1 || d.Warnings[0] != "Lately refused: 2 requests, the last with: the queue is full" {
+	if d.WaitSeconds != 3 || len(d.Warnings) != 1 || d.Warnings[0] != "Lately refused: at least 3 requests, the last with: the queue is full" {
 		t.Errorf("got %+v", d)
 	}
 }

@@ -50,7 +50,8 @@ func Data(cluster func() diagnosis.Cluster) http.Handler {
 			diagnosis.Report
 			Requests adminapi.Requests `json:"requests"`
 		}{diagnosis.FromCluster(c), adminapi.Requests{
-			Running: first(all.Running), Recent: first(all.Recent), Slowest: first(all.Slowest), Failed: first(all.Failed),
+			Running: first(all.Running), Recent: first(all.Recent), Slowest: first(all.Slowest),
+			Failed: first(all.Failed), Refused: first(all.Refused),
 		}})
 	})
 }

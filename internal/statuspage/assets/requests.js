@@ -12,7 +12,7 @@ const legend = { queue: "queue", pages: "reserving pages", prefill: "prefill", l
 
 const chosen = { list: "recent", scale: "whole" };
 const opened = new Set();
-let latest = { running: [], recent: [], slowest: [], failed: [] };
+let latest = { running: [], recent: [], slowest: [], failed: [], refused: [] };
 let pinned = null;
 
 export function drawRequests(requests = latest) {
@@ -104,6 +104,6 @@ function choices(id, setting, options) {
   byId(id).append(...buttons);
 }
 
-choices("lists", "list", { recent: "Recent", running: "Running", slowest: "Slowest", failed: "Failed" });
+choices("lists", "list", { recent: "Recent", running: "Running", slowest: "Slowest", failed: "Failed", refused: "Refused" });
 choices("scales", "scale", { whole: "Whole request", first: "To first token" });
 byId("legend").append(...Object.entries(legend).map(([tone, label]) => el("span", el(`i.${tone}`), label)));

@@ -1,5 +1,5 @@
 // Package history remembers requests, without their text and in bounded memory: those
-// that run, the latest, the slowest and the failed, and the shape of the recent load.
+// that run, the latest, the slowest, the failed and the refused, and the shape of the recent load.
 package history
 
 import (
@@ -15,6 +15,7 @@ import (
 const (
 	keepRecent  = 1000
 	keepFailed  = 100
+	keepRefused = 100
 	keepSlowest = 20
 	// slowestFor keeps a cold start from filling the list of the slowest for ever.
 	slowestFor = time.Hour
@@ -29,11 +30,11 @@ type Running interface {
 
 // History is safe for concurrent use. The zero value is empty.
 type History struct {
-	mu             sync.Mutex
-	running        list.List
-	recent, failed ring[*adminapi.Request]
-	slowest        []*adminapi.Request
-	load           ring[Sequence]
+	mu                      sync.Mutex
+	running                 list.List
+	recent, failed, refused ring[*adminapi.Request]
+	slowest                 []*adminapi.Request
+	load                    ring[Sequence]
 }
 
 // Begin lists a request as running, and returns the function that files it when it ends.
@@ -50,11 +51,13 @@ func (h *History) Begin(request Running) (end func(adminapi.Request)) {
 }
 
 func (h *History) file(request *adminapi.Request) {
-	// Refusals come in floods, and would push out the requests that have a timeline.
-	if request.Outcome != adminapi.Refused {
-		h.recent.push(request, keepRecent)
+	// Refusals come in floods, and would push every other request out of its list.
+	if request.Outcome == adminapi.Refused {
+		h.refused.push(request, keepRefused)
+		return
 	}
-	if request.Outcome == adminapi.Failed || request.Outcome == adminapi.Refused {
+	h.recent.push(request, keepRecent)
+	if request.Outcome == adminapi.Failed {
 		h.failed.push(request, keepFailed)
 	}
 	if request.TTFTSeconds == 0 {
@@ -80,10 +83,10 @@ func (h *History) List(limit int) adminapi.Requests {
 	for element := h.running.Front(); element != nil && len(running) < limit; element = element.Next() {
 		running = append(running, element.Value.(Running))
 	}
-	recent, failed, slowest := h.recent.newestFirst(), h.failed.newestFirst(), slices.Clone(h.slowest)
+	recent, failed, refused, slowest := h.recent.newestFirst(), h.failed.newestFirst(), h.refused.newestFirst(), slices.Clone(h.slowest)
 	h.mu.Unlock()
 
-	all := adminapi.Requests{Running: []adminapi.Request{}, Recent: first(recent), Failed: first(failed), Slowest: first(slowest)}
+	all := adminapi.Requests{Running: []adminapi.Request{}, Recent: first(recent), Failed: first(failed), Refused: first(refused), Slowest: first(slowest)}
 	for _, request := range running {
 		all.Running = append(all.Running, request.Describe(time.Now()))
 	}
@@ -99,7 +102,7 @@ func (h *History) Find(id string) (adminapi.Request, bool) {
 			return request.Describe(time.Now()), true
 		}
 	}
-	for _, request := range slices.Concat(h.recent.newestFirst(), h.failed.newestFirst(), h.slowest) {
+	for _, request := range slices.Concat(h.recent.newestFirst(), h.failed.newestFirst(), h.refused.newestFirst(), h.slowest) {
 		if request.ID == id {
 			return *request, true
 		}

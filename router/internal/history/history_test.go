@@ -1,0 +1,23 @@
+package history
+
+import (
+	"testing"
+
+	"github.com/baton-serving/baton/internal/adminapi"
+)
+
+func TestAFloodOfRefusalsHidesNoOtherRequest(t *testing.T) {
+	var h History
+	h.Begin(nil)(adminapi.Request{ID: "failed", Outcome: adminapi.Failed})
+	for range 2 * keepRecent {
+		h.Begin(nil)(adminapi.Request{ID: "refused", Outcome: adminapi.Refused})
+	}
+	if all := h.List(keepRecent); len(all.Recent) != 1 || len(all.Failed) != 1 || len(all.Refused) != keepRefused {
+		t.Errorf("%d recent, %d failed, %d refused", len(all.Recent), len(all.Failed), len(all.Refused))
+	}
+	for _, id := range []string{"failed", "refused"} {
+		if _, ok := h.Find(id); !ok {
+			t.Errorf("%s is forgotten", id)
+		}
+	}
+}
