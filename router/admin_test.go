@@ -70,6 +70,7 @@ func TestCordonAndDrain(t *testing.T) {
 	}
 	equal(t, command(d, "cordon"), "cordoned")
 	c.post(completionsPath, obj{"prompt": "a"}).refused(503, "1 cordoned")
+	equal(t, c.metric("baton_requests_total", "refused"), 1)
 	equal(t, command(d, "uncordon"), "ready")
 	equal(t, command(p, "drain"), "draining")
 	c.post(completionsPath, obj{"prompt": "a"}).json()

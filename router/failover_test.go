@@ -125,6 +125,7 @@ func TestStreamEndsInAnErrorWhenNoWorkerReturns(t *testing.T) {
 	equal(t, at(chunks[len(chunks)-1], "error.code"), "no_worker")
 	c.post(completionsPath, sampled()).refused(503, "no decode worker", "tiny")
 	equal(t, admin[adminapi.Requests](c, "/admin/requests").Failed[0].Outcome, adminapi.Failed)
+	equal(t, []float64{c.metric("baton_requests_total", "failed"), c.metric("baton_requests_total", "refused")}, []int{1, 1})
 }
 
 func TestRetriesStayWithinTheBudget(t *testing.T) {

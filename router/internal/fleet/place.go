@@ -30,6 +30,10 @@ func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Ti
 	f.mu.Lock()
 	w := &waiter{tokens: req.Tokens, since: f.now(), blame: blame, done: make(chan struct{})}
 	w.accepted = req.Resumed || req.Admitted || p.readyDecode > 0
+	if !w.accepted && !p.expectsDecode(w.since) {
+		defer f.mu.Unlock()
+		return nil, p.unavailable()
+	}
 	p.waiting[req.ID] = w
 	p.queuedTokens += w.tokens
 	p.placer.Submit(w.since, req)

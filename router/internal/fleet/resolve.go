@@ -33,11 +33,20 @@ func (f *Fleet) Serving(name string) (*Pool, error) {
 		return chosen, nil
 	}
 	for _, pool := range pools {
-		if pool.served && pool.cordonedDecode == 0 && pool.bareFor(f.now()) < f.cfg.ArrivalGrace {
+		if pool.expectsDecode(f.now()) {
 			return pool, nil
 		}
 	}
+	// Place refuses the request, which is then counted and logged like any other.
+	if at := slices.IndexFunc(pools, func(p *Pool) bool { return p.served }); at >= 0 {
+		return pools[at], nil
+	}
 	return nil, pools[0].unavailable()
+}
+
+// expectsDecode reports whether a pool with no ready decode worker is worth waiting for.
+func (p *Pool) expectsDecode(now time.Duration) bool {
+	return p.served && p.cordonedDecode == 0 && p.bareFor(now) < p.fleet.cfg.ArrivalGrace
 }
 
 // Lookup is Serving for a call that needs no worker.
