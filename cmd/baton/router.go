@@ -51,7 +51,7 @@ type routerFlags struct {
 	MetricsDialect          string   `group:"Metrics" enum:"baton,sglang,vllm,vllm-omni" default:"baton" help:"Names that /metrics uses: ${enum}."`
 	BucketTimeToFirstToken  string   `group:"Metrics" default:"default" placeholder:"RULE" help:"Histogram bounds: 'default', 'custom V1 V2 …' or 'tse MIDDLE BASE COUNT'."`
 	BucketInterTokenLatency string   `group:"Metrics" default:"default" placeholder:"RULE" help:"The same, for the time between tokens."`
-	BucketE2ERequestLatency string   `group:"Metrics" default:"default" name:"bucket-e2e-request-latency" placeholder:"RULE" help:"The same, for whole requests."`
+	BucketE2ERequestLatency string   `group:"Metrics" default:"default" name:"bucket-e2e-request-latency" env:"BATON_BUCKET_E2E_REQUEST_LATENCY" placeholder:"RULE" help:"The same, for whole requests."`
 	CustomLabels            []string `group:"Metrics" placeholder:"NAME" help:"Labels that callers may set in the x-custom-labels header."`
 	MaxCustomLabelValues    int      `group:"Metrics" default:"100" help:"Most combinations of their values."`
 	Pprof                   bool     `group:"Metrics" help:"Serve Go's profiles under /debug/pprof/."`

@@ -56,6 +56,17 @@ func TestUpGivesEachChildItsOwnFlags(t *testing.T) {
 	}
 }
 
+// Kong's own rule splits a name at each digit.
+func TestEveryFlagReadsTheVariableOfItsName(t *testing.T) {
+	for _, command := range newParser(new(cli)).Model.Leaves(true) {
+		for _, flag := range visibleFlags(command) {
+			if flag.Name != "help" && !slices.Contains(flag.Envs, variable(flag.Name)) {
+				t.Errorf("%s --%s reads %v", command.Name, flag.Name, flag.Envs)
+			}
+		}
+	}
+}
+
 func TestBashCompletion(t *testing.T) {
 	_, k := parse(t, "completion", "bash")
 	var script strings.Builder
