@@ -114,6 +114,7 @@ func (f *facts) addWorker(w adminapi.Worker) {
 		}
 	}
 	if w.State != adminapi.Ready {
+		f.cordonedDecode = f.cordonedDecode || w.State == adminapi.Cordoned && w.Role == string(stage.Decode)
 		return
 	}
 	pool := &f.decode

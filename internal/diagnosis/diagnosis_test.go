@@ -87,6 +87,14 @@ func TestClustersWithoutALongWait(t *testing.T) {
 	}
 }
 
+func TestACordonIsNotMendedByStartingWorkersAlone(t *testing.T) {
+	c := cluster()
+	c.Workers.Workers[1].State, c.Workers.Workers[2].State = adminapi.Cordoned, adminapi.Unreachable
+	if d := FromCluster(c).Diagnosis; d.Bottleneck != NoWorkers || !strings.HasPrefix(d.Remedy, "uncordon") {
+		t.Errorf("got %+v", d)
+	}
+}
+
 func TestRefusalsAreToldAndDoNotDiluteTheWaits(t *testing.T) {
 	refused := timeline("router_queue=0.001")
 	refused.Outcome, refused.Error = adminapi.Refused, "the queue is full"
@@ -163,6 +171,16 @@ func TestPages(t *testing.T) {
 			if d := report.Diagnosis; err != nil || d.Bottleneck != c.want || !strings.Contains(d.Summary, c.says) {
 				t.Errorf("got %s (%s), %v; want %s (%s)", d.Bottleneck, d.Summary, err, c.want, c.says)
 			}
+		}
+	}
+}
+
+func TestAGuessWithoutThePoolsSizeComesWithAWarning(t *testing.T) {
+	const queue = "num_running_reqs 0; queue_time_seconds 40*50"
+	for lines, want := range map[string]int{queue: 1, queue + "; max_total_num_tokens 6000": 0} {
+		report, err := ReadPages(t.Context(), []string{"-"}, strings.NewReader(made("sglang:", "model_name", lines)))
+		if err != nil || len(report.Diagnosis.Warnings) != want {
+			t.Errorf("%s: got %q, %v", lines, report.Diagnosis.Warnings, err)
 		}
 	}
 }

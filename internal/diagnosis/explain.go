@@ -61,6 +61,9 @@ func (f *facts) reason(b Bottleneck) (because, remedy string) {
 		if f.decode.Workers > 0 {
 			return "no worker was ready for them", "see why workers restart or fail"
 		}
+		if f.cordonedDecode {
+			return "no decode worker is ready", "uncordon one, or start another with `baton decode`"
+		}
 		return "no decode worker is ready", "start one with `baton decode`"
 	case DecodePages:
 		return f.poolReason(decodePools, f.decode, addDecode)

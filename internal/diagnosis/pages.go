@@ -78,6 +78,9 @@ func (r pageReader) facts(model string, p page.Page) *facts {
 		}
 	}
 	r.read(f, p)
+	if !r.server.blames && !f.split && f.decode.KVTokens == 0 {
+		f.warnings = append(f.warnings, "The page does not give the size of the KV pool, so a shortage of KV can pass for another. Was it cut short or filtered?")
+	}
 	return f
 }
 

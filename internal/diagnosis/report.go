@@ -98,6 +98,8 @@ type facts struct {
 	prefill, decode Pool
 	// split reports that prefill has workers of its own.
 	split bool
+	// cordonedDecode reports that a decode worker is up and could be given work.
+	cordonedDecode bool
 
 	requests float64
 	// requestTokens is the mean of prompt plus output, and batch the mean running batch.
