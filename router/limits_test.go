@@ -1,9 +1,13 @@
 package router
 
 import (
+	"bufio"
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -109,6 +113,29 @@ func TestLargeBodies(t *testing.T) {
 	c.post(completionsPath, unsized(padded(300_001))).refused(413, "300000")
 	c.client.Transport.(*http.Transport).ExpectContinueTimeout = patience
 	c.post(completionsPath, padded(300_001), "Expect", "100-continue").refused(413, "300001", "300000")
+}
+
+func TestAClientThatWritesItsWholeBodyFirstGetsItsRefusal(t *testing.T) {
+	t.Parallel()
+	const size = 32 << 20 // more than sockets buffer
+	c := newCluster(t, func(cfg *Config) { cfg.MaxBodyBytes, cfg.APIKey = 1000, "right" })
+	for _, test := range []struct {
+		key    string
+		length int64
+		want   int
+	}{{"right", size, 413}, {"right", -1, 413}, {"wrong", size, 401}} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, c.url+completionsPath, bytes.NewReader(make([]byte, size)))
+		must(t, err)
+		request.ContentLength = test.length
+		request.Header.Set("Authorization", "Bearer "+test.key)
+		conn, err := net.Dial("tcp", request.Host)
+		must(t, err)
+		must(t, request.Write(conn))
+		response, err := http.ReadResponse(bufio.NewReader(conn), request)
+		must(t, err)
+		equal(t, response.StatusCode, test.want)
+		must(t, errors.Join(response.Body.Close(), conn.Close()))
+	}
 }
 
 func TestFullQueueRefusesBeforeAnyPrefill(t *testing.T) {

@@ -91,6 +91,20 @@ func (s *Server) withBody(w http.ResponseWriter, r *http.Request, use func(body 
 	return use(body.Bytes())
 }
 
+// discardBody sends the answer, and then throws away the rest of the body for as long as it
+// keeps coming. A client that writes everything before it reads would otherwise see a broken
+// pipe in place of its error.
+func discardBody(w http.ResponseWriter, r *http.Request) {
+	const piece, patience = 64 << 10, time.Second
+	controller := http.NewResponseController(w)
+	err := cmp.Or(controller.EnableFullDuplex(), controller.Flush())
+	for began := time.Now(); err == nil && time.Since(began) < ReadTimeout; {
+		if err = controller.SetReadDeadline(time.Now().Add(patience)); err == nil {
+			_, err = io.CopyN(io.Discard, r.Body, piece)
+		}
+	}
+}
+
 func (s *Server) tooLarge(size string) error {
 	return api.Errorf(http.StatusRequestEntityTooLarge, "body_too_large",
 		"the request body has %s bytes, and the limit is %d (--max-body-bytes)", size, s.MaxBodyBytes)

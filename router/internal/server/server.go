@@ -55,9 +55,16 @@ func (s *Server) Drain() { s.draining.Store(true) }
 type handler func(http.ResponseWriter, *http.Request) error
 
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := h(w, r); err != nil {
-		writeError(w, err)
+	err := h(w, r)
+	if err == nil {
+		return
 	}
+	failure := asAPIError(err)
+	if r.ContentLength > smallBody || failure.Status == http.StatusRequestEntityTooLarge {
+		w.Header().Set("Connection", "close")
+		defer discardBody(w, r)
+	}
+	writeError(w, failure)
 }
 
 // Handler serves the client routes and, if admin is set, the operator's too.
@@ -151,8 +158,7 @@ func writeBody(w http.ResponseWriter, status int, body []byte) {
 	_ = newSender(w).write(body) // the client is gone, and there is nobody to tell
 }
 
-func writeError(w http.ResponseWriter, err error) {
-	failure := asAPIError(err)
+func writeError(w http.ResponseWriter, failure *api.Error) {
 	if failure.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(failure.RetryAfter.Seconds()))))
 	}
