@@ -12,6 +12,7 @@ x-baton: &baton
   restart: unless-stopped
 
 x-member: &member
+  NO_PROXY: "*" # Docker hands its proxy to every container, but only the download leaves the network
   BATON_ETCD: http://etcd:2379
   BATON_CLUSTER_SECRET_FILE: /data/secrets/cluster
 
@@ -140,6 +141,7 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_LOG_LEVEL: warn
+      NO_PROXY: prometheus
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro,z
@@ -168,6 +170,7 @@ services:
       - --prefix-tokens=128
     environment:
       BATON_API_KEY:
+      NO_PROXY: router
     depends_on:
       router: {condition: service_healthy}
     restart: "no"

@@ -30,7 +30,11 @@ ENTRYPOINT ["baton"]
 CMD ["--help"]
 
 FROM ${CUDA_IMAGE} AS cuda
-RUN for library in libnvrtc libcublasLt; do \
+# Baton loads no PTX, so any CUDA 12 driver will do. NVIDIA's image would refuse an older one
+# than its own, or put its "compat" driver in that one's place, which fails on GeForce cards.
+ENV NVIDIA_REQUIRE_CUDA="cuda>=12.0"
+RUN rm -rf /usr/local/cuda/compat /usr/local/cuda-*/compat && ldconfig && \
+    for library in libnvrtc libcublasLt; do \
         ldconfig -p | grep -q "$library\.so" || { echo "CUDA_IMAGE lacks $library" >&2; exit 1; }; \
     done
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
@@ -39,6 +43,8 @@ COPY --from=build /out/baton /usr/local/bin/
 ENV HOME=/data HF_HOME=/data/models XDG_CACHE_HOME=/data/cache CUDA_CACHE_PATH=/data/cache/driver
 # The container toolkit mounts libcuda for "compute" and NVML for "utility".
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility BATON_DEVICE=cuda
+# GKE has no toolkit. It mounts both here, where the linker would not look for NVML.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 USER 65532:65532
 EXPOSE 8000
 ENTRYPOINT ["baton"]

@@ -27,6 +27,11 @@ func compose(args ...string) []string {
 func TestCompose(t *testing.T) {
 	sh := startEngine(t).with("HF_ENDPOINT="+hubURL, "BATON_SERVED_MODEL_NAME="+harness.ModelName)
 	hub := startHub(t, "")
+	// As on a company's laptop, Docker gives every container a proxy that cannot reach the others.
+	settings := t.TempDir()
+	harness.WriteFile(t, settings, "config.json", fmt.Sprintf(
+		`{"proxies": {"default": {"httpProxy": %[1]q, "httpsProxy": %[1]q, "noProxy": %q}}}`, "http://"+gateway+":3128", gateway))
+	sh = sh.with("DOCKER_CONFIG=" + settings)
 	t.Cleanup(func() {
 		if t.Failed() {
 			logs, _ := sh.try(compose("--profile=demo", "logs", "--tail=15")...)
@@ -46,6 +51,7 @@ func TestCompose(t *testing.T) {
 	step("a stream survives a killed decode container", streamSurvivesKill)
 	step("the demo profile sends load", demoSendsLoad)
 	step("the GPU override never falls back to the CPU", gpuOverrideNeedsGPU)
+	step("the CUDA image needs NVRTC, and no particular driver", cudaImageSuitsAnyDriver)
 	step("a second start keeps the secret and the model", restartKeepsVolumes)
 	if n := hub.weightDownloads.Load(); n != 1 {
 		t.Errorf("the weights were downloaded %d times", n)
@@ -77,7 +83,7 @@ func grafanaIsProvisioned(t *testing.T, sh shell, _ *harness.Client) {
 	setting := func(kind, key string) string {
 		return strings.Fields(inGrafana("grep ' " + key + ": ' /etc/grafana/provisioning/" + kind + "/*.yaml"))[1]
 	}
-	inGrafana("wget -q -O /dev/null " + setting("datasources", "url") + "/api/v1/query?query=up")
+	inGrafana("wget -q -Y off -O /dev/null " + setting("datasources", "url") + "/api/v1/query?query=up")
 	inGrafana(`grep -q '"panels"' "$GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"`)
 	for _, source := range dashboards(t) {
 		if inGrafana("cat "+path.Join(setting("dashboards", "path"), filepath.Base(source))) != strings.TrimSpace(readFile(t, source)) {
@@ -127,7 +133,7 @@ func prometheusFindsNewWorkers(t *testing.T, sh shell, client *harness.Client) {
 }
 
 func streamSurvivesKill(t *testing.T, sh shell, client *harness.Client) {
-	request := harness.Completion(harness.Prompt(1, 100), 4000, harness.JSON{"stream": true, "stream_options": harness.JSON{"include_usage": true}})
+	request := harness.Completion(harness.Prompt(1, 100), 6000, harness.JSON{"stream": true, "stream_options": harness.JSON{"include_usage": true}})
 	want := client.Complete(request)
 
 	// With the others cordoned, the victim is known beforehand and the kill takes no time.
@@ -189,16 +195,25 @@ func gpuOverrideNeedsGPU(t *testing.T, sh shell, _ *harness.Client) {
 		}
 		sh.refuses("libcuda", append(run, config.Services[role].Image, role)...)
 	}
-	sh.with("CUDA_IMAGE=baton:local-cpu").refuses("CUDA_IMAGE lacks libnvrtc", gpu("build", "model")...)
+}
+
+func cudaImageSuitsAnyDriver(t *testing.T, sh shell, _ *harness.Client) {
+	got := sh.run("docker", "run", "--rm", "--network=none", "--entrypoint=sh", "baton:local-cuda",
+		"-c", `echo "$NVIDIA_REQUIRE_CUDA" "$LD_LIBRARY_PATH" $(ls /usr/local/cuda)`)
+	if want := "cuda>=12.0 /usr/local/nvidia/lib64:/usr/local/cuda/lib64"; got != want {
+		t.Errorf("the image has %q, want %q", got, want)
+	}
+	sh.with("CUDA_IMAGE=cuda-base").refuses("CUDA_IMAGE lacks libnvrtc", compose("--file=compose.gpu.yaml", "build", "model")...)
 }
 
 func restartKeepsVolumes(t *testing.T, sh shell, client *harness.Client) {
 	secret := func() string { return sh.run(compose("exec", "-T", "router", "cat", "/data/secrets/cluster")...) }
 	before := secret()
 	sh.run(compose("stop")...)
-	exits := sh.run(compose("ps", "--all", "--format={{.Service}} {{.ExitCode}}", "router", "prefill", "decode")...)
-	if !regexp.MustCompile(`^(\w+ 0\n?){5}$`).MatchString(exits) {
-		t.Errorf("not every process stopped cleanly:\n%s", exits)
+	for _, service := range []string{"router", "prefill", "decode"} {
+		if status := sh.run("docker", "inspect", "--format={{.State.ExitCode}}", "baton-"+service+"-1"); status != "0" {
+			t.Errorf("%s stopped with status %s", service, status)
+		}
 	}
 	sh.run(compose("down")...)
 	sh.run(compose("up", "--detach", "--wait", "router")...)

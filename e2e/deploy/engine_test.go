@@ -39,14 +39,16 @@ func startEngine(t *testing.T) shell {
 	goFolders := strings.Split(host.run("go", "env", "GOROOT", "GOMODCACHE", "GOCACHE"), "\n")
 	sh := shell{t, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "DOCKER_HOST=unix:///run/test-engine.sock", "DOCKER_BUILDKIT=0"}}
 	sh.run("ip", "link", "set", "lo", "up")
-	sh.run("mount", "-t", "tmpfs", "tmpfs", "/run") // hides the sockets of any other engine
+	// This hides the sockets of any other engine. It also holds this one's data, which
+	// thus waits for no disk and goes with the namespace.
+	sh.run("mount", "-t", "tmpfs", "tmpfs", "/run")
 
 	self, err := os.Executable()
 	check(t, err)
 	check(t, os.Symlink(self, filepath.Join(dir, runtimeName)))
 	cgroup := "baton-test-" + rand.Text()
 	config, err := json.Marshal(harness.JSON{
-		"hosts": []string{"unix:///run/test-engine.sock"}, "data-root": filepath.Join(dir, "data"),
+		"hosts": []string{"unix:///run/test-engine.sock"}, "data-root": "/run/test-engine",
 		"deprecated-key-path": filepath.Join(dir, "key.json"), "cgroup-parent": cgroup,
 		"bip": gateway + "/16", "dns": []string{gateway}, "shutdown-timeout": 1, "log-level": "warn",
 		"runtimes": harness.JSON{runtimeName: harness.JSON{"path": filepath.Join(dir, runtimeName)}}, "default-runtime": runtimeName,

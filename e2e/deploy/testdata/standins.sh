@@ -23,20 +23,22 @@ loader=$(ldd /bin/sh | awk '$1 ~ /^\// {print $1}')
 mkdir -p "$root"/{bin,etc,tmp,"$libraries","$(dirname "$loader")"}
 chmod 1777 "$root/tmp"
 cp "$(command -v busybox)" "$root/bin"
-for applet in sh cat grep id ls sleep wget httpd; do ln -s busybox "$root/bin/$applet"; done
+for applet in sh cat grep id ls rm sleep wget httpd; do ln -s busybox "$root/bin/$applet"; done
 cp -L "$libraries"/lib{c.so.6,m.so.6,dl.so.2,pthread.so.0,resolv.so.2} "$root$libraries"
 cp -L "$loader" "$root$loader"
 path='ENV PATH=/usr/local/bin:/bin'
 import debian CPU_IMAGE "$path"
 
-# CUDA: empty libraries with the right names.
+# CUDA: empty libraries with the right names, and the real image's demands on the driver.
 cp -a "$root" "$work/cuda"
 cp /sbin/ldconfig "$work/cuda/bin"
+tar -C "$work/cuda" -c . | docker import --change "$path" - cuda-base # NVIDIA's image without them
 for library in libnvrtc.so.12 libcublasLt.so.12; do
   gcc -shared -Wl,-soname,$library -o "$work/cuda$libraries/$library" -x c /dev/null
 done
 /sbin/ldconfig -r "$work/cuda" 2>/dev/null
-import cuda CUDA_IMAGE "$path"
+mkdir -p "$work/cuda/usr/local/cuda/compat"
+import cuda CUDA_IMAGE "$path" 'ENV NVIDIA_REQUIRE_CUDA=cuda>=12.9 LD_LIBRARY_PATH=/usr/local/cuda/lib64'
 
 # Go: nothing of its own. The test's container runtime mounts HOST_FOLDERS.
 mkdir -p "$work"/go/{etc/ssl/certs,tmp}
