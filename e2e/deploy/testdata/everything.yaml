@@ -54,5 +54,5 @@ networkPolicy:
   clientsFrom: [{podSelector: {}}]
 podDisruptionBudget: {maxUnavailable: 50%}
 podMonitor: {enabled: true, labels: {release: monitoring}}
-prometheusRule: {enabled: true, labels: {release: monitoring}}
+prometheusRule: {enabled: true, labels: {app.kubernetes.io/instance: monitoring}}
 dashboards: {enabled: true, annotations: {grafana_folder: Baton}}

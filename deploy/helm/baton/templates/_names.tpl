@@ -28,11 +28,11 @@ app.kubernetes.io/component: {{ last . }}
 {{- define "baton.metadata" -}}
 {{- $ := first . -}}
 name: {{ compact (list (include "baton.name" $) (index . 1)) | join "-" | quote }}
-labels:
-  {{- include "baton.releaseSelector" $ | nindent 2 }}
-  app.kubernetes.io/managed-by: {{ $.Release.Service }}
-  helm.sh/chart: {{ printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_" }}
-  {{- range slice . 2 }}
-  {{- with . }}{{ toYaml . | nindent 2 }}{{ end }}
-  {{- end }}
+{{- $labels := include "baton.releaseSelector" $ | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $.Release.Service }}
+{{- $_ = set $labels "helm.sh/chart" (printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_") }}
+{{- range slice . 2 }}
+{{- $labels = mergeOverwrite $labels (. | default dict) }}
+{{- end }}
+labels: {{- toYaml $labels | nindent 2 }}
 {{- end }}
