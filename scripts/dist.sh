@@ -36,6 +36,11 @@ for shell in bash zsh fish; do
   go run ./cmd/baton completion $shell >"$stage/baton.$shell"
 done
 
+# The tar of macOS spells the owner otherwise, and would add files of extended attributes.
+owner=(--owner=0 --group=0)
+[[ $(tar --version) != bsdtar* ]] || owner=(--uid=0 --gid=0 --no-xattrs)
+export COPYFILE_DISABLE=1
+
 archives=()
 for platform; do
   name=baton_${version}_${platform/\//_}
@@ -46,7 +51,7 @@ for platform; do
     -ldflags "-s -w -X github.com/baton-serving/baton/internal/version.release=$version" ./cmd/baton
   cp -R README.md LICENSE docs "$stage/$name"
   cp "$stage"/baton.* "$stage/$name/completions"
-  tar -C "$stage" --owner=0 --group=0 --numeric-owner -czf "$out/$name.tar.gz" "$name"
+  tar -C "$stage" "${owner[@]}" --numeric-owner -czf "$out/$name.tar.gz" "$name"
   archives+=("$name.tar.gz")
 done
 
