@@ -1,5 +1,7 @@
 # Release archives, images, and the tests that really deploy them.
 
+CI_TARGETS += test-dist test-helm test-compose
+
 # The tag of this commit, or else the chart's appVersion and the commit.
 VERSION ?= $(shell git describe --tags --exact-match --dirty 2>/dev/null || \
 	echo "$$(sed -n 's/^appVersion: //p' deploy/helm/baton/Chart.yaml)$$(git describe --always --dirty --exclude '*' 2>/dev/null | sed 's/^/-g/')")
