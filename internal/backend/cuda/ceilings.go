@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"time"
 
@@ -52,7 +53,9 @@ func (d *Device) bestProductRate(size int, dst, operands, workspace nvidia.Ptr) 
 	candidates, err := multiplier.Candidates(product)
 	for _, product.Algorithm = range candidates {
 		rate, failure := d.rate(func() error { return multiplier.Multiply(d.stream, product, dst, operands, operands.Add(2*size*size)) })
-		best, err = max(best, rate), cmp.Or(err, failure)
+		if !errors.Is(failure, nvidia.ErrNotSupported) {
+			best, err = max(best, rate), cmp.Or(err, failure)
+		}
 	}
 	return best, err
 }

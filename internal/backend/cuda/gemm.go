@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"math/bits"
@@ -150,9 +151,6 @@ func (pr *prober) pinBuckets(s site, shape nvidia.Shape, maxRows int) error {
 				candidates = append(candidates, product.Algorithm)
 			}
 		}
-		if len(candidates) == 0 {
-			return fmt.Errorf("cuBLASLt %s has no algorithm without split-K for %d rows times a %d×%d matrix", pr.device.blas.Version, rows, shape.Out, shape.In)
-		}
 		if product.Algorithm, err = pr.choose(s, product, rows, candidates, i == 0); err != nil {
 			return err
 		}
@@ -164,26 +162,40 @@ func (pr *prober) pinBuckets(s site, shape nvidia.Shape, maxRows int) error {
 	return nil
 }
 
-// choose returns the first candidate that matches the reference, or else the first. In the
-// largest bucket a candidate is its own reference, and must only treat all rows alike.
+// choose returns the first candidate that matches the reference, or else the first that runs:
+// cuBLASLt may refuse, once it sees the operands, an algorithm that it has offered.
 func (pr *prober) choose(s site, product nvidia.Product, rows int, candidates []nvidia.Algorithm, largest bool) (nvidia.Algorithm, error) {
+	var running []nvidia.Algorithm
+	version := pr.device.blas.Version
 	for _, product.Algorithm = range candidates {
-		if largest {
-			if err := pr.record(s, product, rows); err != nil {
-				return product.Algorithm, err
-			}
-		}
-		matches, err := pr.matches(s, product, rows)
-		if err == nil && matches && largest {
-			err = pr.addToDigest(s)
+		matches, err := pr.try(s, product, rows, largest)
+		if errors.Is(err, nvidia.ErrNotSupported) {
+			continue
 		}
 		if err != nil || matches {
 			return product.Algorithm, err
 		}
+		running = append(running, product.Algorithm)
 	}
-	pr.varying = cmp.Or(pr.varying, fmt.Sprintf("cuBLASLt %s rounds products with a %d×%d matrix differently at %d rows",
-		pr.device.blas.Version, s.weights.out, s.weights.in, rows))
-	return candidates[0], nil
+	if len(running) == 0 {
+		return product.Algorithm, fmt.Errorf("cuBLASLt %s has no algorithm without split-K for %d rows times a %d×%d matrix", version, rows, s.weights.out, s.weights.in)
+	}
+	pr.varying = cmp.Or(pr.varying, fmt.Sprintf("cuBLASLt %s rounds products with a %d×%d matrix differently at %d rows", version, s.weights.out, s.weights.in, rows))
+	return running[0], nil
+}
+
+// try compares an algorithm with the reference. In the largest bucket it is its own reference, and
+// must only treat all rows alike.
+func (pr *prober) try(s site, product nvidia.Product, rows int, largest bool) (matches bool, err error) {
+	if largest {
+		if err := pr.record(s, product, rows); err != nil {
+			return false, err
+		}
+	}
+	if matches, err = pr.matches(s, product, rows); err == nil && matches && largest {
+		err = pr.addToDigest(s)
+	}
+	return matches, err
 }
 
 // sweep multiplies batches of probe rows until each row has been in one, and calls after on each result.

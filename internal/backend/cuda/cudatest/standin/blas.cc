@@ -2,7 +2,7 @@
 //
 // Like the real library, it prefers for few rows algorithms that add in another order: one that
 // splits K and says so, and one that gives no sign of it. With STANDIN_VARYING_BLAS set, few rows
-// have no other.
+// have no other. Its first choice is always one that it then refuses to run.
 #include <cublasLt.h>
 
 #include <cstring>
@@ -14,7 +14,7 @@ using namespace standin;
 
 namespace {
 
-enum Kind : uint64_t { IN_ORDER = 1, SLICED, SPLIT_K };
+enum Kind : uint64_t { IN_ORDER = 1, SLICED, SPLIT_K, REFUSED };
 
 struct Layout {
   cudaDataType type;
@@ -36,7 +36,7 @@ constexpr uint64_t FEW_ROWS = 16;
 
 bool serves(uint64_t kind, uint64_t rows) {
   if (kind == IN_ORDER) return rows > FEW_ROWS || !getenv("STANDIN_VARYING_BLAS");
-  return (kind == SLICED || kind == SPLIT_K) && rows <= FEW_ROWS;
+  return kind == REFUSED || ((kind == SLICED || kind == SPLIT_K) && rows <= FEW_ROWS);
 }
 
 bool consistent(cublasLtMatmulDesc_t desc, const Layout& a, const Layout& b, const Layout& d) {
@@ -143,7 +143,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
   REQUIRE(c == d && consistent(desc, *(Layout*)a, *(Layout*)b, *(Layout*)d));
   REQUIRE(((Preference*)preference)->reductions == CUBLASLT_REDUCTION_SCHEME_NONE);
   *found = 0;
-  for (Kind kind : {SPLIT_K, SLICED, IN_ORDER}) {
+  for (Kind kind : {REFUSED, SPLIT_K, SLICED, IN_ORDER}) {
     if (*found < wanted && serves(kind, ((Layout*)d)->cols)) results[(*found)++] = {{{kind}}, 0, CUBLAS_STATUS_SUCCESS, 1.0f, {}};
   }
   return CUBLAS_STATUS_SUCCESS;
@@ -174,6 +174,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t desc, const
   REQUIRE(*(const float*)alpha == 1.0f && *(const float*)beta == 0.0f);
   REQUIRE(on_device(a, al.bytes()) && on_device(b, bl.bytes()) && on_device(d, dl.bytes()) && on_device(workspace, workspace_bytes));
   REQUIRE(algorithm && algorithm->data[0] != SPLIT_K && serves(algorithm->data[0], dl.cols));
+  if (algorithm->data[0] == REFUSED) return CUBLAS_STATUS_NOT_SUPPORTED;
   const bool backwards = algorithm->data[0] == SLICED;
   const CUresult status = enqueue(stream, [=] { return multiply(d, dl, a, al, b, bl, backwards), CUDA_SUCCESS; });
   return status ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;

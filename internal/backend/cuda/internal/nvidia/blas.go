@@ -80,9 +80,15 @@ func LoadBLAS(search Search, driver Version) (*BLAS, error) {
 	return b, nil
 }
 
+// ErrNotSupported is wrapped by the error of a product that its algorithm cannot compute. Nothing was queued.
+var ErrNotSupported = errors.New("CUBLAS_STATUS_NOT_SUPPORTED")
+
 func (b *BLAS) check(call string, status int32) error {
-	if status == 0 {
+	switch status {
+	case 0:
 		return nil
+	case blasNotSupported:
+		return fmt.Errorf("%s: %w", call, ErrNotSupported)
 	}
 	return fmt.Errorf("%s: %s", call, b.api.CublasLtGetStatusString(status))
 }
