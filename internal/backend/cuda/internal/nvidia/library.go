@@ -70,7 +70,7 @@ func NewSearch(libraryPath string, getenv func(string) string) (Search, error) {
 // foldersOf lists the library folders of a toolkit, a conda or Python environment, or site-packages.
 func foldersOf(root string) []string {
 	var folders []string
-	for _, pattern := range []string{"lib64", "lib", "targets/*/lib", "lib/python3*/*-packages/nvidia/*/lib", "nvidia/*/lib"} {
+	for _, pattern := range []string{"lib64", "lib", "targets/*/lib", "lib*/python3*/*-packages/nvidia/*/lib", "nvidia/*/lib"} {
 		matches, _ := filepath.Glob(filepath.Join(root, pattern)) // a malformed root matches nothing
 		folders = append(folders, matches...)
 	}

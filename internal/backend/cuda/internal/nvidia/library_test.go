@@ -14,7 +14,7 @@ func TestTheUsualPlacesAreSearchedAfterTheFlag(t *testing.T) {
 	var want Search
 	for _, folder := range []string{
 		"flag", "flag/nvidia/cu13/lib", "", "toolkit/lib64", "conda/targets/x86_64-linux/lib",
-		"venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib", "home/.local/lib/python3.10/site-packages/nvidia/cublas/lib",
+		"venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib", "home/.local/lib64/python3.10/site-packages/nvidia/cublas/lib",
 	} {
 		if folder != "" {
 			folder = filepath.Join(root, folder)
