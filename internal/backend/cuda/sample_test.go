@@ -12,6 +12,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
 )
 
 func must[T any](value T, err error) T {
@@ -79,30 +80,59 @@ func randomRow(random *rand.Rand, vocab int) backend.SampleRow {
 	return row
 }
 
+func compareWithTheCPU(t *testing.T, logits []float32, rows []backend.SampleRow) {
+	t.Helper()
+	reference := must(cpu.New(cpu.Options{Threads: 1, Portable: true}))
+	want, err := sampleFrom(reference, logits, rows)
+	got, gpuErr := sampleFrom(open(t, backend.BF16), logits, rows)
+	if err := errors.Join(err, gpuErr, reference.Close()); err != nil {
+		t.Fatal(err)
+	}
+	alike := func(a, b backend.TokenLogprob) bool {
+		return a.Token == b.Token && math.Abs(float64(a.Logprob-b.Logprob)) < 1e-4
+	}
+	for i, row := range rows {
+		if !alike(got[i].TokenLogprob, want[i].TokenLogprob) || !slices.EqualFunc(got[i].Top, want[i].Top, alike) {
+			row.Adjust, row.Allowed = nil, nil
+			t.Errorf("vocabulary %d, %+v: got %v, want %v", len(logits), row, got[i], want[i])
+		}
+	}
+}
+
+func randomLogits(random *rand.Rand, vocab int) []float32 {
+	logits := make([]float32, vocab)
+	for i := range logits {
+		logits[i] = float32(random.IntN(49)-24) / 8
+	}
+	return logits
+}
+
 func TestSamplingAgreesWithTheCPU(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, vocab := range []int{1, 7, 33, 1001, 9000} {
-		logits, rows := make([]float32, vocab), make([]backend.SampleRow, 40)
-		for i := range logits {
-			logits[i] = float32(random.IntN(49)-24) / 8
-		}
+		logits, rows := randomLogits(random, vocab), make([]backend.SampleRow, 40)
 		for i := range rows {
 			rows[i] = randomRow(random, vocab)
 		}
-		reference := must(cpu.New(cpu.Options{Threads: 1, Portable: true}))
-		want, err := sampleFrom(reference, logits, rows)
-		got, gpuErr := sampleFrom(open(t, backend.BF16), logits, rows)
-		if err := errors.Join(err, gpuErr, reference.Close()); err != nil {
-			t.Fatal(err)
-		}
-		alike := func(a, b backend.TokenLogprob) bool {
-			return a.Token == b.Token && math.Abs(float64(a.Logprob-b.Logprob)) < 1e-4
-		}
-		for i, row := range rows {
-			if !alike(got[i].TokenLogprob, want[i].TokenLogprob) || !slices.EqualFunc(got[i].Top, want[i].Top, alike) {
-				row.Adjust, row.Allowed = nil, nil
-				t.Errorf("vocabulary %d, %+v: got %v, want %v", vocab, row, got[i], want[i])
-			}
+		compareWithTheCPU(t, logits, rows)
+	}
+}
+
+// One thread has the 16 highest logits, which is more than it keeps in registers. The eighth ties with the ninth.
+func TestCutsAmongTheLogitsOfOneThread(t *testing.T) {
+	const pass = 4 * kernels.SampleThreads
+	random := rand.New(rand.NewPCG(5, 6))
+	logits := randomLogits(random, 4*pass)
+	for i, rank := range random.Perm(16) {
+		logits[i/4*pass+i%4] = 14 - float32((rank+1)/2)/8
+	}
+	var rows []backend.SampleRow
+	for _, draw := range []float64{0.21, 0.58, 0.93} {
+		for _, count := range []int{5, 7, 8, 10, 16} {
+			rows = append(rows,
+				backend.SampleRow{Temperature: 1, TopP: 1, TopK: count, Draw: draw},
+				backend.SampleRow{Temperature: 1, TopP: float32(count) / 17, Draw: draw})
 		}
 	}
+	compareWithTheCPU(t, logits, rows)
 }

@@ -34,7 +34,7 @@ func loadNVRTC(t *testing.T, major int) *nvidia.NVRTC {
 // Local memory, by a spill or by an array that is indexed at run time, would cripple a kernel.
 func TestEveryVariantCompilesIntoRegisters(t *testing.T) {
 	usage := regexp.MustCompile(`Function properties for (\w+)\n.*?(\d+ bytes stack frame.*)\n.*Used (\d+) registers`)
-	for _, target := range []struct{ cuda, arch int }{{13, 80}, {13, 89}, {13, 90}, {12, 90}} {
+	for _, target := range []struct{ cuda, arch int }{{13, 80}, {13, 89}, {13, 90}, {13, 100}, {13, 120}, {12, 90}} {
 		compiler := kernels.Compiler{NVRTC: loadNVRTC(t, target.cuda), Arch: target.arch}
 		for _, module := range kernels.All() {
 			t.Run(fmt.Sprintf("cuda%d/sm_%d/%s", target.cuda, target.arch, module), func(t *testing.T) {

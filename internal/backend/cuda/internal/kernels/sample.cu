@@ -41,19 +41,25 @@ struct Logits {
   const unsigned* mask;  // may be null
   int vocab;
 
-  // reduce combines term(token, logit) over the allowed tokens in [from, to). from is a multiple of 4.
-  template <class T, class Op, class Term>
-  DEVICE T reduce(int from, int to, Op op, Term term) const {
-    T result = 0;
+  // each visits this thread's share of the allowed tokens in [from, to). from is a multiple of 4.
+  template <class Visit>
+  DEVICE void each(int from, int to, Visit visit) const {
 #pragma unroll 4
     for (int first = from + 4 * threadIdx.x; first < to; first += 4 * THREADS) {
       const Float4 four = *(const Float4*)(values + first);
       const unsigned allowed = mask ? mask[first / 32] >> first % 32 : 15;
 #pragma unroll
       for (int i = 0; i < 4; i++) {
-        if (first + i < to && (allowed >> i & 1)) result = op(result, term(first + i, four.at[i]));
+        if (first + i < to && (allowed >> i & 1)) visit(first + i, four.at[i]);
       }
     }
+  }
+
+  // reduce combines term(token, logit) over the allowed tokens in [from, to).
+  template <class T, class Op, class Term>
+  DEVICE T reduce(int from, int to, Op op, Term term) const {
+    T result = 0;
+    each(from, to, [&](int token, float x) { result = op(result, term(token, x)); });
     return reduce_block<THREADS>(result, op);
   }
 
@@ -70,13 +76,48 @@ struct Logits {
   DEVICE Mass mass_from(unsigned cut, int from, int to, Weight weight) const {
     return reduce<Mass>(from, to, Sum(), [=](int, float x) { return order_key(x) >= cut ? weight(x) : 0; });
   }
+};
+
+constexpr int LEADERS = 8;
+
+// Leaders keeps each thread's highest logits in registers. Top-k and top-p take some fifty trial
+// cuts, and a cut that keeps no more than a few hundred tokens then needs no pass over the row.
+struct Leaders {
+  const Logits& logits;
+  unsigned keys[LEADERS] = {};  // highest first
+  unsigned floor = ~0u;         // every key above it is in some thread's keys
+
+  DEVICE void collect() {
+    logits.each(0, logits.vocab, [&](int, float x) {
+      unsigned key = order_key(x);
+#pragma unroll
+      for (int i = 0; i < LEADERS; i++) {
+        const unsigned lower = min(keys[i], key);
+        keys[i] = Max()(keys[i], key);
+        key = lower;
+      }
+    });
+    floor = reduce_block<THREADS>(keys[LEADERS - 1], Max());
+  }
+
+  // mass_from is that of the whole row.
+  template <class Weight>
+  DEVICE Mass mass_from(unsigned cut, Weight weight) const {
+    if (cut <= floor) return logits.mass_from(cut, 0, logits.vocab, weight);
+    Mass mass = 0;
+#pragma unroll
+    for (int i = 0; i < LEADERS; i++) {
+      if (keys[i] >= cut) mass += weight(value_of((Rank)keys[i] << 32));
+    }
+    return reduce_block<THREADS>(mass, Sum());
+  }
 
   // highest_cut is the highest key in [low, high] that keeps the needed mass, or else low.
   template <class Weight>
   DEVICE unsigned highest_cut(unsigned low, unsigned high, Mass needed, Weight weight) const {
     while (low < high) {
-      const unsigned middle = high - (high - low) / 2;
-      if (mass_from(middle, 0, vocab, weight) >= needed) {
+      const unsigned middle = low <= floor && floor < high ? floor + 1 : high - (high - low) / 2;
+      if (mass_from(middle, weight) >= needed) {
         low = middle;
       } else {
         high = middle - 1;
@@ -143,14 +184,15 @@ DEVICE int choose(const Logits& logits, const SampleRow& row) {
 
   const unsigned top = order_key(peak);
   unsigned cut = min(top, order_key(peak - 41.0f / scale));  // lower logits have no weight
-  if (row.top_k > 0 && row.top_k < logits.vocab) {
-    cut = logits.highest_cut(cut, top, row.top_k, [](float) { return (Mass)1; });
+  const bool by_count = row.top_k > 0 && row.top_k < logits.vocab, by_mass = row.top_p < 1.0f;
+  Leaders leaders = {logits};
+  if (by_count || by_mass) leaders.collect();
+  if (by_count) cut = leaders.highest_cut(cut, top, row.top_k, [](float) { return (Mass)1; });
+  if (by_mass) {
+    const double needed = (double)row.top_p * (double)leaders.mass_from(cut, weight);
+    cut = leaders.highest_cut(cut, top, (Mass)ceil(needed), weight);
   }
-  if (row.top_p < 1.0f) {
-    const double needed = (double)row.top_p * (double)logits.mass_from(cut, 0, logits.vocab, weight);
-    cut = logits.highest_cut(cut, top, (Mass)ceil(needed), weight);
-  }
-  const Mass total = logits.mass_from(cut, 0, logits.vocab, kept_weight);
+  const Mass total = leaders.mass_from(cut, kept_weight);
   const Mass target = (Mass)(row.draw * (double)total);
   return token_at(logits, cut, target < total ? target : total - 1, kept_weight);
 }
