@@ -11,8 +11,14 @@ import (
 	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
 )
 
-// pieceBytes is how much a transfer moves at a time, unless one page is larger.
-const pieceBytes = 2 << 20
+const (
+	// pieceBytes is the most that a transfer moves at a time, unless one page is larger.
+	pieceBytes = 2 << 20
+	// directBytes is the smallest page that is worth a copy of its own; a kernel packs smaller ones.
+	// A copy runs beside anything, while a kernel waits for the end of a matrix product that fills
+	// the card, or for its process's turn on a shared card.
+	directBytes = 16 << 10
+)
 
 // kvPool is [layer, page, kv head, K or V, slot, head dim].
 type kvPool struct {
@@ -50,8 +56,8 @@ func (p *kvPool) checkPages(pages []int32) error {
 	return nil
 }
 
-// lane carries one transfer at a time, beside the compute stream. Pages are packed on the device,
-// so that one large copy crosses the bus, while the peer works on the other pinned buffer.
+// lane carries one transfer at a time, beside the compute stream. A piece crosses the bus through
+// one pinned buffer while the peer works on the other.
 type lane struct {
 	stream  nvidia.Stream
 	staging nvidia.Ptr
@@ -116,6 +122,40 @@ func (p *kvPool) launchMove(kernel *nvidia.Kernel[kernels.MoveArgs], l *lane, la
 	return kernel.Launch(l.stream, nvidia.Blocks(len(pages)), args)
 }
 
+// eachRun calls copyRun for each run of adjacent pages, with its part of host and its address.
+func (p *kvPool) eachRun(layer int, pages []int32, host nvidia.Pinned, copyRun func(nvidia.Pinned, nvidia.Ptr) error) error {
+	size := p.layout.PageBytes()
+	for first, end := 0, 1; first < len(pages); end++ {
+		if end < len(pages) && pages[end] == pages[end-1]+1 {
+			continue
+		}
+		if err := copyRun(host[first*size:end*size], p.layer(layer).Add(int(pages[first])*size)); err != nil {
+			return err
+		}
+		first = end
+	}
+	return nil
+}
+
+// gather queues the copy of pages to host.
+func (p *kvPool) gather(l *lane, layer int, pages []int32, host nvidia.Pinned) error {
+	if p.layout.PageBytes() >= directBytes {
+		return p.eachRun(layer, pages, host, l.stream.Download)
+	}
+	return cmp.Or(p.launchMove(&p.device.programs.gatherPages, l, layer, pages), l.stream.Download(host, l.staging))
+}
+
+// scatter queues the copy of host to pages.
+func (p *kvPool) scatter(l *lane, layer int, pages []int32, host nvidia.Pinned) error {
+	if p.layout.PageBytes() >= directBytes {
+		return p.eachRun(layer, pages, host, func(src nvidia.Pinned, dst nvidia.Ptr) error { return l.stream.Upload(dst, src) })
+	}
+	if err := l.stream.Upload(l.staging, host); err != nil {
+		return err
+	}
+	return p.launchMove(&p.device.programs.scatterPages, l, layer, pages)
+}
+
 func (p *kvPool) Export(layer int, pages []int32, move func([][]byte) error) error {
 	d := p.device
 	return p.transfer(layer, pages, func(l *lane, pieces [][]int32) error {
@@ -124,11 +164,7 @@ func (p *kvPool) Export(layer int, pages []int32, move func([][]byte) error) err
 			if i == len(pieces) {
 				return nil
 			}
-			return cmp.Or(
-				p.launchMove(&d.programs.gatherPages, l, layer, pieces[i]),
-				l.stream.Download(region(i), l.staging),
-				l.stream.Record(l.copied[i%2]),
-			)
+			return cmp.Or(p.gather(l, layer, pieces[i], region(i)), l.stream.Record(l.copied[i%2]))
 		}
 		err := d.context.Do(func() error { return fetch(0) })
 		for i := 0; i < len(pieces) && err == nil; i++ {
@@ -149,12 +185,9 @@ func (p *kvPool) Import(layer int, pages []int32, move func([][]byte) error) err
 				return err
 			}
 			err := d.context.Do(func() error {
-				if err := l.stream.Upload(l.staging, region); err != nil {
-					return err
-				}
 				return cmp.Or(
+					p.scatter(l, layer, piece, region),
 					l.stream.Record(l.copied[i%2]),
-					p.launchMove(&d.programs.scatterPages, l, layer, piece),
 					l.copied[(i+1)%2].Wait(), // before the next piece overwrites that buffer
 				)
 			})

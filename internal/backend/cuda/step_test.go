@@ -204,8 +204,13 @@ func TestABadBatchIsAnErrorAndNoFault(t *testing.T) {
 
 // Each transfer has several pieces, so both pinned buffers are used more than once.
 func TestConcurrentTransfersKeepTheirBytes(t *testing.T) {
-	const transfers, each = 3, 1100
-	layout := backend.KVLayout{Layers: 2, KVHeads: 1, HeadDim: 64, PageSize: 1}
+	t.Run("small pages", func(t *testing.T) { transferTogether(t, 1, 1100) })
+	t.Run("large pages", func(t *testing.T) { transferTogether(t, 256, 110) })
+}
+
+func transferTogether(t *testing.T, pageSize, each int) {
+	const transfers = 3
+	layout := backend.KVLayout{Layers: 2, KVHeads: 1, HeadDim: 64, PageSize: pageSize}
 	pool, err := open(t, backend.BF16).NewKVPool(layout, transfers*each)
 	if err != nil {
 		t.Fatal(err)
@@ -218,6 +223,7 @@ func TestConcurrentTransfersKeepTheirBytes(t *testing.T) {
 			for _, page := range order[i*each:][:each] {
 				pages = append(pages, int32(page))
 			}
+			slices.Sort(pages[each/4:]) // so that some are adjacent
 			want := make([]byte, each*layout.PageBytes())
 			_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(want)
 			var got []byte
@@ -231,6 +237,12 @@ func TestConcurrentTransfersKeepTheirBytes(t *testing.T) {
 			)
 			if err != nil || !bytes.Equal(got, want) {
 				t.Errorf("transfer %d came back changed: %v", i, err)
+			}
+			for at, page := range pages[:each/2] {
+				err := pool.Export(1, []int32{page}, func(regions [][]byte) error { got = slices.Clone(regions[0]); return nil })
+				if err != nil || !bytes.Equal(got, want[at*layout.PageBytes():][:layout.PageBytes()]) {
+					t.Errorf("page %d has the bytes of another: %v", page, err)
+				}
 			}
 		})
 	}

@@ -19,6 +19,7 @@ func All() []Check {
 		{"attention, head size 256", attention{heads: 2, kvHeads: 1, headDim: 256, pageSize: 16, prompt: 40, normed: true}.run},
 		{"sliding-window attention", attention{heads: 17, kvHeads: 1, headDim: 64, pageSize: 4, prompt: 40, window: 6}.run},
 		{"page transfer", attention{heads: 2, kvHeads: 2, headDim: 64, pageSize: 4, prompt: 22, transfer: true}.run},
+		{"transfer of large pages", attention{heads: 2, kvHeads: 2, headDim: 64, pageSize: 32, prompt: 70, transfer: true}.run},
 		{"mixture of experts", mixture},
 	}
 }
