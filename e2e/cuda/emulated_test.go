@@ -61,12 +61,32 @@ func TestABuildWithoutCgoRunsOnAGPUAndSaysThatItHasNoNVML(t *testing.T) {
 	}
 }
 
+// go-nvml's mock leaves out the loading of the library and the binding of its symbols, where a mistake kills the process.
+func TestAWorkerLoadsNVMLAndLeavesAfterAnXid(t *testing.T) {
+	module, err := exec.Command("go", "list", "-f", "{{.Dir}}", "github.com/NVIDIA/go-nvml/pkg/nvml").Output()
+	check(t, err)
+	c, dir := cluster(t, "llama"), t.TempDir()
+	check(t, cudatest.Compile("testdata", "-shared", "-isystem", strings.TrimSpace(string(module)), "nvml.cc", "-o", filepath.Join(dir, "libnvidia-ml.so.1")))
+	c.Env = []string{"LD_LIBRARY_PATH=" + dir, "NVML_FAULT=" + filepath.Join(dir, "fault")}
+	worker := c.Decode(onGPU(t)...)
+	harness.Await(t, "the power is reported", func() bool { return worker.Metrics().Sum("baton_gpu_power_watts") == 412.5 })
+
+	harness.WriteFile(t, dir, "fault", "")
+	if status := worker.Wait(); status != 1 || !strings.Contains(worker.Output(), "Xid 79") {
+		t.Errorf("the worker exited with %d:\n%s", status, worker.Output())
+	}
+}
+
 func TestAModelThatDoesNotFitIsOneSentence(t *testing.T) {
 	dir := modeltest.Copy(t, "llama")
 	harness.EditJSON(t, filepath.Join(dir, "config.json"), func(config harness.JSON) { config["vocab_size"] = 10_000_000 })
 	status, output := harness.Run(t, nil, append([]string{"decode"}, onGPU(t, "--model="+dir, "--load-format=dummy", "--etcd=http://127.0.0.1:1")...)...)
 	if status != 1 || strings.Count(output, "\n") != 1 || !strings.Contains(output, "has only 236 MB free within --mem-fraction-static 0.88") {
 		t.Errorf("baton exited with %d:\n%s", status, output)
+	}
+	status, output = harness.Run(t, nil, append([]string{"up", "--port=0"}, onGPU(t, "--model="+dir, "--load-format=dummy")...)...)
+	if status != 1 || !strings.Contains(output, "--prefill 0") {
+		t.Errorf("with a shared card, baton up exited with %d:\n%s", status, output)
 	}
 }
 

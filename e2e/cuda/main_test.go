@@ -8,13 +8,17 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cuda"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+func TestMain(m *testing.M) {
+	harness.Patience = 5 * time.Minute // a worker may have to compile its kernels and fill a card
+	os.Exit(harness.Main(m))
+}
 
 // onGPU returns the flags of a small GPU worker, and then more.
 func onGPU(t testing.TB, more ...string) []string {
@@ -29,7 +33,7 @@ func onGPU(t testing.TB, more ...string) []string {
 func withDevice(t testing.TB, weights backend.DType, use func(*cuda.Device)) {
 	t.Helper()
 	opts := deviceOptions(t)
-	opts.Weights = weights
+	opts.Weights, opts.MemoryFraction = weights, memoryFraction
 	device, err := cuda.New(opts)
 	check(t, err)
 	defer func() { check(t, device.Close()) }()

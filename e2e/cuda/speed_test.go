@@ -5,6 +5,7 @@ package cuda
 import (
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -27,6 +28,32 @@ type workload struct {
 	streams, streamPrompt, answer int
 	diskLayers                    int // of the dense shape, for the file whose loading is timed
 	dense, mixture                shape
+}
+
+// memoryFraction is above the default, which leaves an 80 GB card just too little for the mixture.
+const memoryFraction = 0.92
+
+func fullSize() workload {
+	return workload{
+		square: 8192, context: 8192, prompt: 4096, streams: 128, streamPrompt: 512, answer: 256, diskLayers: 8,
+		dense: shape{Name: "Llama-8B", Vocab: 128256, Layers: 32, Hidden: 4096, Inner: 14336, Heads: 32, KVHeads: 8, HeadDim: 128},
+		mixture: shape{
+			Name: "Qwen3-30B-A3B", Vocab: 151936, Layers: 48, Hidden: 2048, Inner: 768, Heads: 32, KVHeads: 4, HeadDim: 128, Experts: 128, TopK: 8,
+		},
+	}
+}
+
+// unsplitTokens is the pool that holds every stream at once.
+func (w workload) unsplitTokens() int {
+	return w.context + w.streams*(w.streamPrompt+w.answer+harness.PageSize)
+}
+
+func TestBothShapesAreMeasuredOnAnH100(t *testing.T) {
+	const cardBytes = 79 << 30
+	s := &session{TB: t, workload: fullSize(), free: int64(math.Floor(cardBytes * memoryFraction))}
+	if !s.fits(s.dense, 1, s.unsplitTokens()) || !s.fits(s.dense, 2, 2*s.context) || !s.fits(s.mixture, 1, s.unsplitTokens()) {
+		t.Fail()
+	}
 }
 
 // figure is a rate over its ceiling.
@@ -84,7 +111,8 @@ func (s *session) fits(m shape, copies, tokens int) bool {
 
 func (s *session) up(m shape, tokens int, flags ...string) *harness.Router {
 	return harness.Up(s, nil, onGPU(s, append(flags, "--model="+m.folder(s, s.context), "--load-format=dummy", "--local-prefill=never",
-		fmt.Sprint("--max-total-tokens=", tokens), fmt.Sprint("--max-running-requests=", s.streams), fmt.Sprint("--chunked-prefill-size=", s.prompt))...)...)
+		fmt.Sprint("--mem-fraction-static=", memoryFraction), fmt.Sprint("--max-total-tokens=", tokens),
+		fmt.Sprint("--max-running-requests=", s.streams), fmt.Sprint("--chunked-prefill-size=", s.prompt))...)...)
 }
 
 // load sends prompts that no cache has seen.
@@ -112,7 +140,7 @@ func (s *session) prefillRate(router *harness.Router) float64 {
 
 // unsplit measures one worker and returns its prefill rate, or 0 if the model does not fit.
 func (s *session) unsplit(m shape) float64 {
-	tokens := s.context + s.streams*(s.streamPrompt+s.answer+harness.PageSize)
+	tokens := s.unsplitTokens()
 	if !s.fits(m, 1, tokens) {
 		return 0
 	}

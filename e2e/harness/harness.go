@@ -14,7 +14,7 @@ import (
 )
 
 // Patience bounds every wait. It is long so that a busy machine fails no test.
-const Patience = time.Minute
+var Patience = time.Minute
 
 // binaryVariable names a binary to test instead of building one, such as a -race build.
 const binaryVariable = "E2E_BATON"

@@ -76,6 +76,9 @@ func (p Plan) ModelBytes(checkpoint *model.Checkpoint, device string, memory int
 	within := ""
 	if p.gpu {
 		within = fmt.Sprintf(" within --mem-fraction-static %.3g", p.cfg.MemFractionStatic)
+		if p.cfg.MemFractionStatic <= 0.5 {
+			within += ": workers that share a card each hold the weights, and baton up --prefill 0 starts only one"
+		}
 	}
 	return 0, fmt.Errorf("%s needs %s before any KV, but %s has only %s free%s", p.cfg.Model, host.Size(need), device, host.Size(memory), within)
 }

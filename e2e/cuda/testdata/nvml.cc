@@ -1,0 +1,29 @@
+// A libnvidia-ml.so.1 with only the calls that Baton makes. It reports Xid 79 once the file NVML_FAULT exists.
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <nvml.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+nvmlReturn_t nvmlInit_v2() { return NVML_SUCCESS; }
+nvmlReturn_t nvmlShutdown() { return NVML_SUCCESS; }
+const char* nvmlErrorString(nvmlReturn_t) { return "refused"; }
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char*, nvmlDevice_t*) { return NVML_SUCCESS; }
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t, nvmlMemory_t*) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t, nvmlUtilization_t*) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned*) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t, unsigned long long*) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t, unsigned* milliwatts) { return *milliwatts = 412500, NVML_SUCCESS; }
+
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t, unsigned long long* types) { return *types = nvmlEventTypeXidCriticalError, NVML_SUCCESS; }
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t, unsigned long long, nvmlEventSet_t) { return NVML_SUCCESS; }
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t*) { return NVML_SUCCESS; }
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t) { return NVML_SUCCESS; }
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t, nvmlEventData_t* event, unsigned milliseconds) {
+  if (access(getenv("NVML_FAULT"), F_OK) != 0) return usleep(1000 * milliseconds), NVML_ERROR_TIMEOUT;
+  event->eventType = nvmlEventTypeXidCriticalError;
+  event->eventData = 79;
+  return NVML_SUCCESS;
+}
