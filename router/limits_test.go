@@ -115,26 +115,39 @@ func TestLargeBodies(t *testing.T) {
 	c.post(completionsPath, padded(300_001), "Expect", "100-continue").refused(413, "300001", "300000")
 }
 
+// writeThenRead sends size zeros, declared as length, before it reads any of the answer.
+func (c *cluster) writeThenRead(size, length int64, key string) (status int, closed bool) {
+	t := c.t
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, c.url+completionsPath, bytes.NewReader(make([]byte, size)))
+	must(t, err)
+	request.ContentLength = length
+	request.Header.Set("Authorization", "Bearer "+key)
+	conn, err := net.Dial("tcp", request.Host)
+	must(t, err)
+	must(t, request.Write(conn))
+	response, err := http.ReadResponse(bufio.NewReader(conn), request)
+	must(t, err)
+	must(t, errors.Join(response.Body.Close(), conn.Close()))
+	return response.StatusCode, response.Close
+}
+
 func TestAClientThatWritesItsWholeBodyFirstGetsItsRefusal(t *testing.T) {
 	t.Parallel()
-	const size = 32 << 20 // more than sockets buffer
-	c := newCluster(t, func(cfg *Config) { cfg.MaxBodyBytes, cfg.APIKey = 1000, "right" })
+	const size, limit = 32 << 20, 1 << 20 // size is more than sockets buffer
+	c := newCluster(t, func(cfg *Config) { cfg.MaxBodyBytes, cfg.APIKey = limit, "right" })
 	for _, test := range []struct {
-		key    string
-		length int64
-		want   int
-	}{{"right", size, 413}, {"right", -1, 413}, {"wrong", size, 401}} {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, c.url+completionsPath, bytes.NewReader(make([]byte, size)))
-		must(t, err)
-		request.ContentLength = test.length
-		request.Header.Set("Authorization", "Bearer "+test.key)
-		conn, err := net.Dial("tcp", request.Host)
-		must(t, err)
-		must(t, request.Write(conn))
-		response, err := http.ReadResponse(bufio.NewReader(conn), request)
-		must(t, err)
-		equal(t, response.StatusCode, test.want)
-		must(t, errors.Join(response.Body.Close(), conn.Close()))
+		key          string
+		size, length int64
+		want         int
+	}{
+		{"right", size, size, 413}, {"right", size, -1, 413}, {"wrong", size, size, 401}, {"wrong", size, -1, 401},
+		{"right", limit, limit, 400}, {"right", limit, -1, 400},
+	} {
+		status, closed := c.writeThenRead(test.size, test.length, test.key)
+		// A body that was read to its end costs no connection.
+		if status != test.want || closed != (status != 400) {
+			t.Errorf("%+v: got %d, and closed is %v", test, status, closed)
+		}
 	}
 }
 

@@ -88,6 +88,7 @@ func (s *Server) withBody(w http.ResponseWriter, r *http.Request, use func(body 
 	case err != nil:
 		return api.Errorf(http.StatusBadRequest, "invalid_body", "the request body could not be read: %v", err)
 	}
+	r.Body = http.NoBody // so a later refusal has nothing to discard, and keeps the connection
 	return use(body.Bytes())
 }
 

@@ -59,12 +59,11 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		return
 	}
-	failure := asAPIError(err)
-	if r.ContentLength > smallBody || failure.Status == http.StatusRequestEntityTooLarge {
+	if r.Body != http.NoBody && (r.ContentLength < 0 || r.ContentLength > smallBody) {
 		w.Header().Set("Connection", "close")
 		defer discardBody(w, r)
 	}
-	writeError(w, failure)
+	writeError(w, asAPIError(err))
 }
 
 // Handler serves the client routes and, if admin is set, the operator's too.
