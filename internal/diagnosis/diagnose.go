@@ -44,6 +44,8 @@ func (f *facts) diagnose() Diagnosis {
 		// The page has queue lengths and no times.
 		cause := f.usualCause(queue)
 		return f.explain(delay{queue, 0, cause, cause})
+	case len(f.mean) == 0 && f.requests > 0:
+		return Diagnosis{Bottleneck: Idle, Model: f.model, Summary: "no stage has been timed, so there is nothing to diagnose"}
 	case len(f.mean) == 0:
 		return Diagnosis{Bottleneck: Idle, Model: f.model, Summary: "no request has been served yet, so there is nothing to diagnose"}
 	}

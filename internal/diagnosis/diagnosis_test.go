@@ -175,12 +175,28 @@ func TestPages(t *testing.T) {
 	}
 }
 
-func TestAGuessWithoutThePoolsSizeComesWithAWarning(t *testing.T) {
-	const queue = "num_running_reqs 0; queue_time_seconds 40*50"
-	for lines, want := range map[string]int{queue: 1, queue + "; max_total_num_tokens 6000": 0} {
-		report, err := ReadPages(t.Context(), []string{"-"}, strings.NewReader(made("sglang:", "model_name", lines)))
-		if err != nil || len(report.Diagnosis.Warnings) != want {
-			t.Errorf("%s: got %q, %v", lines, report.Diagnosis.Warnings, err)
+func TestAPartOfAClusterSaysWhatItLacks(t *testing.T) {
+	sglang := func(lines string) string { return made("sglang:", "model_name", lines) }
+	baton := func(lines string) string { return made("baton_", "model", lines) }
+	const (
+		queue   = "num_running_reqs 0; queue_time_seconds 40*50"
+		router  = "requests_total 9; workers 1 role=prefill state=ready;"
+		prefill = "running_requests 0 role=prefill; stage_duration_seconds 2*9 stage=prefill_forward; stage_duration_seconds 0.01*9 stage=prefill_transfer;"
+		decode  = "running_requests 0 role=decode; stage_duration_seconds 2*9 stage=decode_transfer"
+	)
+	for _, c := range []struct{ page, says, warns string }{
+		{sglang(queue), "40 s", "size of the KV pool"},
+		{sglang(queue + "; max_total_num_tokens 6000"), "40 s", ""},
+		{made("vllm:", "model_name", "time_to_first_token_seconds 40*50"), "no stage has been timed", "shows no worker"},
+		{sglang("num_running_reqs 0 engine_type=decode; per_stage_req_latency_seconds 2*9 stage=decode_transferred"), "if a prefill alone", "one side"},
+		{baton(router + decode), "if a prefill alone", "one side"},
+		{baton(prefill + decode), "no stage holds", "routers hold"},
+		{baton(router + prefill + decode), "no stage holds", ""},
+	} {
+		report, err := ReadPages(t.Context(), []string{"-"}, strings.NewReader(c.page))
+		d := report.Diagnosis
+		if err != nil || !strings.Contains(d.Summary, c.says) || len(d.Warnings) != min(1, len(c.warns)) || !strings.Contains(strings.Join(d.Warnings, ""), c.warns) {
+			t.Errorf("%sgot %q with %q, %v", c.page, d.Summary, d.Warnings, err)
 		}
 	}
 }

@@ -33,6 +33,10 @@ func (f *facts) explain(d delay) Diagnosis {
 		symptom = fmt.Sprintf("%s in %s", plural(f.queued[d.stage], "request waits", "requests wait"), where)
 	}
 	because, remedy := f.reason(d.root)
+	if d.stage == stage.DecodeTransfer && d.root == PrefillCompute && f.mean[stage.PrefillForward] == 0 {
+		// Even with no queue, this stage is as long as a prefill.
+		because, remedy = "they are in prefill or in its queue", "if a prefill alone takes much less, add a prefill worker"
+	}
 	summary := fmt.Sprintf("%s because %s: %s", symptom, because, remedy)
 	if d.root == NoWorkers && d.seconds == 0 {
 		summary = because + ": " + remedy

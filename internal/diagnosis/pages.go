@@ -78,10 +78,29 @@ func (r pageReader) facts(model string, p page.Page) *facts {
 		}
 	}
 	r.read(f, p)
-	if !r.server.blames && !f.split && f.decode.KVTokens == 0 {
-		f.warnings = append(f.warnings, "The page does not give the size of the KV pool, so a shortage of KV can pass for another. Was it cut short or filtered?")
+	if lack := f.lack(); lack != "" {
+		f.warnings = append(f.warnings, lack)
 	}
 	return f
+}
+
+// lack says what the pages leave out that could change the diagnosis.
+func (f *facts) lack() string {
+	switch {
+	case f.estimated:
+		return "This is a router's page, so the workers' stages are estimates. Add each worker's page with another --metrics, or use --url."
+	case f.split && (f.prefill.Workers == 0 || f.decode.Workers == 0),
+		// A router's page counts the workers of both sides.
+		f.server.blames && (f.mean[stage.PrefillTransfer] > 0) != (f.mean[stage.DecodeTransfer] > 0):
+		return "This is one side of a split cluster. Add the other side's page with another --metrics."
+	case f.server.blames || f.split:
+		return ""
+	case f.decode.Workers == 0:
+		return "The page shows no worker, so it hides the queues. Add each worker's page with another --metrics, or give a Baton router as --url."
+	case f.decode.KVTokens == 0:
+		return "The page does not give the size of the KV pool, so a shortage of KV can pass for another. Was it cut short or filtered?"
+	}
+	return ""
 }
 
 // queue records a queue's length if the page has it.
@@ -134,6 +153,8 @@ func readBaton(f *facts, p page.Page) {
 	f.tpot, f.tpotLimit = p.Histogram("baton_time_per_output_token_seconds").Mean(), p.Max("baton_slo_seconds", "limit=tpot")
 	if len(p.Select("baton_running_requests")) == 0 {
 		estimateWorkerStages(f, p)
+	} else if len(p.Select("baton_requests_total")) == 0 {
+		f.warnings = append(f.warnings, "No page is a router's, and routers hold most of a long queue. Add one with another --metrics, or use --url.")
 	}
 }
 
@@ -154,7 +175,7 @@ func batonPool(p page.Page, role string) Pool {
 // estimateWorkerStages works from a router's page alone, which has the workers' stages only
 // in sums. In a split request, the wait for decode's pages is also part of prefill's queue.
 func estimateWorkerStages(f *facts, p page.Page) {
-	f.warnings = append(f.warnings, "This is a router's page, so the workers' stages are estimates. Add each worker's page with another --metrics, or use --url.")
+	f.estimated = true
 	phase := func(name string) float64 { return p.Histogram("baton_request_phase_seconds", "phase="+name).Mean() }
 	if phase("prefill") == 0 {
 		return

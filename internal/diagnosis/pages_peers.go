@@ -46,9 +46,6 @@ func readSGLang(f *facts, p page.Page) {
 		f.queue(stage.DecodePrealloc, p.Select("sglang:num_decode_prealloc_queue_reqs"))
 		f.queue(stage.DecodeTransfer, p.Select("sglang:num_decode_transfer_queue_reqs"))
 		f.queue(stage.DecodeWaiting, p.Select("sglang:num_queue_reqs", "engine_type=decode"))
-		if f.prefill.Workers == 0 || f.decode.Workers == 0 {
-			f.warnings = append(f.warnings, "This is one side of a split cluster. Add the other side's page with another --metrics.")
-		}
 	}
 	if e2e := p.Histogram("sglang:e2e_request_latency_seconds", unsplitOrDecode).Mean(); e2e > 0 && len(f.mean) > 0 {
 		f.mean[stage.DecodeForward] = max(0, e2e-p.Histogram("sglang:time_to_first_token_seconds", unsplitOrDecode).Mean())

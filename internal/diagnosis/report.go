@@ -98,6 +98,8 @@ type facts struct {
 	prefill, decode Pool
 	// split reports that prefill has workers of its own.
 	split bool
+	// estimated reports that the workers' stages come from a router's sums.
+	estimated bool
 	// cordonedDecode reports that a decode worker is up and could be given work.
 	cordonedDecode bool
 
