@@ -137,6 +137,10 @@ func TestWorkersAdmitOnlyTheirCluster(t *testing.T) {
 	if state := r.State(stranger.ID); state != "" {
 		t.Errorf("a worker with another secret is %s", state)
 	}
+	harness.Await(t, "baton status names the stranger", func() bool {
+		_, output := harness.Run(t, nil, "status", "--url="+r.URL)
+		return strings.Contains(output, stranger.ID+": it is signed with another cluster secret")
+	})
 }
 
 func TestMutualTLSCarriesASplitRequest(t *testing.T) {

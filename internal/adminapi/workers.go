@@ -8,6 +8,8 @@ type Workers struct {
 	Models  []Model  `json:"models"`
 	// EtcdConnected is false while the router works from the membership that it last saw.
 	EtcdConnected bool `json:"etcd_connected"`
+	// Ignored says, by worker id, why a record in etcd is not trusted.
+	Ignored map[string]string `json:"ignored,omitempty"`
 }
 
 // WorkerState says whether a worker takes requests, and if not, why.

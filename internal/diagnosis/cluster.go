@@ -52,6 +52,10 @@ func FromCluster(c Cluster) Report {
 	if !c.Workers.EtcdConnected {
 		warnings = append(warnings, "etcd is out of reach: traffic goes on, but workers cannot join or leave.")
 	}
+	if ignored := slices.Sorted(maps.Keys(c.Workers.Ignored)); len(ignored) > 0 {
+		warnings = append(warnings, fmt.Sprintf("The router ignores %s in etcd, such as that of %s: %s.",
+			plural(len(ignored), "registration", "registrations"), ignored[0], c.Workers.Ignored[ignored[0]]))
+	}
 	warnings = append(warnings, unserved(c)...)
 	report := assemble(s, models, warnings)
 	report.Workers = append(report.Workers, c.Workers.Workers...)

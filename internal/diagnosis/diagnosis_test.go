@@ -95,6 +95,14 @@ func TestACordonIsNotMendedByStartingWorkersAlone(t *testing.T) {
 	}
 }
 
+func TestWorkersWithAnotherSecretAreNamed(t *testing.T) {
+	c := Cluster{Workers: adminapi.Workers{EtcdConnected: true, Ignored: map[string]string{"b": "it is not signed", "a": "it has another secret"}}}
+	d := FromCluster(c).Diagnosis
+	if want := "The router ignores 2 registrations in etcd, such as that of a: it has another secret."; len(d.Warnings) != 1 || d.Warnings[0] != want {
+		t.Errorf("got %q", d.Warnings)
+	}
+}
+
 func TestRefusalsAreToldAndDoNotDiluteTheWaits(t *testing.T) {
 	refused := timeline("router_queue=0.001")
 	refused.Outcome, refused.Error = adminapi.Refused, "the queue is full"

@@ -3,6 +3,8 @@ package discovery
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -150,7 +152,15 @@ func TestViewIgnoresRecordsThatItCannotTrust(t *testing.T) {
 		must(etcd.Put(t.Context(), r.prefix+id, value))
 	}
 	plant(t, r, "good")
-	awaitMembers(t, watch(t, r), "good")
+	v := watch(t, r)
+	awaitMembers(t, v, "good")
+
+	must(etcd.Delete(t.Context(), r.prefix+"garbage"))
+	plant(t, r, "unsigned")
+	awaitMembers(t, v, "good", "unsigned")
+	if got := slices.Sorted(maps.Keys(v.Ignored())); !slices.Equal(got, []string{"copied", "forged", "future", "renamed", "tampered"}) {
+		t.Errorf("the view says that it ignores %v", got)
+	}
 }
 
 func TestEtcdWithTLSAndAPassword(t *testing.T) {

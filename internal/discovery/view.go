@@ -22,6 +22,7 @@ type View struct {
 	// missing holds the time at which to drop each member whose record went without a
 	// farewell. That may mean a dead worker, or only an etcd that was emptied or paused.
 	missing map[string]time.Time
+	ignored map[string]string
 }
 
 // NewView returns an empty view, which Run fills.
@@ -31,6 +32,7 @@ func (r *Registry) NewView() *View {
 		members:  map[string]Member{},
 		changed:  make(chan struct{}),
 		missing:  map[string]time.Time{},
+		ignored:  map[string]string{},
 	}
 }
 
@@ -75,6 +77,19 @@ func (v *View) Connected() bool {
 	return v.connected
 }
 
+// Ignored says, by id, why records that are in etcd now are not trusted.
+func (v *View) Ignored() map[string]string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return maps.Clone(v.ignored)
+}
+
+func (v *View) ignore(id string, reason error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.ignored[id] = reason.Error()
+}
+
 func (v *View) setConnected(connected bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -85,6 +100,7 @@ func (v *View) setConnected(connected bool) {
 func (v *View) doubtAll(now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	clear(v.ignored)
 	for id := range v.members {
 		v.missing[id] = now.Add(grace)
 	}
@@ -93,6 +109,7 @@ func (v *View) doubtAll(now time.Time) {
 func (v *View) doubt(id string, now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	delete(v.ignored, id)
 	if _, ok := v.members[id]; ok {
 		v.missing[id] = now.Add(grace)
 	}
@@ -102,6 +119,7 @@ func (v *View) put(rec record) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	delete(v.missing, rec.ID)
+	delete(v.ignored, rec.ID)
 	old, known := v.members[rec.ID]
 	switch {
 	case rec.Left && known:

@@ -108,6 +108,7 @@ func (v *View) apply(kv *mvccpb.KeyValue) {
 	rec, err := v.registry.decode(string(kv.Key), kv.Value)
 	if err != nil {
 		v.registry.log.Warn("ignoring a registration", "key", string(kv.Key), "reason", err)
+		v.ignore(strings.TrimPrefix(string(kv.Key), v.registry.prefix), err)
 		return
 	}
 	v.put(rec)

@@ -22,7 +22,10 @@ import (
 
 // Describe returns every worker and pool.
 func (f *Fleet) Describe() adminapi.Workers {
-	view := adminapi.Workers{Workers: []adminapi.Worker{}, Models: []adminapi.Model{}, EtcdConnected: f.cfg.Membership.Connected()}
+	view := adminapi.Workers{
+		Workers: []adminapi.Worker{}, Models: []adminapi.Model{},
+		EtcdConnected: f.cfg.Membership.Connected(), Ignored: f.cfg.Membership.Ignored(),
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(f.workers)) {

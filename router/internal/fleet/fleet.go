@@ -31,6 +31,7 @@ const (
 type Membership interface {
 	Snapshot() (members []discovery.Member, changed <-chan struct{})
 	Connected() bool
+	Ignored() map[string]string
 }
 
 // Config is what a Fleet needs.

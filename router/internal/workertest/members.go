@@ -48,3 +48,6 @@ func (m *Members) Snapshot() ([]discovery.Member, <-chan struct{}) {
 
 // Connected is always true.
 func (m *Members) Connected() bool { return true }
+
+// Ignored is always empty.
+func (m *Members) Ignored() map[string]string { return nil }
