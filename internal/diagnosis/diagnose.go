@@ -55,7 +55,9 @@ func (f *facts) diagnose() Diagnosis {
 // waitingStages lists the stages whose time is a delay. prefill_bootstrap and
 // decode_transfer are the other worker's view of these, and count only in their absence.
 func (f *facts) waitingStages() []stage.Stage {
-	stages := []stage.Stage{stage.RouterQueue, stage.DecodePrealloc, stage.PrefillWaiting, stage.PrefillTransfer, stage.DecodeWaiting, stage.Retracted}
+	stages := []stage.Stage{
+		stage.RouterQueue, stage.DecodePrealloc, stage.PrefillWaiting, stage.PrefillTransfer, stage.DecodeWaiting, stage.Retracted, stage.Failover,
+	}
 	if _, ok := f.mean[stage.DecodePrealloc]; !ok {
 		stages = append(stages, stage.PrefillBootstrap)
 	}
@@ -116,6 +118,8 @@ func (f *facts) usualCause(s stage.Stage) Bottleneck {
 		}
 	case stage.DecodePrealloc, stage.PrefillBootstrap, stage.Retracted:
 		return DecodePages
+	case stage.Failover:
+		return NoWorkers
 	case stage.PrefillTransfer:
 		return Link
 	case stage.DecodeTransfer:

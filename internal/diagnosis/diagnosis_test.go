@@ -2,6 +2,7 @@ package diagnosis
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -84,6 +85,18 @@ func TestClustersWithoutALongWait(t *testing.T) {
 		if got := FromCluster(c.cluster).Diagnosis; got.Bottleneck != c.want {
 			t.Errorf("got %+v, want %s", got, c.want)
 		}
+	}
+}
+
+func TestAFailoverIsAWaitAndNoWork(t *testing.T) {
+	plain := timeline("prefill_forward=0.1 decode_forward=1")
+	requests := []adminapi.Request{timeline("prefill_forward=0.1 failover=4 decode_forward=1"), plain}
+	if d := FromCluster(cluster(requests...)).Diagnosis; d.Bottleneck != NoWorkers || !strings.Contains(d.Summary, "2.0 s in failover because workers") {
+		t.Errorf("got %+v", d)
+	}
+	requests = append(requests, slices.Repeat([]adminapi.Request{plain}, 200)...)
+	if d := FromCluster(cluster(requests...)).Diagnosis; d.Bottleneck != None {
+		t.Errorf("one failover among many requests gave %+v", d)
 	}
 }
 

@@ -33,7 +33,10 @@ func (f *facts) explain(d delay) Diagnosis {
 		symptom = fmt.Sprintf("%s in %s", plural(f.queued[d.stage], "request waits", "requests wait"), where)
 	}
 	because, remedy := f.reason(d.root)
-	if d.stage == stage.DecodeTransfer && d.root == PrefillCompute && f.mean[stage.PrefillForward] == 0 {
+	switch {
+	case d.stage == stage.Failover && d.root == NoWorkers:
+		because, remedy = "workers or their KV links fail under them", `see the reasons in the router's "failing over" log lines`
+	case d.stage == stage.DecodeTransfer && d.root == PrefillCompute && f.mean[stage.PrefillForward] == 0:
 		// Even with no queue, this stage is as long as a prefill.
 		because, remedy = "they are in prefill or in its queue", "if a prefill alone takes much less, add a prefill worker"
 	}
@@ -172,7 +175,7 @@ func (f *facts) explainSlowDecode() Diagnosis {
 
 func (f *facts) explainNone() Diagnosis {
 	busiest := stage.PrefillForward
-	for _, s := range []stage.Stage{stage.DecodeForward, stage.Tokenize, stage.Grammar, stage.Failover} {
+	for _, s := range []stage.Stage{stage.DecodeForward, stage.Tokenize, stage.Grammar} {
 		if f.mean[s] > f.mean[busiest] {
 			busiest = s
 		}
