@@ -2,6 +2,7 @@ package diagnosis
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,6 +37,10 @@ func AskRouter(ctx context.Context, address, adminKey string) (Report, error) {
 		return Report{}, fmt.Errorf("%w: give the router's admin key with --admin-key or BATON_ADMIN_KEY", err)
 	case errors.As(err, &refusal) && refusal.reason != "":
 		return Report{}, fmt.Errorf("%w: %s", err, refusal.reason)
+	case errors.As(err, &refusal) && refusal.code == http.StatusBadRequest && target.Scheme == "http":
+		return Report{}, fmt.Errorf("%w: if the router has --tls-cert, start --url with https://", err)
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return Report{}, fmt.Errorf("%w: trust its authority, or on Linux name that certificate in SSL_CERT_FILE", err)
 	case err != nil:
 		return Report{}, fmt.Errorf("%w: is a router running at --url?", err)
 	}

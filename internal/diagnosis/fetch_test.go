@@ -29,3 +29,13 @@ func TestARoutersRefusalComesWithItsRemedy(t *testing.T) {
 		router.Close()
 	}
 }
+
+func TestARouterWithTLSIsNotTakenForAMissingOne(t *testing.T) {
+	router := httptest.NewTLSServer(http.NotFoundHandler())
+	defer router.Close()
+	for address, want := range map[string]string{router.URL: "SSL_CERT_FILE", router.Listener.Addr().String(): "start --url with https://"} {
+		if _, err := AskRouter(t.Context(), address, ""); err == nil || !strings.HasSuffix(err.Error(), want) {
+			t.Errorf("%s: got %v, want it to end in %q", address, err, want)
+		}
+	}
+}
