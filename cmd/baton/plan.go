@@ -48,6 +48,10 @@ func (c *planCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	const takesMinutes = 100_000
+	if n := len(question.Trace.Requests); n > takesMinutes {
+		fmt.Fprintf(os.Stderr, "baton: simulating %d requests can take many minutes; --requests 20000 gives a quicker answer\n", n)
+	}
 	report, err := question.Answer(ctx)
 	if err != nil {
 		return err
@@ -73,10 +77,10 @@ func (c *planCmd) question() (q plan.Question, err error) {
 	}
 	q.Config.Prefill = *cmp.Or(c.Prefill, new(len(q.Config.Profile.Prefill)))
 	q.Config.Decode = *cmp.Or(c.Decode, new(len(q.Config.Profile.Decode)))
-	if q.Trace, err = trace.Open(c.Trace); err != nil {
+	if q.Trace, err = trace.Open(c.Trace, c.Requests); err != nil {
 		return q, err
 	}
-	q.Trace = q.Trace.Head(cmp.Or(c.Requests, len(q.Trace.Requests))).ScaleLengths(c.InputScale, c.OutputScale)
+	q.Trace = q.Trace.ScaleLengths(c.InputScale, c.OutputScale)
 	const mostRepeated = 10_000_000
 	if err := within("repeat", c.Repeat, 1, max(1, mostRepeated/len(q.Trace.Requests))); err != nil {
 		return q, err

@@ -43,11 +43,8 @@ func (l Load) Build(seed uint64) (requests trace.Trace, concurrency int, err err
 			Spread: l.Spread, Prefixes: l.Prefixes, PrefixTokens: l.PrefixTokens, Seed: seed,
 		}.Generate(), l.Concurrency, nil
 	}
-	if requests, err = trace.Open(l.Trace); err != nil {
+	if requests, err = trace.Open(l.Trace, l.Requests); err != nil {
 		return trace.Trace{}, 0, err
-	}
-	if l.Requests > 0 {
-		requests = requests.Head(l.Requests)
 	}
 	requests = requests.ScaleLengths(l.InputScale, l.OutputScale).ScaleTime(l.TimeScale)
 	if l.Rate > 0 {

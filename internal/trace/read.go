@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"compress/gzip"
@@ -20,9 +21,12 @@ import (
 )
 
 const (
-	maxTokens    = 1 << 24
-	maxSpan      = float64(10 * 365 * 24 * time.Hour)
-	maxFileBytes = 4 << 30
+	maxTokens = 1 << 24
+	maxSpan   = float64(10 * 365 * 24 * time.Hour)
+	// Parsing takes about twelve times a text's size in memory.
+	maxTextBytes = 256 << 20
+	// firstTryBytes is how much is parsed first when only the start of a file is wanted.
+	firstTryBytes = 256 << 10
 	// mooncakeBlock is the length of prompt behind a hash id, unless the lines say otherwise.
 	mooncakeBlock = 512
 )
@@ -67,8 +71,8 @@ func keepLetter(r rune) rune {
 	return unicode.ToLower(r)
 }
 
-// Open reads a trace file; "-" is standard input.
-func Open(path string) (Trace, error) {
+// Open reads a trace file, as Read does; "-" is standard input.
+func Open(path string, limit int) (Trace, error) {
 	file := os.Stdin
 	if path != "-" {
 		var err error
@@ -77,7 +81,7 @@ func Open(path string) (Trace, error) {
 		}
 		defer file.Close()
 	}
-	t, err := Read(file)
+	t, err := Read(file, limit)
 	if err != nil {
 		return Trace{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -85,85 +89,122 @@ func Open(path string) (Trace, error) {
 }
 
 // Read reads Mooncake's JSON Lines or Azure's CSV, gzipped or not. The content decides which.
-func Read(r io.Reader) (Trace, error) {
-	text, err := readText(r)
+//
+// Unless limit is 0, it keeps that many of the earliest requests. Some public traces have
+// gigabytes, so it then stops early if the lines so far are in order of arrival.
+func Read(r io.Reader, limit int) (Trace, error) {
+	r, err := decode(r)
 	if err != nil {
 		return Trace{}, err
 	}
+	size := maxTextBytes
+	if limit > 0 {
+		size = firstTryBytes
+	}
+	var text bytes.Buffer
+	var doubt error
+	for ; ; size *= 4 {
+		_, err := io.CopyN(&text, r, int64(size-text.Len()))
+		if errors.Is(err, io.EOF) {
+			t, _, err := parse(text.Bytes(), limit)
+			return t, err
+		} else if err != nil {
+			return Trace{}, err
+		}
+		if size >= maxTextBytes {
+			return Trace{}, errors.Join(doubt, fmt.Errorf("the trace has over %d MiB: take its start with --requests, such as 20000", maxTextBytes>>20))
+		}
+		// An error may be due to the cut, so only the whole text can confirm it.
+		lines := text.Bytes()[:bytes.LastIndexAny(text.Bytes(), "\r\n")+1]
+		t, ordered, err := parse(lines, limit)
+		if err == nil && ordered && len(t.Requests) == limit {
+			return t, nil
+		}
+		doubt = err
+	}
+}
+
+// decode undoes gzip and UTF-16.
+func decode(r io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReader(r)
+	magic, err := buffered.Peek(4)
+	switch r = buffered; {
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, err
+	case bytes.HasPrefix(magic, []byte("PK\x03\x04")):
+		return nil, errors.New("this is a workbook or a zip archive: save it as CSV, or unpack it")
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		if r, err = gzip.NewReader(buffered); err != nil {
+			return nil, err
+		}
+	}
+	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), nil
+}
+
+// parse also reports whether the lines were in order of arrival.
+func parse(data []byte, limit int) (t Trace, ordered bool, err error) {
+	if bytes.IndexByte(data, 0) >= 0 {
+		return t, false, errors.New("this is not text in UTF-8, or in UTF-16 with a byte-order mark")
+	}
+	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\x1a", "",
+		"\u00a0", " ", "\u202f", " ", "\u2009", " ", "\u200b", "").Replace(string(data))
 	var records []record
-	var unit time.Duration
+	unit := time.Millisecond
 	if start, ok := findJSON(text); ok {
 		records, err = readJSON(text, start)
-		unit = time.Millisecond
 	} else {
 		records, unit, err = readCSV(text)
 	}
 	if err != nil {
-		return Trace{}, err
+		return t, false, err
 	}
-	return assemble(records, unit)
-}
-
-// readText undoes what editors and archivers do to a file, and ends every line with \n.
-func readText(r io.Reader) (string, error) {
-	data, err := readAll(r)
-	if err == nil && bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
-		if r, err = gzip.NewReader(bytes.NewReader(data)); err == nil {
-			data, err = readAll(r)
-		}
-	}
+	lines, err := convert(records, unit)
 	if err != nil {
-		return "", err
+		return t, false, err
 	}
-	if bytes.HasPrefix(data, []byte("PK\x03\x04")) {
-		return "", errors.New("this is a workbook or a zip archive: save it as CSV, or unpack it")
+	byArrival := func(a, b Request) int { return cmp.Compare(a.Arrival, b.Arrival) }
+	if ordered = slices.IsSortedFunc(lines, byArrival); !ordered {
+		slices.SortStableFunc(lines, byArrival)
 	}
-	if data, _, err = transform.Bytes(textunicode.BOMOverride(transform.Nop), data); err != nil {
-		return "", err
-	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return "", errors.New("this is not text in UTF-8, or in UTF-16 with a byte-order mark")
-	}
-	clean := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\x1a", "",
-		"\u00a0", " ", "\u202f", " ", "\u2009", " ", "\u200b", "")
-	return clean.Replace(string(data)), nil
+	t, err = assemble(lines, limit)
+	return t, ordered, err
 }
 
-func readAll(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxFileBytes))
-	if int64(len(data)) == maxFileBytes {
-		return nil, errors.New("the trace is larger than 4 GiB: keep a part of it")
-	}
-	return data, err
-}
-
-// assemble checks and converts the records. Plain numbers count time in unit.
-func assemble(records []record, unit time.Duration) (Trace, error) {
+// convert checks the records. Plain numbers count time in unit.
+func convert(records []record, unit time.Duration) ([]Request, error) {
 	arrivals, err := parseTimes(records, unit)
 	if err != nil {
-		return Trace{}, err
+		return nil, err
 	}
-	var t Trace
-	counts := newCountParser()
+	lines, counts := make([]Request, len(records)), newCountParser()
 	for i, rec := range records {
-		r := Request{Arrival: arrivals[i], Blocks: rec.blocks}
+		r := &lines[i]
+		r.Arrival, r.Blocks = arrivals[i], rec.blocks
 		if r.Input, err = counts.parse(rec.input); err != nil {
-			return Trace{}, fmt.Errorf("line %d: the input length %w", rec.line, err)
+			return nil, fmt.Errorf("line %d: the input length %w", rec.line, err)
 		}
 		if r.Output, err = counts.parse(rec.output); err != nil {
-			return Trace{}, fmt.Errorf("line %d: the output length %w", rec.line, err)
+			return nil, fmt.Errorf("line %d: the output length %w", rec.line, err)
 		}
+	}
+	return lines, nil
+}
+
+// assemble keeps the lines that have a prompt, up to limit unless that is 0.
+func assemble(lines []Request, limit int) (t Trace, err error) {
+	for _, r := range lines {
 		if r.Input == 0 {
 			t.Skipped++
 			continue
 		}
 		r.Output = max(r.Output, 1)
-		t.Requests = append(t.Requests, r)
+		if t.Requests = append(t.Requests, r); len(t.Requests) == limit {
+			break
+		}
 	}
 	if len(t.Requests) == 0 {
 		return Trace{}, errors.New("the trace has no requests")
 	}
-	slices.SortStableFunc(t.Requests, func(a, b Request) int { return cmp.Compare(a.Arrival, b.Arrival) })
 	first := t.Requests[0].Arrival
 	t.BlockTokens = float64(blockTokens(t.Requests))
 	return t.edit(func(r *Request) { r.Arrival -= first }), nil

@@ -3,6 +3,7 @@ package trace
 import (
 	"bytes"
 	"compress/gzip"
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -23,7 +24,7 @@ const (
 
 func mustRead(t *testing.T, text string) Trace {
 	t.Helper()
-	got, err := Read(strings.NewReader(text))
+	got, err := Read(strings.NewReader(text), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -119,8 +120,33 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		{mooncake + `{"timestamp": 1, "input_length": 1.234, "output_length": 1}`, "line 3: the input length"},
 		{mooncake + `{"timestamp": 1e30, "input_length": 1, "output_length": 1}`, "line 3: the timestamp \"1e30\" is over ten years"},
 	} {
-		if _, err := Read(strings.NewReader(c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := Read(strings.NewReader(c.text), 0); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: got %v, want %q", c.text, err, c.want)
+		}
+	}
+}
+
+func TestALimitReadsOnlyTheStartOfAnOrderedFile(t *testing.T) {
+	const lines, limit = 20_000, 100
+	var table, objects, backwards strings.Builder
+	table.WriteString("Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n")
+	backwards.WriteString(table.String())
+	for i := range lines {
+		fmt.Fprintf(&table, "%d,ChatGPT,%d,0,0,Conversation log\n", i, i%10)
+		fmt.Fprintf(&backwards, "%d,ChatGPT,%d,0,0,Conversation log\n", lines-1-i, (lines-1-i)%10)
+		fmt.Fprintf(&objects, "{\"timestamp\": %d,\n\"input_length\": %d,\n\"output_length\": 0},\n", 1000*i, i%10)
+	}
+	want := mustRead(t, table.String()).Head(limit)
+	want.Skipped = 12
+	files := resaved(table.String())
+	files["objects"], files["backwards"] = objects.String(), backwards.String()
+	for name, text := range files {
+		file := strings.NewReader(text)
+		if got, err := Read(file, limit); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %d requests over %v and %d left out, %v", name, len(got.Requests), got.Span(), got.Skipped, err)
+		}
+		if file.Len() == 0 && name != "backwards" && name != "objects" {
+			t.Errorf("%s was read to its end", name)
 		}
 	}
 }
@@ -173,7 +199,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(mooncake)
 	f.Add("time;input_length;output_length\n1/2/24 3:04 PM;1.000;2,0\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		got, err := Read(strings.NewReader(text))
+		got, err := Read(strings.NewReader(text), 0)
 		if err != nil {
 			return
 		}
