@@ -116,7 +116,7 @@ func (h header) check() error {
 // ignores is true of a blank row, a comment, and the header again, as in joined files.
 func (h header) ignores(cells []string) bool {
 	first := strings.TrimSpace(strings.Join(cells, ""))
-	if first == "" || first[0] == '#' {
+	if first == "" || isComment(first) {
 		return true
 	}
 	at := slices.Index(h.columns, inputColumn)

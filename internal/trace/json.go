@@ -42,7 +42,7 @@ func readJSON(text string, offset int) ([]record, error) {
 			return records, nil
 		}
 		line, counted = line+strings.Count(text[counted:offset], "\n"), offset
-		if rest := text[offset:]; rest[0] == '#' || strings.HasPrefix(rest, "//") {
+		if rest := text[offset:]; isComment(rest) {
 			comment, _, _ := strings.Cut(rest, "\n")
 			offset += len(comment)
 			continue

@@ -71,6 +71,11 @@ func keepLetter(r rune) rune {
 	return unicode.ToLower(r)
 }
 
+// isComment is also true of the fence around a trace that was pasted from Markdown.
+func isComment(line string) bool {
+	return strings.HasPrefix(line, "#") || strings.HasPrefix(line, "//") || strings.HasPrefix(line, "```")
+}
+
 // Open reads a trace file, as Read does; "-" is standard input.
 func Open(path string, limit int) (Trace, error) {
 	file := os.Stdin

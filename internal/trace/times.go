@@ -12,14 +12,44 @@ import (
 	"time"
 )
 
+const keepTheDigits = "format the column as yyyy-mm-dd hh:mm:ss.000"
+
 // parseTimes returns each record's time from that of the first.
-func parseTimes(records []record, unit time.Duration) ([]time.Duration, error) {
+func parseTimes(records []record, unit time.Duration) (times []time.Duration, err error) {
 	if len(records) == 0 {
 		return nil, nil
 	}
 	if _, ok := parseNumber(records[0].time); ok {
-		return parseNumbers(records, unit)
+		times, err = parseNumbers(records, unit)
+	} else {
+		times, err = parseDates(records)
 	}
+	if err != nil {
+		return nil, err
+	}
+	return times, checkPrecision(records, times)
+}
+
+// checkPrecision finds times that a spreadsheet saved as it showed them. They would
+// replay as bursts that never happened.
+func checkPrecision(records []record, times []time.Duration) error {
+	ties := 0
+	for i := range times[1:] {
+		if times[i] == times[i+1] {
+			ties++
+		}
+	}
+	switch rec := records[len(records)/2]; {
+	case 2*ties <= len(times):
+	case strings.Count(rec.time, ":") == 1:
+		return fmt.Errorf("line %d: the timestamp %.40q has no seconds, so most requests arrive together: %s", rec.line, rec.time, keepTheDigits)
+	case strings.Contains(rec.time, "E+"):
+		return fmt.Errorf("line %d: the timestamp %.40q is rounded, so most requests arrive together: format the column as a whole number", rec.line, rec.time)
+	}
+	return nil
+}
+
+func parseDates(records []record) ([]time.Duration, error) {
 	// Only differences matter, so 01/02/2024 is ambiguous only if the date changes.
 	monthFirst, monthErr := newDateParser(false).parseAll(records)
 	if monthErr == nil && isYearFirst(records[0].time) {
@@ -62,8 +92,7 @@ func parseNumbers(records []record, unit time.Duration) ([]time.Duration, error)
 	}
 	first, last := slices.Min(numbers), slices.Max(numbers)
 	if unit == time.Second && first > 40_000 && last < 60_000 && last > first && last-first < 10 {
-		return nil, fmt.Errorf("line %d: the timestamp %.40q looks like a spreadsheet's count of days: "+
-			"format the column as yyyy-mm-dd hh:mm:ss.000", records[0].line, records[0].time)
+		return nil, fmt.Errorf("line %d: the timestamp %.40q looks like a spreadsheet's count of days: %s", records[0].line, records[0].time, keepTheDigits)
 	}
 	unit = cmp.Or(unixUnit(first), unit)
 	times := make([]time.Duration, len(records))
@@ -136,7 +165,9 @@ func (p *dateParser) parseAll(records []record) (times []time.Duration, err erro
 
 func (p *dateParser) parse(text string) (time.Time, error) {
 	match := p.clock.FindStringSubmatch(strings.ToUpper(text))
-	if match == nil || match[1] == "" && match[4] == "" {
+	if match == nil && strings.Count(text, ":") == 1 && len(text) == len("15:46.7") {
+		return time.Time{}, errors.New("is not a date, but a spreadsheet's minutes and seconds: " + keepTheDigits)
+	} else if match == nil || match[1] == "" && match[4] == "" {
 		return time.Time{}, errors.New("is not a date with a time of day, such as 2023-11-16 18:15:46.680")
 	}
 	day, ok := p.day(match[1])

@@ -49,6 +49,7 @@ func resaved(text string) map[string]string {
 		"title":            "Requests, November\n\n" + text,
 		"no final newline": strings.TrimSpace(text),
 		"upper case":       strings.ToUpper(text),
+		"Markdown":         "```\n" + text + "```\n",
 		"comment":          text + "# the end\n",
 	}
 }
@@ -111,7 +112,9 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		{azure + "2023-11-17 00:00:02,5,-3\n", `line 4: the output length "-3" is not between`},
 		{azure + "2023-11-17 00:00:02,5\n", "line 4: the output length is missing"},
 		{azure + "2023-11-17 00:00:02,1,500,3\n", "line 4: 4 cells under a header of 3"},
-		{azure + "15:46.7,5,3\n", `line 4: the timestamp "15:46.7" is not a date`},
+		{azure + "15:46.7,5,3\n", `line 4: the timestamp "15:46.7" is not a date, but a spreadsheet's`},
+		{"time,input_length,output_length\n" + strings.Repeat("11/16/2023 18:15,1,1\n", 5), `line 4: the timestamp "11/16/2023 18:15" has no seconds`},
+		{"time,input_length,output_length\n" + strings.Repeat("1.70018E+12,1,1\n", 5), `line 4: the timestamp "1.70018E+12" is rounded`},
 		{azure + "2023-02-30 00:00:02,5,3\n", "line 4: the timestamp \"2023-02-30 00:00:02\" has no valid date"},
 		{"time,input_length,output_length\n01/02/2024 10:00,1,1\n02/02/2024 10:00,1,1\n", "line 3: \"02/02/2024 10:00\" could have the day or the month first"},
 		{"time,input_length,output_length\n45246.76,1,1\n45246.77,1,1\n", "count of days"},
