@@ -95,6 +95,8 @@ func (c *planCmd) check() error {
 		return errors.New("--workers and --target-rps choose the fleet: leave out --prefill and --decode")
 	case c.SLOTTFT == 0 && c.SLOTPOT == 0 && c.Rate == 0:
 		return errors.New("goodput needs a limit: give --slo-ttft, --slo-tpot or both, or --rate for a single replay")
+	case c.SLOTTFT == 0 && c.SLOTPOT == 0 && c.Admission == "enforce":
+		return errors.New("--admission enforce needs a limit: give --slo-ttft, --slo-tpot or both")
 	case len(c.Policy) == 0:
 		return errors.New("--policy names no policy")
 	}

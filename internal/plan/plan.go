@@ -53,10 +53,16 @@ type Result struct {
 	Rate float64 `json:"rate_rps"`
 	Span float64 `json:"span_seconds"`
 	sim.Summary
+
+	// stay is the mean time that a finished request took, in seconds.
+	stay float64
 }
 
 // Answer runs the simulations, on all cores. The same question always has the same answer.
 func (q Question) Answer(ctx context.Context) (Report, error) {
+	if q.Trace.Rate() == 0 {
+		return Report{}, sim.ErrNoRate
+	}
 	if err := q.checkSlowdowns(); err != nil {
 		return Report{}, err
 	}
@@ -139,8 +145,18 @@ func (q Question) measure(ctx context.Context, r *Result) (err error) {
 	}
 	r.Summary = sim.Summarize(replay.Outcomes, cfg.SLO)
 	r.Span = max(replay.Outcomes[len(replay.Outcomes)-1].Arrival, time.Nanosecond).Seconds()
-	r.Rate = float64(len(replay.Outcomes)) / r.Span
+	r.Rate, r.stay = float64(len(replay.Outcomes))/r.Span, meanStay(replay.Outcomes)
 	return nil
+}
+
+func meanStay(outcomes []sim.Outcome) float64 {
+	var sum, count float64
+	for _, o := range outcomes {
+		if o.Finished {
+			sum, count = sum+o.TTFT.Seconds()+o.TPOT.Seconds()*float64(o.Output-1), count+1
+		}
+	}
+	return sum / max(count, 1)
 }
 
 // fewest bisects on the number of workers, and returns the best fleet of the least size that holds.
@@ -177,9 +193,8 @@ func (q Question) fewest(ctx context.Context, policy string) ([]Fleet, error) {
 
 // checkReachable fails if the limits are missed with next to no load, where no fleet helps.
 func (q Question) checkReachable(ctx context.Context, policy string) error {
-	const idleShare = 0.01
 	cfg := q.config(policy, Fleet{16, 16})
-	_, holds, err := sim.Holds(ctx, cfg, q.Trace, idleShare*sim.Capacity(cfg, q.Trace))
+	_, holds, err := sim.Holds(ctx, cfg, q.Trace, sim.IdleRate(cfg, q.Trace))
 	if err == nil && !holds {
 		return errors.New("no number of workers is enough: over 10% of the requests miss the limits even on idle ones")
 	}

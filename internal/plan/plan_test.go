@@ -74,6 +74,7 @@ func TestQuestionsWithoutAnAnswerSayWhy(t *testing.T) {
 		"counted from 0":                 func(q *Question) { q.Config.Slow = []sim.Slowdown{{Role: "prefill", Index: 1, Factor: 2}} },
 		"no number of workers is enough": func(q *Question) { q.TargetRate, q.Config.SLO.TPOT = 5, time.Millisecond },
 		"no arrival rate":                func(q *Question) { q.Trace = q.Trace.ScaleTime(0) },
+		"at the same time":               func(q *Question) { q.Trace, q.Rate = q.Trace.Head(1), 2 },
 	} {
 		q := question(t)
 		edit(&q)
@@ -98,5 +99,38 @@ func TestTableWarnsOfAShortTraceUntilItIsRepeated(t *testing.T) {
 	q.Trace = q.Trace.Repeat(20)
 	if got := answer(t, q); got.Requests != 200 || len(got.Warnings) > 0 {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestConclusionClaimsNoMoreThanWasSimulated(t *testing.T) {
+	for want, edit := range map[string]func(*Question){
+		"completes 100.0%, with a mean TTFT": func(q *Question) { q.Rate, q.Config.SLO = 1, placement.SLO{} },
+		"too short to tell":                  func(q *Question) { q.Trace, q.TargetRate = q.Trace.Head(2), 1000 },
+	} {
+		q := question(t)
+		edit(&q)
+		if got := answer(t, q).Conclusion; !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestLoadThatEndsBeforeItsAnswersIsTooShort(t *testing.T) {
+	q := question(t)
+	q.Trace = trace.Workload{Requests: 100, Rate: 1, Input: 10, Output: 1000}.Generate()
+	q.Rate = 10
+	if got := answer(t, q).Warnings; len(got) != 1 || !strings.Contains(got[0], "--repeat") {
+		t.Errorf("10 s of answers that take 6 s each: %q", got)
+	}
+}
+
+// A router's export has such a pause wherever the cluster stood idle.
+func TestLongPauseIsNamedAndHidesNoGoodput(t *testing.T) {
+	q := question(t)
+	for i := range q.Trace.Requests[150:] {
+		q.Trace.Requests[150+i].Arrival += 100 * time.Hour
+	}
+	if got := answer(t, q); *got.Best.Goodput == 0 || !strings.Contains(strings.Join(got.Warnings, ""), "One pause of 100h") {
+		t.Errorf("%s %q", got.Conclusion, got.Warnings)
 	}
 }

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
+	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/internal/sim"
 )
 
@@ -58,12 +60,16 @@ func (q Question) report(results []Result) Report {
 func (q Question) conclude(best Result) string {
 	setup := fmt.Sprintf("%s under %s", best.Fleet, best.Policy)
 	switch {
+	case q.Config.SLO == placement.SLO{}:
+		return fmt.Sprintf("At %.4g requests/s, %s completes %s, with a mean TTFT of %s.", best.Rate, setup, percent(best.Attainment), latency(best.TTFT.Mean))
 	case best.Goodput == nil:
 		return fmt.Sprintf("At %.4g requests/s, %s meets the limits for %s.", best.Rate, setup, percent(best.Attainment))
 	case *best.Goodput == 0:
 		return fmt.Sprintf("No rate is low enough: even with next to no load, only %s of the requests meet the limits.", percent(best.Attainment))
+	case best.Unbounded:
+		return fmt.Sprintf("The trace is too short to tell: %s meets the limits even if it all arrives at once.", setup)
 	case q.TargetRate > 0:
-		return fmt.Sprintf("%g requests/s need %d workers: %s.", q.TargetRate, best.size(), setup)
+		return fmt.Sprintf("The smallest fleet for %g requests/s is %s.", q.TargetRate, setup)
 	case q.Workers > 0 && best.Prefill == 0:
 		return fmt.Sprintf("Not splitting is best: %s serves %.4g requests/s.", setup, *best.Goodput)
 	}
@@ -77,11 +83,30 @@ func (q Question) warn(best Result) (warnings []string) {
 	if best.TooLong > 0 {
 		warnings = append(warnings, fmt.Sprintf("%s of the requests fit on no worker and count as misses; --input-scale shortens them.", percent(best.TooLong)))
 	}
-	if best.Goodput != nil && (best.Unbounded || best.Span < 10*q.Config.SLO.TTFT.Seconds()) {
+	_, pause := q.Trace.Gaps()
+	busy := 1 - pause.Seconds()/q.Trace.Span().Seconds()
+	if busy < 0.75 && len(q.Trace.Requests) >= 50 {
 		warnings = append(warnings, fmt.Sprintf(
-			"At that rate the trace lasts %s, too short for queues to settle, so the rate cannot be sustained; lengthen it with --repeat.", latency(best.Span)))
+			"One pause of %s is %s of the trace and lowers its mean rate, which is what is reported; cut the trace there.", latency(pause.Seconds()), percent(1-busy)))
+	}
+	// Queues fill over some TTFT limits, and decode batches over some answers.
+	settling := max(10*q.Config.SLO.TTFT.Seconds(), 4*best.stay)
+	if best.merit() > 0 && (best.Unbounded || busy*best.Span < settling) {
+		warnings = append(warnings, fmt.Sprintf(
+			"At that rate the load lasts %s, too short for queues to settle, so the figures are too good; make it %.0f times as long with --repeat.",
+			latency(busy*best.Span), q.roundsToLast(best, settling/max(busy, 0.1))))
 	}
 	return warnings
+}
+
+// roundsToLast estimates how often the trace must be played to last twice that many seconds.
+func (q Question) roundsToLast(best Result, seconds float64) float64 {
+	rate := best.Rate
+	if best.Goodput != nil {
+		// A short trace's goodput can be any multiple of the true one.
+		rate = min(rate, sim.Capacity(q.config(best.Policy, best.Fleet), q.Trace))
+	}
+	return max(2, math.Ceil(2*seconds*rate/float64(len(q.Trace.Requests))))
 }
 
 // WriteTable prints the report for a terminal.

@@ -20,6 +20,9 @@ const (
 	searchRange = 256
 )
 
+// ErrNoRate is for a trace whose times cannot be scaled.
+var ErrNoRate = errors.New("the trace has no arrival rate to scale: all its requests come at the same time")
+
 // Goodput is the highest rate at which a trace meets its limits.
 type Goodput struct {
 	// Rate is in requests a second. It is 0 if too many miss even on an idle fleet.
@@ -36,7 +39,7 @@ func Holds(ctx context.Context, cfg Config, t trace.Trace, rate float64) (Result
 	case cfg.SLO == placement.SLO{}:
 		return Result{}, false, errors.New("goodput needs a TTFT limit, a TPOT limit or both")
 	case t.Rate() == 0:
-		return Result{}, false, errors.New("the trace has no arrival rate to scale: all its requests come at the same time")
+		return Result{}, false, ErrNoRate
 	}
 	return run(ctx, cfg, t.AtRate(rate), len(t.Requests)-int(math.Ceil(Attainment*float64(len(t.Requests))-1e-9)))
 }
@@ -47,7 +50,7 @@ func FindGoodput(ctx context.Context, cfg Config, t trace.Trace, guess float64) 
 		return Goodput{}, err
 	}
 	var best Goodput
-	capacity := Capacity(cfg, t)
+	capacity, idle := Capacity(cfg, t), IdleRate(cfg, t)
 	failing, stride := math.Inf(1), 1.26
 	for rate := cmp.Or(guess, 0.7*capacity); failing > best.Rate*precision; {
 		result, holds, err := Holds(ctx, cfg, t, rate)
@@ -63,7 +66,7 @@ func FindGoodput(ctx context.Context, cfg Config, t trace.Trace, guess float64) 
 		case best.Rate > capacity*searchRange:
 			best.Unbounded = true
 			return best, nil
-		case best.Rate == 0 && failing < capacity/searchRange:
+		case best.Rate == 0 && failing < idle:
 			best.Result, err = Run(ctx, cfg, t.AtRate(rate))
 			return best, err
 		case best.Rate == 0:
@@ -76,6 +79,12 @@ func FindGoodput(ctx context.Context, cfg Config, t trace.Trace, guess float64) 
 		stride *= 1.26
 	}
 	return best, nil
+}
+
+// IdleRate is a mean rate that leaves the fleet nearly idle even between a trace's pauses.
+func IdleRate(cfg Config, t trace.Trace) float64 {
+	median, _ := t.Gaps()
+	return Capacity(cfg, t) / searchRange * min(1, t.Rate()*median.Seconds())
 }
 
 // Capacity is the rate that would keep all workers busy, with full batches and no cache.

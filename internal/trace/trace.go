@@ -43,6 +43,21 @@ func (t Trace) Rate() float64 {
 	return float64(len(t.Requests)) / t.Span().Seconds()
 }
 
+// Gaps returns the median and the longest time between arrivals that do not coincide.
+func (t Trace) Gaps() (median, longest time.Duration) {
+	var gaps []time.Duration
+	for i := 1; i < len(t.Requests); i++ {
+		if gap := t.Requests[i].Arrival - t.Requests[i-1].Arrival; gap > 0 {
+			gaps = append(gaps, gap)
+		}
+	}
+	if len(gaps) == 0 {
+		return 0, 0
+	}
+	slices.Sort(gaps)
+	return gaps[(len(gaps)-1)/2], gaps[len(gaps)-1]
+}
+
 // Head is the first n requests.
 func (t Trace) Head(n int) Trace {
 	t.Requests = t.Requests[:min(n, len(t.Requests))]
