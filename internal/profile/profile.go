@@ -4,10 +4,12 @@ package profile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 
 	"golang.org/x/text/encoding/unicode"
@@ -98,17 +100,28 @@ func Parse(data []byte) (p Profile, err error) {
 		return p, err
 	}
 	var syntax *json.SyntaxError
+	var mistyped *json.UnmarshalTypeError
+	lineAt := func(offset int64) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
 	switch err = json.Unmarshal(data, &p); {
 	case errors.As(err, &syntax):
-		return p, fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+		return p, fmt.Errorf("line %d: a profile is JSON, and this is not: %w", lineAt(syntax.Offset), err)
 	case p.Version > Version:
 		return p, fmt.Errorf("the profile has version %d, and this release reads up to %d: upgrade baton", p.Version, Version)
+	case errors.As(err, &mistyped):
+		return p, fmt.Errorf("line %d: %s must be %s, not JSON's %s",
+			lineAt(mistyped.Offset), cmp.Or(mistyped.Field, "a profile"), describe(mistyped.Type.Kind()), mistyped.Value)
 	case err != nil:
 		return p, err
 	case p.Version < 1:
 		return p, errors.New("this is not a profile, as it has no version: save one from a router's /admin/profile")
 	}
 	return p, p.check()
+}
+
+func describe(kind reflect.Kind) string {
+	return cmp.Or(map[reflect.Kind]string{
+		reflect.Struct: "an object", reflect.Slice: "a list", reflect.String: "a string", reflect.Float64: "a number",
+	}[kind], "digits alone")
 }
 
 func (p Profile) check() error {

@@ -41,6 +41,8 @@ func TestBadProfilesAreRefusedByName(t *testing.T) {
 		"has version 2":                   {`"version": 1`, `"version": 2`, `"small"`, "3"},
 		"not a profile":                   {`"version": 1,`, ``},
 		"line 3":                          {`"small"`, `small`},
+		"kv_tokens must be digits alone":  {`32768`, `3.2e4`},
+		"line 20: ":                       {`0.02,`, `"20ms",`},
 		"page_size":                       {`"page_size": 16`, `"page_size": 0`},
 		"between 0 and 3600":              {`0.003`, `-0.003`},
 		"no decode worker":                {`"decode": [`, `"decode": [], "other": [`},
