@@ -1,13 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"time"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/baton-serving/baton/internal/bench"
 )
@@ -47,7 +51,7 @@ type benchLoadFlags struct {
 	PrefixTokens int     `group:"Synthetic requests" placeholder:"N" help:"Length of each."`
 }
 
-func (c *benchCmd) Run(ctx context.Context) error {
+func (c *benchCmd) Run(ctx context.Context, k *kong.Context) error {
 	if c.SLOTTFT < 0 || c.SLOTPOT < 0 || c.Timeout < 0 {
 		return errors.New("--slo-ttft, --slo-tpot and --timeout must not be negative")
 	}
@@ -63,8 +67,11 @@ func (c *benchCmd) Run(ctx context.Context) error {
 	if cfg.Trace, cfg.Concurrency, err = bench.Load(c.Load).Build(cfg.Seed); err != nil {
 		return err
 	}
-	if skipped := cfg.Trace.Skipped; skipped > 0 {
-		fmt.Fprintf(os.Stderr, "baton: left out %d requests of the trace that have no prompt\n", skipped)
+	if err := c.checkPage(); err != nil {
+		return err
+	}
+	for _, note := range c.notes(k, cfg) {
+		fmt.Fprintln(os.Stderr, "baton:", note)
 	}
 
 	var finish func()
@@ -81,6 +88,60 @@ func (c *benchCmd) Run(ctx context.Context) error {
 		return fmt.Errorf("%d of %d requests failed", report.Failed, report.Requests)
 	}
 	return nil
+}
+
+// notes are what a user would otherwise learn only after a long run, or never.
+func (c *benchCmd) notes(k *kong.Context, cfg bench.Config) (notes []string) {
+	for _, given := range k.Path {
+		if given.Flag == nil {
+			continue
+		}
+		if why := c.Load.overrides(given.Flag.Name); why != "" {
+			notes = append(notes, fmt.Sprintf("--%s has no effect %s", given.Flag.Name, why))
+		}
+	}
+	if skipped := cfg.Trace.Skipped; skipped > 0 {
+		notes = append(notes, fmt.Sprintf("left out %d requests of the trace that have no prompt", skipped))
+	}
+	if span := cfg.Trace.Span(); cfg.Concurrency == 0 && span > 5*time.Minute {
+		notes = append(notes, fmt.Sprintf("sending %d requests over %s; --requests or --rate shortens that", len(cfg.Trace.Requests), span.Round(time.Second)))
+	}
+	return notes
+}
+
+// overrides says when a flag is ignored, if it is.
+func (l benchLoadFlags) overrides(flag string) string {
+	switch flag {
+	case "input-tokens", "output-tokens", "spread", "prefixes", "prefix-tokens":
+		if l.Trace != "" {
+			return "with --trace"
+		}
+	case "time-scale", "input-scale", "output-scale":
+		if l.Trace == "" {
+			return "without --trace"
+		}
+		if flag == "time-scale" && (l.Rate > 0 || l.Concurrency > 0) {
+			return "with --rate or --concurrency"
+		}
+	}
+	return ""
+}
+
+// checkPage finds a bad path before the run, and leaves an earlier page alone until after it.
+func (c *benchCmd) checkPage() error {
+	if c.HTML == "" {
+		return nil
+	}
+	file, err := os.OpenFile(c.HTML, os.O_WRONLY, 0)
+	if errors.Is(err, os.ErrNotExist) {
+		if file, err = os.CreateTemp(filepath.Dir(c.HTML), filepath.Base(c.HTML)); err == nil {
+			defer os.Remove(file.Name())
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("--html: cannot write %s: %w", c.HTML, cmp.Or(errors.Unwrap(err), err))
+	}
+	return file.Close()
 }
 
 func (c *benchCmd) print(report *bench.Report) error {

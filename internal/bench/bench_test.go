@@ -94,6 +94,13 @@ func TestEveryOutcomeIsCounted(t *testing.T) {
 	}
 }
 
+func TestErrorsThatDifferInNumbersAreOneKind(t *testing.T) {
+	got := commonestProblems([]*sample{{problem: "HTTP 500: 7 tokens"}, {problem: "HTTP 400: 9000 tokens"}, {}, {problem: "HTTP 400: 12000 tokens"}})
+	if want := []Problem{{"HTTP 400: 9000 tokens", 2}, {"HTTP 500: 7 tokens", 1}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestAChunkWithOnlyARoleIsNoToken(t *testing.T) {
 	var s sample
 	for i, data := range []string{`{"choices":[{"delta":{"role":"assistant","content":""}}]}`, `{"choices":[{"delta":{"content":"a"}}]}`, `{"choices":[{"token_ids":[1,2]}]}`, `{"choices":[{"finish_reason":"stop"}]}`} {

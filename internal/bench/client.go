@@ -41,7 +41,7 @@ func connect(ctx context.Context, target Target) (*client, error) {
 	case target.Model == "" && len(served) == 1:
 		c.target.Model = served[0]
 	case target.Model == "" && len(served) == 0:
-		return nil, errors.New("the server lists no model: wait for its workers, or give --model")
+		return nil, fmt.Errorf("%s/models lists no model: check --url, wait for the workers, or give --model", root)
 	case len(served) > 0 && !slices.Contains(served, target.Model):
 		return nil, fmt.Errorf("--model must be one of those served, %q, got %q", served, target.Model)
 	}

@@ -1,9 +1,8 @@
 package bench
 
 import (
-	"cmp"
-	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"time"
 )
@@ -59,7 +58,7 @@ type Report struct {
 	slo     SLO
 }
 
-// Problem is an error message and how often it came.
+// Problem is an error message and how often it came, with these numbers or others.
 type Problem struct {
 	Message string `json:"message"`
 	Count   int    `json:"count"`
@@ -117,14 +116,13 @@ func summarize(r *run, took time.Duration, interrupted bool) *Report {
 }
 
 func (r *Report) count() {
-	problems, good := map[string]int{}, 0
+	good := 0
 	for _, s := range r.samples {
 		switch {
 		case s.refused:
 			r.Refused++
 		case s.problem != "":
 			r.Failed++
-			problems[s.problem]++
 		default:
 			r.Completed++
 			r.PromptTokens += s.promptTokens
@@ -141,12 +139,26 @@ func (r *Report) count() {
 	r.ThroughputRPS = float64(r.Completed) / r.DurationSeconds
 	r.PromptTokensPerSecond = float64(r.PromptTokens) / r.DurationSeconds
 	r.OutputTokensPerSecond = float64(r.OutputTokens) / r.DurationSeconds
+	r.Problems = commonestProblems(r.samples)
+}
 
-	commonest := slices.SortedFunc(maps.Keys(problems), func(a, b string) int { return cmp.Or(problems[b]-problems[a], cmp.Compare(a, b)) })
-	r.Problems = []Problem{}
-	for _, message := range commonest[:min(len(commonest), maxProblems)] {
-		r.Problems = append(r.Problems, Problem{message, problems[message]})
+// commonestProblems counts messages as one if only their numbers differ, such as a prompt's
+// length or a port, and quotes the first. An HTTP status is part of the kind.
+func commonestProblems(samples []*sample) []Problem {
+	numbers := regexp.MustCompile(`(^HTTP \d+)|\d+`)
+	problems, places := []Problem{}, map[string]int{}
+	for _, s := range samples {
+		if s.problem == "" || s.refused {
+			continue
+		}
+		kind := numbers.ReplaceAllString(s.problem, "$1")
+		if _, seen := places[kind]; !seen {
+			places[kind], problems = len(problems), append(problems, Problem{Message: s.problem})
+		}
+		problems[places[kind]].Count++
 	}
+	slices.SortStableFunc(problems, func(a, b Problem) int { return b.Count - a.Count })
+	return problems[:min(len(problems), maxProblems)]
 }
 
 // collect gathers values from the completed requests.
