@@ -62,7 +62,7 @@ func parseDates(records []record) ([]time.Duration, error) {
 	case dayErr != nil:
 		return monthFirst, monthErr
 	case monthErr != nil:
-		return dayFirst, nil
+		return dayFirst, dayErr
 	}
 	for i, rec := range records {
 		if monthFirst[i] != dayFirst[i] {
