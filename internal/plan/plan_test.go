@@ -122,6 +122,10 @@ func TestLoadThatEndsBeforeItsAnswersIsTooShort(t *testing.T) {
 	if got := answer(t, q).Warnings; len(got) != 1 || !strings.Contains(got[0], "--repeat") {
 		t.Errorf("10 s of answers that take 6 s each: %q", got)
 	}
+	q.Config.SLO.TPOT = time.Millisecond
+	if got := answer(t, q).Warnings; len(got) > 0 {
+		t.Errorf("a longer load would fail as well: %q", got)
+	}
 }
 
 // A router's export has such a pause wherever the cluster stood idle.

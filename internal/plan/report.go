@@ -91,7 +91,7 @@ func (q Question) warn(best Result) (warnings []string) {
 	}
 	// Queues fill over some TTFT limits, and decode batches over some answers.
 	settling := max(10*q.Config.SLO.TTFT.Seconds(), 4*best.stay)
-	if best.merit() > 0 && (best.Unbounded || busy*best.Span < settling) {
+	if best.Attainment >= sim.Attainment && (best.Unbounded || busy*best.Span < settling) {
 		warnings = append(warnings, fmt.Sprintf(
 			"At that rate the load lasts %s, too short for queues to settle, so the figures are too good; make it %.0f times as long with --repeat.",
 			latency(busy*best.Span), q.roundsToLast(best, settling/max(busy, 0.1))))
