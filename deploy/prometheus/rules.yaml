@@ -98,4 +98,4 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Heat or the power limit slows the GPU of {{ $labels.instance }}."
+          summary: "Heat or a power fault slows the GPU of {{ $labels.instance }}."

@@ -59,7 +59,7 @@ tests:
         alertname: BatonGPUThrottled
         exp_alerts:
           - exp_labels: {severity: warning, model: bad, instance: d2}
-            exp_annotations: {summary: Heat or the power limit slows the GPU of d2.}
+            exp_annotations: {summary: Heat or a power fault slows the GPU of d2.}
 
   - name: two routers watch the only decode worker restart, and later stick
     interval: 1m

@@ -13,8 +13,8 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-// slowdowns are the reasons for low clocks that cost speed, unlike idleness or a chosen clock.
-const slowdowns = nvml.ClocksThrottleReasonSwPowerCap | nvml.ClocksThrottleReasonHwSlowdown | nvml.ClocksThrottleReasonSwThermalSlowdown |
+// slowdowns are the reasons for low clocks that call for an operator. The power cap is none: a busy card runs at it.
+const slowdowns = nvml.ClocksThrottleReasonHwSlowdown | nvml.ClocksThrottleReasonSwThermalSlowdown |
 	nvml.ClocksThrottleReasonHwThermalSlowdown | nvml.ClocksThrottleReasonHwPowerBrakeSlowdown
 
 // harmless reports the Xids that leave the card sound: a fault of one program, which may be another
@@ -86,7 +86,7 @@ func (c *nvmlCard) subscribe() error {
 	supported, status := c.device.GetSupportedEventTypes()
 	wanted := supported & (nvml.EventTypeXidCriticalError | nvml.EventTypeDoubleBitEccError)
 	if status != nvml.SUCCESS || wanted == 0 {
-		return nil // as under WSL; the gauges still work
+		return nil //nolint:nilerr // as under WSL; the gauges still work
 	}
 	events, status := c.library.EventSetCreate()
 	if status != nvml.SUCCESS {

@@ -59,7 +59,7 @@ func TestAnIdleCardWithFewSensorsStillReports(t *testing.T) {
 	card := gputest.NewCard()
 	card.Device.GetPowerUsageFunc = func() (uint32, nvml.Return) { return 999, nvml.ERROR_NOT_SUPPORTED }
 	card.Device.GetSupportedEventTypesFunc = func() (uint64, nvml.Return) { return 0, nvml.ERROR_NOT_SUPPORTED }
-	card.Device.GetCurrentClocksThrottleReasonsFunc = func() (uint64, nvml.Return) { return nvml.ClocksThrottleReasonGpuIdle, nvml.SUCCESS }
+	card.Device.GetCurrentClocksThrottleReasonsFunc = func() (uint64, nvml.Return) { return nvml.ClocksThrottleReasonSwPowerCap, nvml.SUCCESS }
 	if got := firstReading(t, card); got.GetPowerWatts() != 0 || got.GetThrottled() || got.GetTemperatureCelsius() != 66 {
 		t.Errorf("got %v", got)
 	}

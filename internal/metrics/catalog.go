@@ -126,6 +126,6 @@ func workerFamilies() []family {
 		f(gauge, "baton_gpu_memory_bytes", "gpu state", "Device memory, used or free.").when(gpu),
 		f(gauge, "baton_gpu_power_watts", "gpu", "Power draw.").when(gpu),
 		f(gauge, "baton_gpu_temperature_celsius", "gpu", "Temperature of the die.").when(gpu),
-		f(gauge, "baton_gpu_throttled", "gpu", "1 while heat or the power limit holds the clocks down.").when(gpu),
+		f(gauge, "baton_gpu_throttled", "gpu", "1 while heat or a fault in the power supply holds the clocks down.").when(gpu),
 	}
 }

@@ -118,7 +118,7 @@ func workers() board {
 			each("Memory in use", "By every process on the card.", bytes, sum(worker, series("baton_gpu_memory_bytes", `state="used"`))),
 			each("Power", "Draw of the card.", "watt", sum(worker, series("baton_gpu_power_watts"))),
 			each("Temperature", "Of the die.", "celsius", sum(worker, series("baton_gpu_temperature_celsius"))),
-			each("Throttled", "1 while heat or the power limit holds the clocks down.", count, sum(worker, series("baton_gpu_throttled"))),
+			each("Throttled", "1 while heat or a fault in the power supply holds the clocks down.", count, sum(worker, series("baton_gpu_throttled"))),
 			each("CUDA graphs", "Share of steps that replayed a graph.", ratio, share(worker, "baton_cuda_graph_steps_total", `launch="graph"`)),
 		}},
 	}}

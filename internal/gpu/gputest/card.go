@@ -46,7 +46,7 @@ func NewCard() *Card {
 		GetUtilizationRatesFunc:             func() (nvml.Utilization, nvml.Return) { return nvml.Utilization{Gpu: 75}, nvml.SUCCESS },
 		GetPowerUsageFunc:                   func() (uint32, nvml.Return) { return 412500, nvml.SUCCESS },
 		GetTemperatureFunc:                  func(nvml.TemperatureSensors) (uint32, nvml.Return) { return 66, nvml.SUCCESS },
-		GetCurrentClocksThrottleReasonsFunc: func() (uint64, nvml.Return) { return nvml.ClocksThrottleReasonSwPowerCap, nvml.SUCCESS },
+		GetCurrentClocksThrottleReasonsFunc: func() (uint64, nvml.Return) { return nvml.ClocksThrottleReasonSwThermalSlowdown, nvml.SUCCESS },
 		GetSupportedEventTypesFunc:          func() (uint64, nvml.Return) { return ^uint64(0), nvml.SUCCESS },
 		RegisterEventsFunc:                  func(types uint64, _ nvml.EventSet) nvml.Return { registered = types; return nvml.SUCCESS },
 	}
