@@ -121,6 +121,7 @@ func (c Config) etcd(dir string) *embed.Config {
 	cfg.ListenPeerUrls = nil // a lone member has no peers
 	cfg.EnableGRPCGateway = false
 	cfg.UnsafeNoFsync = true
+	cfg.BcryptCost = 4 // the least: only tests give this server users, and the race detector slows hashing
 	cfg.TickMs, cfg.ElectionMs = 50, 250
 	cfg.AutoCompactionMode, cfg.AutoCompactionRetention = embed.CompactorModeRevision, "1000"
 	// etcd logs stack traces even for a clean stop. Its faults reach the user through clients.
