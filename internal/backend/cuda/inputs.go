@@ -144,7 +144,7 @@ func (e *encoder) add(seq backend.Sequence) error {
 	first := e.shape.tokens
 	e.shape.tokens += seq.Len
 	for i := range seq.Len {
-		e.words[e.inputs.positions+first+i] = int32(seq.Start + i)
+		e.words[e.positions+first+i] = int32(seq.Start + i)
 	}
 	for i := range e.groups {
 		if err := e.addTable(&e.groups[i], seq, first); err != nil {

@@ -46,7 +46,7 @@ func (d *Device) submit(work func() error, after func()) {
 	d.jobs <- job{
 		work: func() error {
 			if d.failure != nil {
-				return nil
+				return d.failure
 			}
 			return work()
 		},
