@@ -50,7 +50,7 @@ func labelVariable(label, title string) *dashboard.QueryVariableBuilder {
 		Refresh(dashboard.VariableRefreshOnTimeRangeChanged).Multi(true).IncludeAll(true).AllValue(".*").Current(all)
 }
 
-func (b board) build() (dashboard.Dashboard, error) {
+func (b board) build() (dashboard.Dashboard, error) { //nolint:staticcheck // the v2 schema needs Grafana 12, and many run an older one
 	// The classic schema is the one that file provisioning and every Grafana in use accept.
 	builder := dashboard.NewDashboardBuilder("Baton / "+b.title). //nolint:staticcheck
 									Uid("baton-"+b.name).Tags([]string{"baton"}).Refresh("10s").Time("now-30m", "now").
