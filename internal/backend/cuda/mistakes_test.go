@@ -68,7 +68,7 @@ func mistakes() []planted {
 		{"merge_splits", attention("item < first + count", "item < first + 1"), heads64, wrongValues},
 
 		{"sample", sample("cut, top, row.top_k,", "cut, top, row.top_k + 8,"), "sampling", wrongTokens},
-		{"sample", sample("key = lower;", ""), "sampling", wrongTokens},
+		{"sample", sample("key = lower;", "key = 0;"), "sampling", wrongTokens},
 		{"sample", sample("x / a.repetition", "x * a.repetition"), "sampling", wrongTokens},
 		{"sample", sample("if (middle % 4 == 0) target -= before;", ""), "sampling", wrongTokens},
 		{"sample", sample("= adjustments[i].original", "+= 0.0f"), "sampling", wrongValues},
