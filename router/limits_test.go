@@ -198,6 +198,23 @@ func TestQueueTimeout(t *testing.T) {
 	pending().json()
 }
 
+func TestTokensThatComeTogetherDoNotWaitForTheNext(t *testing.T) {
+	t.Parallel()
+	const burst = 20
+	gate, c := newGate(burst), newCluster(t)
+	c.add(discovery.Decode, gate.guard)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	response, err := c.open(ctx, http.MethodPost, c.url+completionsPath, obj{"prompt": "a", "stream": true, "max_tokens": 2 * burst, "return_token_ids": true})
+	must(t, err)
+	defer response.Body.Close()
+	events := 0
+	for lines := bufio.NewScanner(response.Body); events < burst && lines.Scan(); {
+		events += strings.Count(lines.Text(), `"token_ids"`)
+	}
+	equal(t, events, burst)
+}
+
 func TestSlowClientHoldsLittleAndDelaysNobody(t *testing.T) {
 	t.Parallel()
 	const endless = 1 << 30

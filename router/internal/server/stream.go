@@ -19,68 +19,57 @@ const (
 	// WriteTimeout is how long a client may leave writePiece bytes unread.
 	WriteTimeout = time.Minute
 	writePiece   = 64 << 10
-	// maxPending is what a stream buffers for a slow client. Beyond it the router stops
-	// reading the attempt, whose tokens then wait on the worker, outside its batch.
-	maxPending = 64 << 10
+	// writeGap is the least time between a stream's writes. Tokens that come faster share a
+	// system call, which lets a router that has fallen behind catch up.
+	writeGap = time.Millisecond
 )
 
 var errClientGone = errors.New("the client stopped reading")
 
-// stream gathers the events of all choices for one goroutine to write. Whatever arrives
-// during a write goes out with the next, so a busy router makes fewer system calls.
+// stream writes each event on the goroutine that read its token, because waking another
+// costs as much as encoding does. So a slow client stops the reading of its attempts,
+// whose tokens then wait on the worker, outside its batch.
 type stream struct {
 	encoder reply.Encoder
+	out     *sender
+	cancel  context.CancelCauseFunc
 
 	mu      sync.Mutex
-	changed sync.Cond
 	pending []byte
+	// written is when the last write began, and is zero before the first.
+	written time.Time
+	// delayed is set while a timer is due to write what is pending.
+	delayed bool
+	closed  bool
 	// unfinished counts the choices down to the one whose end is kept back in last, when
 	// that chunk has to carry the timings.
 	unfinished int
 	last       *output.Delta
-	ended      bool
-	broken     bool
 }
 
 // streamReply sends nothing before the first token, so an early failure gets its own status.
 func streamReply(w http.ResponseWriter, r *http.Request, call *generate.Call, encoder reply.Encoder) error {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
-	s := &stream{encoder: encoder}
-	s.changed.L = &s.mu
+	s := &stream{encoder: encoder, out: newSender(w), cancel: cancel}
 	if call.Request.ReturnTimings && !call.Request.IncludeUsage {
 		s.unfinished = call.Choices()
 	}
-	var err error
-	var running sync.WaitGroup
-	running.Go(func() {
-		err = call.Run(ctx, s.emit)
-		s.set(&s.ended)
-	})
+	err := call.Run(ctx, s.emit)
 
-	out, started := newSender(w), false
-	events, ended := s.take(nil)
-	for ; !ended; events, ended = s.take(events) {
-		if !started {
-			started = true
-			startEvents(w)
-		}
-		if out.write(events) != nil || out.controller.Flush() != nil {
-			cancel(errClientGone)
-			s.set(&s.broken)
-			break
-		}
-	}
-	running.Wait()
-	switch {
-	case !ended:
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
 		return nil
-	case err != nil && !started && len(events) == 0:
-		return err
-	case !started:
+	}
+	s.closed = true
+	if s.written.IsZero() {
+		if err != nil {
+			return err
+		}
 		startEvents(w)
 	}
-	_ = out.write(s.appendEnd(events, call, err)) // the client is gone, and there is nobody to tell
+	_ = s.out.write(s.appendEnd(s.pending, call, err)) // the client is gone, and there is nobody to tell
 	return nil
 }
 
@@ -93,10 +82,7 @@ func startEvents(w http.ResponseWriter) {
 func (s *stream) emit(delta *output.Delta) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.pending) >= maxPending && !s.broken {
-		s.changed.Wait()
-	}
-	if s.broken {
+	if s.closed {
 		return
 	}
 	if delta.Finish != "" && s.unfinished > 0 {
@@ -108,26 +94,34 @@ func (s *stream) emit(delta *output.Delta) {
 		}
 	}
 	s.pending = s.encoder.AppendChunk(s.pending, delta, nil)
-	s.changed.Broadcast()
-}
-
-func (s *stream) set(flag *bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	*flag = true
-	s.changed.Broadcast()
-}
-
-// take waits for events, and leaves the spent buffer in their place.
-func (s *stream) take(spent []byte) (events []byte, ended bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(s.pending) == 0 && !s.ended {
-		s.changed.Wait()
+	switch now := time.Now(); {
+	case len(s.pending) >= writePiece || !s.delayed && now.Sub(s.written) >= writeGap:
+		s.flush(now)
+	case !s.delayed:
+		s.delayed = true
+		time.AfterFunc(writeGap, s.flushDelayed)
 	}
-	events, s.pending = s.pending, spent[:0]
-	s.changed.Broadcast()
-	return events, s.ended
+}
+
+func (s *stream) flushDelayed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.delayed = false
+	s.flush(time.Now())
+}
+
+func (s *stream) flush(now time.Time) {
+	if s.closed || len(s.pending) == 0 {
+		return
+	}
+	if s.written.IsZero() {
+		startEvents(s.out.w)
+	}
+	if s.out.write(s.pending) != nil || s.out.controller.Flush() != nil {
+		s.closed = true
+		s.cancel(errClientGone)
+	}
+	s.pending, s.written = s.pending[:0], now
 }
 
 func (s *stream) appendEnd(dst []byte, call *generate.Call, err error) []byte {
