@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"strconv"
 	"time"
 
@@ -52,10 +53,15 @@ func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) erro
 	}
 	router := forward(k, "router", "cluster-secret-file")
 	router.Args = append(router.Args, fmt.Sprint("--min-prefill=", c.Prefill), fmt.Sprint("--min-decode=", c.Decode))
+	ready := func(url, adminURL string) {
+		// Only etcd's timers are left for this process, and with more threads each of them wakes a second one.
+		runtime.GOMAXPROCS(1)
+		c.announce(url, adminURL)
+	}
 	return launch.Run(ctx, launch.Config{
 		Executable: executable, Router: router, Workers: workers, Secret: secret,
 		StopTimeout: max(c.Worker.DrainTimeout, c.Router.ShutdownDelay+c.Router.ShutdownTimeout) + 10*time.Second,
-		Prepare:     c.download, Ready: c.announce, Stderr: os.Stderr, Log: log,
+		Prepare:     c.download, Ready: ready, Stderr: os.Stderr, Log: log,
 	})
 }
 

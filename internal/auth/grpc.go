@@ -14,6 +14,13 @@ import (
 // maxMessageBytes has room for the token ids of the largest request body.
 const maxMessageBytes = 64 << 20
 
+// Flow-control windows are fixed. Left to size them itself, gRPC answers data with pings, and
+// may let a stream that nobody reads buffer 16 MiB. A message larger than a window widens it.
+const (
+	streamWindow     = 64 << 10
+	connectionWindow = 16 << 20
+)
+
 // ServerOptions admit only the cluster's peers, and end the streams of one that has been
 // silent for five seconds, which frees what its attempts hold.
 func (g *Guard) ServerOptions() []grpc.ServerOption {
@@ -23,6 +30,7 @@ func (g *Guard) ServerOptions() []grpc.ServerOption {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: 4 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
 	}
 }
 
@@ -41,6 +49,7 @@ func (g *Guard) DialOptions() []grpc.DialOption {
 			MinConnectTimeout: handshakeTimeout,
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)),
+		grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connectionWindow),
 	}
 }
 

@@ -69,8 +69,8 @@ func (reg *registration) renew(ctx context.Context, etcd *clientv3.Client) error
 		}
 		reg.lease = granted.ID
 	}
-	// A read, unlike a conditional write, adds nothing to etcd's log.
-	stored, err := etcd.Get(ctx, reg.key)
+	// A read, unlike a conditional write, adds nothing to etcd's log. A stale one costs only a write.
+	stored, err := etcd.Get(ctx, reg.key, clientv3.WithSerializable())
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/baton-serving/baton/internal/auth"
 )
@@ -141,6 +142,8 @@ func (r *Registry) dial(ctx context.Context) (*clientv3.Client, error) {
 		Password:    r.cfg.Password,
 		DialTimeout: callTimeout,
 		Logger:      zap.NewNop(),
+		// With a fixed window, gRPC does not follow every answer with a ping.
+		DialOptions: []grpc.DialOption{grpc.WithStaticConnWindowSize(1 << 20)},
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 )
 
 const (
@@ -122,7 +123,9 @@ func (c Config) etcd(dir string) *embed.Config {
 	cfg.EnableGRPCGateway = false
 	cfg.UnsafeNoFsync = true
 	cfg.BcryptCost = 4 // the least: only tests give this server users, and the race detector slows hashing
-	cfg.TickMs, cfg.ElectionMs = 50, 250
+	// Each tick wakes an idle process, but the start waits for up to six of them.
+	cfg.TickMs, cfg.ElectionMs, cfg.BackendBatchInterval = 100, 500, time.Second
+	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.StaticConnWindowSize(1 << 20)} // or each call brings a ping
 	cfg.AutoCompactionMode, cfg.AutoCompactionRetention = embed.CompactorModeRevision, "1000"
 	// etcd logs stack traces even for a clean stop. Its faults reach the user through clients.
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
