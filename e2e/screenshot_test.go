@@ -19,7 +19,7 @@ func TestTakeScreenshot(t *testing.T) {
 	r := harness.Up(t, nil, "--device=cpu", "--decode=2", "--max-total-tokens=2048", "--local-prefill=never")
 	page := browser.Open(t, r.URL, 1280, 1100)
 	page.Await(`$$("#workers tr").length == 3`)
-	page.Eval(`$("#prompt").value = "Say hello to the team."; $("#send").click()`)
+	page.Eval(`$("#prompt").value = "What is the capital of France?"; $("#send").click()`)
 	page.Await(`$("#answer-note").textContent != ""`)
 	page.Eval(`$("#answer").scrollTop = 0`)
 

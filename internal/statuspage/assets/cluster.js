@@ -75,7 +75,7 @@ function workerRow(worker) {
   const row = el("tr",
     el("td", el("code.id", worker.id)),
     el("td", state),
-    el("td", worker.device, " ", el("small", gpu)),
+    el("td.device", worker.device, " ", el("small", gpu)),
     el("td.number", worker.running_requests),
     el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),
     el("td", el("div.pool", meter, el("small", `${Math.round((100 * used) / (capacity || 1))}% of ${number(capacity)}`))));
