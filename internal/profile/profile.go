@@ -115,7 +115,17 @@ func Parse(data []byte) (p Profile, err error) {
 	case p.Version < 1:
 		return p, errors.New("this is not a profile, as it has no version: save one from a router's /admin/profile")
 	}
-	return p, p.check()
+	return p, cmp.Or(p.check(), checkNames(data))
+}
+
+// checkNames refuses unknown fields, as a misspelt cost would otherwise count as 0.
+func checkNames(data []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(new(Profile)); err != nil {
+		return fmt.Errorf("%w: check its spelling, or upgrade baton if a later release saved the profile", err)
+	}
+	return nil
 }
 
 func describe(kind reflect.Kind) string {

@@ -47,6 +47,9 @@ func TestBadProfilesAreRefusedByName(t *testing.T) {
 		"between 0 and 3600":              {`0.003`, `-0.003`},
 		"no decode worker":                {`"decode": [`, `"decode": [], "other": [`},
 		"decode[0]: it has no prefill co": {`"prefill_`, `"other_`},
+		`unknown field "context_tokens"`:  {`"context_token"`, `"context_tokens"`},
+		`unknown field "link_bytes"`:      {`"link_bytes_per_second"`, `"link_bytes"`},
+		`unknown field "gpus"`:            {`"id"`, `"gpus": 2, "id"`},
 	} {
 		if _, err := Parse([]byte(strings.NewReplacer(edits...).Replace(saved(t)))); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
