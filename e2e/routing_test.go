@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
 	"github.com/baton-serving/baton/internal/adminapi"
@@ -134,8 +135,10 @@ func TestOverloadIsRefusedAndALiveClusterCanBePlanned(t *testing.T) {
 	var queued []*harness.Pending
 	for i := range 4 {
 		queued = append(queued, r.Begin(t.Context(), harness.Completion(harness.Prompt(10+i, 100), 8)))
+		harness.Await(t, "a longer queue", func() bool { return r.Metrics().Sum("baton_queue_requests", "queue=router") == float64(i+1) })
+		// A trace counts whole milliseconds, and a plan needs arrivals that differ.
+		time.Sleep(time.Millisecond)
 	}
-	harness.Await(t, "a full queue", func() bool { return r.Metrics().Sum("baton_queue_requests", "queue=router") == 4 })
 	refused(harness.Completion(harness.Prompt(2, 100), 8), "queue_full")
 	blocker.Cancel()
 	for _, call := range queued {
