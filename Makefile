@@ -11,7 +11,7 @@ GENERATE_TARGETS := generate-proto
 FUZZTIME ?= 20s
 
 # The race detector adds nothing where there are no goroutines, and is very slow on arithmetic.
-RACE_PACKAGES := $(wildcard router prefill decode kvtransfer $(addprefix internal/,auth discovery engine launch metrics worker hf/hub))
+RACE_PACKAGES := router prefill decode kvtransfer $(addprefix internal/,cluster engine cli/up observe/metrics worker hf/hub)
 
 include $(wildcard mk/*.mk)
 

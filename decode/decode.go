@@ -11,8 +11,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/kvtransfer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"

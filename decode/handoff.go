@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/baton-serving/baton/internal/engine"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/kvtransfer"
 )

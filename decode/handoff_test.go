@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/decode"
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/discovery/embedded"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery/embedded"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 	"github.com/baton-serving/baton/prefill"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"

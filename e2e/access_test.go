@@ -14,9 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/auth/authtest"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/auth/authtest"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/bench"
+	"github.com/baton-serving/baton/internal/cli/bench"
 )
 
 func TestBenchReplaysATraceWithItsSharedPrefixes(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 )
 

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/faultproxy"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/testkit/faultproxy"
 )
 
 func admin(r *harness.Router, w *harness.Worker, action, state string) {

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 func TestConstrainedRepliesFitAndSurviveAFailover(t *testing.T) {

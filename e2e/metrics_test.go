@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 // measured passes if one of several tries does. It is for measurements that a busy machine

@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/bench"
-	"github.com/baton-serving/baton/internal/sim"
-	"github.com/baton-serving/baton/internal/trace"
+	"github.com/baton-serving/baton/internal/cli/bench"
+	"github.com/baton-serving/baton/internal/cli/sim"
+	"github.com/baton-serving/baton/internal/cli/workload"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 // These benchmarks serve the default model, with one thread for each worker.
@@ -32,7 +32,7 @@ func liveLimits() []string {
 	return []string{"--slo-ttft=" + liveTTFT.String(), "--slo-tpot=" + liveTPOT.String()}
 }
 
-func offer(b *testing.B, r *harness.Router, requests trace.Trace) *bench.Report {
+func offer(b *testing.B, r *harness.Router, requests workload.Trace) *bench.Report {
 	report, err := bench.Run(b.Context(), bench.Config{
 		Target: bench.Target{URL: r.URL}, Trace: requests, SLO: bench.SLO{TTFT: liveTTFT, TPOT: liveTPOT}, Seed: rand.Uint64(),
 	})
@@ -42,7 +42,7 @@ func offer(b *testing.B, r *harness.Router, requests trace.Trace) *bench.Report 
 	return report
 }
 
-func writeTrace(b *testing.B, requests trace.Trace) string {
+func writeTrace(b *testing.B, requests workload.Trace) string {
 	var text strings.Builder
 	for _, r := range requests.Requests {
 		line := adminapi.TraceLine{Timestamp: r.Arrival.Milliseconds(), InputLength: r.Input, OutputLength: r.Output}
@@ -57,13 +57,13 @@ func writeTrace(b *testing.B, requests trace.Trace) string {
 // its profile, and then bisects for the true one with the same trace.
 func BenchmarkPlanAgainstCluster(b *testing.B) {
 	const runs = 4
-	requests := trace.Workload{Requests: 120, Rate: 1, Input: 64, Output: 16, Spread: 0.5, Seed: 1}.Generate()
+	requests := workload.Synthetic{Requests: 120, Rate: 1, Input: 64, Output: 16, Spread: 0.5, Seed: 1}.Generate()
 	for name, fleet := range map[string][]string{"split": {"--prefill=1", "--decode=1"}, "unsplit": {"--prefill=0", "--decode=2"}} {
 		b.Run(name, func(b *testing.B) {
 			r := harness.Up(b, nil, slices.Concat(fleet, liveLimits(), []string{"--threads=1"})...)
 			figures := rounds{}
 			for b.Loop() {
-				offer(b, r, trace.Workload{Requests: 80, Rate: 8, Input: 64, Output: 16, Spread: 0.5, Seed: 2}.Generate())
+				offer(b, r, workload.Synthetic{Requests: 80, Rate: 8, Input: 64, Output: 16, Spread: 0.5, Seed: 2}.Generate())
 				planned := *runPlan(b, append(liveLimits(), "--profile", save(b, r, "/admin/profile"), "--trace", writeTrace(b, requests))...).Best.Goodput
 				if planned == 0 {
 					b.Fatal("this machine cannot meet the limits at any rate")
@@ -107,7 +107,7 @@ func BenchmarkSlowedWorker(b *testing.B) {
 	workers := r.Workers()
 	slowed := workers[slices.IndexFunc(workers, func(w harness.WorkerInfo) bool { return w.Role == "prefill" })]
 	share := func(requests, skip int) float64 {
-		offer(b, r, trace.Workload{Requests: requests, Rate: rate, Input: 32, Output: 1, Seed: 1}.Generate().AtRate(rate))
+		offer(b, r, workload.Synthetic{Requests: requests, Rate: rate, Input: 32, Output: 1, Seed: 1}.Generate().AtRate(rate))
 		var history adminapi.Requests
 		r.Call(http.MethodGet, fmt.Sprint("/admin/requests?limit=", requests), nil, &history)
 		slices.SortFunc(history.Recent, func(a, b adminapi.Request) int { return a.Arrived.Compare(b.Arrived) })

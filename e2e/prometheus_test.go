@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 )
 
 // startPrometheus scrapes the pages and evaluates the shipped rules, and returns its URL.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/plan"
+	"github.com/baton-serving/baton/internal/cli/plan"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 // The shares here are loose, because placement follows measured speed and the machine may

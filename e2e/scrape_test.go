@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 // One request crawls over a slow link and keeps the only batch slot, so the router holds

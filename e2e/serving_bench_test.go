@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/bench"
-	"github.com/baton-serving/baton/internal/host"
-	"github.com/baton-serving/baton/internal/trace"
+	"github.com/baton-serving/baton/internal/backend/host"
+	"github.com/baton-serving/baton/internal/cli/bench"
+	"github.com/baton-serving/baton/internal/cli/workload"
 )
 
 // These benchmarks serve the default model. Each iteration is one round of both sides.
@@ -23,7 +23,7 @@ func allCores() string { return strconv.Itoa(host.Cores()) }
 
 // benchRequest sends one new prompt.
 func benchRequest(b *testing.B, url string, input, output int) *bench.Report {
-	requests := trace.Workload{Requests: 1, Input: input, Output: output}.Generate()
+	requests := workload.Synthetic{Requests: 1, Input: input, Output: output}.Generate()
 	report, err := bench.Run(b.Context(), bench.Config{Target: bench.Target{URL: url}, Trace: requests, Concurrency: 1, Seed: rand.Uint64()})
 	if err != nil {
 		b.Fatal(err)

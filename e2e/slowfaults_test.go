@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 // These tests wait for real timeouts.

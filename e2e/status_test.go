@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/diagnosis"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/diagnosis"
 )
 
 func TestTheDiagnosisNamesWhatAClusterIsShortOf(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/baton-serving/baton/e2e/browser"
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 const markup = `<img src=x class=injected><b class=injected>&amp;</b>`

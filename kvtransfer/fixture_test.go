@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/baton-serving/baton/internal/faultproxy"
+	"github.com/baton-serving/baton/internal/testkit/faultproxy"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -1,5 +1,5 @@
 CI_TARGETS += test-cuda
-RACE_PACKAGES += internal/gpu
+RACE_PACKAGES += internal/backend/nvml
 
 # With -trimpath, the tests look for their checkpoints under this path, relative to where they run.
 GPU_CHECK := dist/gpu-check

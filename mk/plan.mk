@@ -5,7 +5,7 @@ BENCH_TARGETS += bench-placement
 .PHONY: bench-placement bench-placement-live compare-policies
 
 bench-placement: ## Measure a placement decision and the simulator, up to 1,000 workers
-	go test -p 1 -run '^$$' -bench 'Decision|Replay' ./internal/placement ./internal/sim
+	go test -p 1 -run '^$$' -bench 'Decision|Replay' ./internal/placement ./internal/cli/sim
 
 bench-placement-live: ## Check predictions, plans and a slowed worker on a real cluster (5 minutes)
 	go test ./e2e -run '^$$' -bench 'PlanAgainstCluster|SlowedWorker' -benchtime 1x

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/baton-serving/baton/internal/engine"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/kvtransfer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"

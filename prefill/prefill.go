@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/kvtransfer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/auth/authtest"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/auth/authtest"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 func TestReadinessAndMissingWorkers(t *testing.T) {

@@ -18,11 +18,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/hf/text/texttest"
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/workertest"
 )

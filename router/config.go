@@ -7,9 +7,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 )
 
 // Membership says how to reach the cluster's etcd.

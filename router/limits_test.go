@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

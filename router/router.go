@@ -10,15 +10,15 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/failover"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/tracing"
+	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"
 	"github.com/baton-serving/baton/router/internal/history"
+	"github.com/baton-serving/baton/router/internal/otel"
 	"github.com/baton-serving/baton/router/internal/server"
 )
 
@@ -60,7 +60,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 	id := discovery.NewID("router")
 	slo := placement.SLO{TTFT: cfg.SLOTTFT, TPOT: cfg.SLOTPOT}
 
-	tracer, err := tracing.New(ctx, cfg.Log)
+	tracer, err := otel.New(ctx, cfg.Log)
 	if err != nil {
 		return err
 	}

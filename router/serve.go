@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/baton-serving/baton/internal/auth"
+	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/router/internal/server"
 )
 

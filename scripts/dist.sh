@@ -48,7 +48,7 @@ for platform; do
   [[ $platform != linux/* ]] || cgo=(CGO_ENABLED=1 "CC=$(compiler "$platform")")
   mkdir -p "$stage/$name/completions"
   env GOOS="${platform%/*}" GOARCH="${platform#*/}" "${cgo[@]}" go build -o "$stage/$name/baton" \
-    -ldflags "-s -w -X github.com/baton-serving/baton/internal/version.release=$version" ./cmd/baton
+    -ldflags "-s -w -X github.com/baton-serving/baton/internal/cluster/version.release=$version" ./cmd/baton
   cp -R README.md LICENSE docs "$stage/$name"
   cp "$stage"/baton.* "$stage/$name/completions"
   tar -C "$stage" "${owner[@]}" --numeric-owner -czf "$out/$name.tar.gz" "$name"

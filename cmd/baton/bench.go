@@ -13,7 +13,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/baton-serving/baton/internal/bench"
+	"github.com/baton-serving/baton/internal/cli/bench"
 )
 
 type benchCmd struct {

@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/baton-serving/baton/internal/bench"
-	"github.com/baton-serving/baton/internal/trace"
+	"github.com/baton-serving/baton/internal/cli/bench"
+	"github.com/baton-serving/baton/internal/cli/workload"
 )
 
 func TestBenchSaysWhatItIgnoresAndHowLongItTakes(t *testing.T) {
-	hour := trace.Workload{Requests: 60, Rate: 1.0 / 60}.Generate()
+	hour := workload.Synthetic{Requests: 60, Rate: 1.0 / 60}.Generate()
 	for args, want := range map[string]string{
 		"--trace=f --input-scale=0.5 --concurrency=1": "",
 		"--trace=f --input-tokens=9 --concurrency=1":  "--input-tokens has no effect with --trace",

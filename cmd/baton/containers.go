@@ -17,8 +17,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery/embedded"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery/embedded"
 )
 
 // The commands in this file let one image, with no other program in it, be a whole cluster.

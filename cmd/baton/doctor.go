@@ -4,7 +4,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/baton-serving/baton/internal/doctor"
+	"github.com/baton-serving/baton/internal/cli/doctor"
 )
 
 type doctorCmd struct {

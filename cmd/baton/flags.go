@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 // size is a flag for which 0 is a mistake, and must not quietly select the default.

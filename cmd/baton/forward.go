@@ -7,12 +7,12 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/baton-serving/baton/internal/launch"
+	"github.com/baton-serving/baton/internal/cli/up"
 )
 
 // forward makes the command line for one of up's children from up's own. The child gets
 // each flag that its command shares with up, as the user gave it, except those withheld.
-func forward(k *kong.Context, commandName string, withheld ...string) launch.Command {
+func forward(k *kong.Context, commandName string, withheld ...string) up.Command {
 	shared, unwanted := map[string]bool{}, map[string]bool{}
 	for _, command := range k.Model.Leaves(true) {
 		for _, flag := range visibleFlags(command) {
@@ -26,7 +26,7 @@ func forward(k *kong.Context, commandName string, withheld ...string) launch.Com
 		unwanted[variable(name)] = !ok
 	}
 
-	child := launch.Command{Name: commandName, Args: []string{commandName}}
+	child := up.Command{Name: commandName, Args: []string{commandName}}
 	child.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return unwanted[name]

@@ -12,12 +12,12 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/baton-serving/baton/internal/launch"
+	"github.com/baton-serving/baton/internal/cli/up"
 	"github.com/baton-serving/baton/internal/placement"
 )
 
 // cli is the command line. A command's Run method may take a context.Context, which ends
-// on SIGINT or SIGTERM, a *slog.Logger, the *kong.Context and the *launch.Parent.
+// on SIGINT or SIGTERM, a *slog.Logger, the *kong.Context and the *up.Parent.
 type cli struct {
 	Log logFlags `embed:"" group:"Logging"`
 	// Supervised is the name that `baton up` gave this process.
@@ -57,9 +57,9 @@ func main() {
 // run runs the command and returns the exit status.
 func (c *cli) run(command *kong.Context) int {
 	log := c.Log.logger(os.Stderr)
-	var parent *launch.Parent
+	var parent *up.Parent
 	if c.Supervised != "" {
-		parent = launch.Attach()
+		parent = up.Attach()
 		log = log.With("process", c.Supervised)
 	}
 	ctx := signalContext()

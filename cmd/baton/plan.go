@@ -9,11 +9,11 @@ import (
 	"os"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cli/plan"
+	"github.com/baton-serving/baton/internal/cli/sim"
+	"github.com/baton-serving/baton/internal/cli/workload"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/plan"
-	"github.com/baton-serving/baton/internal/profile"
-	"github.com/baton-serving/baton/internal/sim"
-	"github.com/baton-serving/baton/internal/trace"
+	"github.com/baton-serving/baton/internal/placement/profile"
 )
 
 type planCmd struct {
@@ -77,7 +77,7 @@ func (c *planCmd) question() (q plan.Question, err error) {
 	}
 	q.Config.Prefill = *cmp.Or(c.Prefill, new(len(q.Config.Profile.Prefill)))
 	q.Config.Decode = *cmp.Or(c.Decode, new(len(q.Config.Profile.Decode)))
-	if q.Trace, err = trace.Open(c.Trace, c.Requests); err != nil {
+	if q.Trace, err = workload.Open(c.Trace, c.Requests); err != nil {
 		return q, err
 	}
 	q.Trace = q.Trace.ScaleLengths(c.InputScale, c.OutputScale)

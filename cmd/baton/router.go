@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/launch"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/cli/up"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/router"
 )
 
@@ -57,7 +57,7 @@ type routerFlags struct {
 	Pprof                   bool     `group:"Metrics" help:"Serve Go's profiles under /debug/pprof/."`
 }
 
-func (c *routerCmd) Run(ctx context.Context, log *slog.Logger, parent *launch.Parent) error {
+func (c *routerCmd) Run(ctx context.Context, log *slog.Logger, parent *up.Parent) error {
 	cfg, err := c.Router.config()
 	if err != nil {
 		return err

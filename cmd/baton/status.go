@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/diagnosis"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/observe/diagnosis"
 )
 
 type statusCmd struct {

@@ -13,11 +13,11 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/device"
+	"github.com/baton-serving/baton/internal/backend/host"
+	"github.com/baton-serving/baton/internal/backend/open"
+	"github.com/baton-serving/baton/internal/cli/up"
+	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/hf/hub"
-	"github.com/baton-serving/baton/internal/host"
-	"github.com/baton-serving/baton/internal/launch"
 )
 
 const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,7 +58,7 @@ func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) erro
 		runtime.GOMAXPROCS(1)
 		c.announce(url, adminURL)
 	}
-	return launch.Run(ctx, launch.Config{
+	return up.Run(ctx, up.Config{
 		Executable: executable, Router: router, Workers: workers, Secret: secret,
 		StopTimeout: max(c.Worker.DrainTimeout, c.Router.ShutdownDelay+c.Router.ShutdownTimeout) + 10*time.Second,
 		Prepare:     c.download, Ready: ready, Stderr: os.Stderr, Log: log,
@@ -66,21 +66,21 @@ func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) erro
 }
 
 // workers gives each worker the user's flags and its share of the machine.
-func (c *upCmd) workers(k *kong.Context) ([]launch.Command, error) {
-	choice, err := device.Parse(c.Worker.Device)
+func (c *upCmd) workers(k *kong.Context) ([]up.Command, error) {
+	choice, err := open.Parse(c.Worker.Device)
 	if err != nil {
 		return nil, err
 	}
-	gpus, err := device.GPUCount(device.Options{Name: c.Worker.Device, CUDALibraryPath: c.Worker.CUDALibraryPath})
+	gpus, err := open.GPUCount(open.Options{Name: c.Worker.Device, CUDALibraryPath: c.Worker.CUDALibraryPath})
 	if err != nil {
 		return nil, err
 	}
 	if choice.Pinned {
 		gpus = 1
 	}
-	machine := launch.Machine{Cores: host.Cores(), GPUs: gpus}
+	machine := up.Machine{Cores: host.Cores(), GPUs: gpus}
 
-	var workers []launch.Command
+	var workers []up.Command
 	for i, share := range machine.Share(int(c.Prefill + c.Decode)) {
 		role, index := "prefill", i
 		if i >= int(c.Prefill) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/baton-serving/baton/internal/launch"
+	"github.com/baton-serving/baton/internal/cli/up"
 )
 
 func parse(t *testing.T, args ...string) (*cli, *kong.Context) {
@@ -34,7 +34,7 @@ func TestUpGivesEachChildItsOwnFlags(t *testing.T) {
 	}
 
 	for name, tc := range map[string]struct {
-		child     launch.Command
+		child     up.Command
 		args, env string
 	}{
 		"router": {

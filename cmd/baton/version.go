@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/baton-serving/baton/internal/version"
+	"github.com/baton-serving/baton/internal/cluster/version"
 )
 
 type versionCmd struct{}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/decode"
-	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/backend/host"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/prefill"
 )

@@ -15,7 +15,7 @@ COPY . .
 ARG VERSION
 # NVML needs cgo, so both final images need a glibc at least as new as this stage's.
 RUN CGO_ENABLED=1 go build -buildvcs=false -o /out/baton \
-        -ldflags "-s -w -X github.com/baton-serving/baton/internal/version.release=${VERSION}" ./cmd/baton
+        -ldflags "-s -w -X github.com/baton-serving/baton/internal/cluster/version.release=${VERSION}" ./cmd/baton
 # A new volume takes its owner from the folder that it is mounted on.
 RUN mkdir -p /out/data/models /out/data/cache /out/data/secrets
 

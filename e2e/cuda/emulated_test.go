@@ -12,10 +12,10 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/adminapi"
 	"github.com/baton-serving/baton/internal/backend/cuda"
 	"github.com/baton-serving/baton/internal/backend/cuda/cudatest"
 	"github.com/baton-serving/baton/internal/model/modeltest"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 func deviceOptions(t testing.TB) cuda.Options {

@@ -17,7 +17,7 @@ import (
 	"github.com/baton-serving/baton/e2e/harness"
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cuda"
-	"github.com/baton-serving/baton/internal/bench"
+	"github.com/baton-serving/baton/internal/cli/bench"
 	"github.com/baton-serving/baton/internal/model"
 )
 

@@ -17,8 +17,8 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/auth/authtest"
-	"github.com/baton-serving/baton/internal/discovery/embedded"
+	"github.com/baton-serving/baton/internal/cluster/auth/authtest"
+	"github.com/baton-serving/baton/internal/cluster/discovery/embedded"
 )
 
 const apiServer = "https://127.0.0.1:6443"

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/discovery/embedded"
-	"github.com/baton-serving/baton/internal/faultproxy"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery/embedded"
+	"github.com/baton-serving/baton/internal/testkit/faultproxy"
 )
 
 // Secret is the cluster secret of every Cluster.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
-	"github.com/baton-serving/baton/internal/kvcache"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

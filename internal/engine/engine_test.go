@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/baton-serving/baton/internal/kvcache/pagehash"
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -4,10 +4,10 @@ import (
 	"sync/atomic"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
-	"github.com/baton-serving/baton/internal/kvcache"
-	"github.com/baton-serving/baton/internal/kvcache/pagehash"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/baton-serving/baton/internal/backend/host"
 	"github.com/baton-serving/baton/internal/hf/hub"
 	"github.com/baton-serving/baton/internal/hf/text"
-	"github.com/baton-serving/baton/internal/host"
 	"github.com/baton-serving/baton/internal/model"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )

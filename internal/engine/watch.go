@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/device"
+	"github.com/baton-serving/baton/internal/backend/open"
 	"github.com/baton-serving/baton/internal/hf/safetensors"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
@@ -132,7 +132,7 @@ func (f *folder) encode(names []string) []byte {
 
 func cpu(t testing.TB) backend.Device {
 	t.Helper()
-	d, err := device.Open(device.Options{Name: "cpu", Threads: 1})
+	d, err := open.Device(open.Options{Name: "cpu", Threads: 1})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -140,7 +140,7 @@ func cpu(t testing.TB) backend.Device {
 	return d
 }
 
-func open(t testing.TB, dir string, opts model.Options) *model.Checkpoint {
+func openFolder(t testing.TB, dir string, opts model.Options) *model.Checkpoint {
 	t.Helper()
 	c, err := model.Open(dir, opts)
 	if err != nil {

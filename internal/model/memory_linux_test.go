@@ -48,7 +48,7 @@ func TestLoadingKeepsLittleOfTheFileResident(t *testing.T) {
 			}
 		}
 	})
-	c := open(t, dir, model.Options{})
+	c := openFolder(t, dir, model.Options{})
 	watcher := &mappingWatcher{Device: cpu(t), dir: dir}
 	must(c.Load(watcher, smallLimits(c)))
 	if watcher.peak == 0 || int64(watcher.peak) > c.WeightBytes/2 {

@@ -18,7 +18,7 @@ const tolerance = 0.05
 
 func score(t *testing.T, dir string, tokens []int32) modeltest.Scores {
 	t.Helper()
-	return modeltest.Score(t, cpu(t), open(t, dir, model.Options{}), tokens, 37)
+	return modeltest.Score(t, cpu(t), openFolder(t, dir, model.Options{}), tokens, 37)
 }
 
 func checkAgainstTransformers(t *testing.T, name, dir string) {
@@ -110,14 +110,14 @@ func TestLayerGroups(t *testing.T) {
 		{"mistral", `{"sliding_window": 4096}`, []backend.KVLayout{group(2, 0)}},
 		{"gemma3", `{}`, []backend.KVLayout{group(1, 0), group(2, 40)}},
 	} {
-		if got := open(t, edited(t, c.name, set(c.keys)), model.Options{}).KVLayouts(8); !slices.Equal(got, c.want) {
+		if got := openFolder(t, edited(t, c.name, set(c.keys)), model.Options{}).KVLayouts(8); !slices.Equal(got, c.want) {
 			t.Errorf("%s with %s: got %+v, want %+v", c.name, c.keys, got, c.want)
 		}
 	}
 }
 
 func TestAttachRefusesTheWrongPools(t *testing.T) {
-	d, c := cpu(t), open(t, modeltest.Dir("gemma3"), model.Options{})
+	d, c := cpu(t), openFolder(t, modeltest.Dir("gemma3"), model.Options{})
 	m := must(c.Load(d, smallLimits(c)))
 	full, window := must(d.NewKVPool(c.KVLayouts(16)[0], 1)), must(d.NewKVPool(c.KVLayouts(16)[1], 1))
 	if m.Attach() == nil || m.Attach(full) == nil || m.Attach(window, full) == nil {
@@ -127,14 +127,14 @@ func TestAttachRefusesTheWrongPools(t *testing.T) {
 
 func TestContextLength(t *testing.T) {
 	dir := modeltest.Dir("qwen3")
-	if got := open(t, dir, model.Options{ContextLength: 100}).ContextLength; got != 100 {
+	if got := openFolder(t, dir, model.Options{ContextLength: 100}).ContextLength; got != 100 {
 		t.Errorf("got %d, want the 100 asked for", got)
 	}
 	if _, err := model.Open(dir, model.Options{ContextLength: 4097}); err == nil || !strings.Contains(err.Error(), "1 to 4096") {
 		t.Errorf("a context past the model's: got %v", err)
 	}
 	stretched := edited(t, "qwen3", set(`{"rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 2048}}`))
-	if got := open(t, stretched, model.Options{}).ContextLength; got != 8192 {
+	if got := openFolder(t, stretched, model.Options{}).ContextLength; got != 8192 {
 		t.Errorf("with YaRN: got %d, want 8192", got)
 	}
 }
@@ -144,7 +144,7 @@ func configOnly(f *folder) { f.shards = 0 }
 func TestDummyWeightsAreRepeatableAndNeedNoFile(t *testing.T) {
 	tokens := modeltest.Expected(t, "llama").Tokens[:32]
 	for _, name := range []string{"qwen2", "qwen3-moe", "gemma3"} {
-		c := open(t, edited(t, name, configOnly), model.Options{LoadFormat: model.Dummy})
+		c := openFolder(t, edited(t, name, configOnly), model.Options{LoadFormat: model.Dummy})
 		first, second := modeltest.Score(t, cpu(t), c, tokens, 32), modeltest.Score(t, cpu(t), c, tokens, 5)
 		if !reflect.DeepEqual(first, second) {
 			t.Errorf("%s: two loads differ", name)
@@ -166,7 +166,7 @@ func TestPublishedShapesHaveTheirParameterCounts(t *testing.T) {
 		`{"model_type": "gemma3", "text_config": {"hidden_size": 2560, "intermediate_size": 10240,
 			"num_hidden_layers": 34, "sliding_window": 1024}}`: 3_880_263_168,
 	} {
-		c := open(t, (&folder{config: object(keys)}).save(t), model.Options{LoadFormat: model.Dummy})
+		c := openFolder(t, (&folder{config: object(keys)}).save(t), model.Options{LoadFormat: model.Dummy})
 		if c.Parameters != want {
 			t.Errorf("%s has %d parameters, want %d", c.Architecture, c.Parameters, want)
 		}

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
 // baseline picks one of the workers of a role. The rules are other routers', with their

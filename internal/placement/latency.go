@@ -3,7 +3,7 @@ package placement
 import (
 	"slices"
 
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
 const (

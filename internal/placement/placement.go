@@ -11,7 +11,7 @@ package placement
 import (
 	"time"
 
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -1,6 +1,6 @@
 package placement
 
-import "github.com/baton-serving/baton/internal/profile"
+import "github.com/baton-serving/baton/internal/placement/profile"
 
 // Profile returns the learnt costs of the workers, averaged over the long memory. A cost
 // that has been measured on no worker is 0.

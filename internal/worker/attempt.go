@@ -12,8 +12,8 @@ import (
 
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/grammar"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -8,9 +8,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/device"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/backend/open"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 // Config is a worker's settings. Each field is the flag of the same name, and its zero
@@ -102,7 +102,7 @@ func (c Config) Validate() error {
 func (c Config) withDefaults() Config {
 	c.ServedModelName = cmp.Or(c.ServedModelName, c.Model)
 	c.Quantization = cmp.Or(c.Quantization, "none")
-	c.MemFractionStatic = cmp.Or(c.MemFractionStatic, device.DefaultMemoryFraction)
+	c.MemFractionStatic = cmp.Or(c.MemFractionStatic, open.DefaultMemoryFraction)
 	c.MemoryShare = cmp.Or(c.MemoryShare, 1)
 	c.PageSize = cmp.Or(c.PageSize, 16)
 	c.MaxWaitingRequests = cmp.Or(c.MaxWaitingRequests, 4096)

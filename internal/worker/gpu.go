@@ -5,21 +5,21 @@ import (
 	"fmt"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/device"
-	"github.com/baton-serving/baton/internal/gpu"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/backend/nvml"
+	"github.com/baton-serving/baton/internal/backend/open"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 )
 
 // DeviceOptions are the settings of the worker's device, for a checkpoint of the given type.
-func (c Config) DeviceOptions(weights backend.DType) device.Options {
-	return device.Options{
+func (c Config) DeviceOptions(weights backend.DType) open.Options {
+	return open.Options{
 		Name: c.Device, Threads: c.Threads, Quantization: backend.Quantization(c.Quantization), Weights: weights,
 		CUDALibraryPath: c.CUDALibraryPath, KernelCacheDir: c.KernelCacheDir, MemoryFraction: c.MemFractionStatic,
 	}
 }
 
 // openMonitor connects to the worker's GPU, if it has one. Without NVML the worker serves unwatched.
-func (w *Worker) openMonitor(watch func(uuid string) (*gpu.Monitor, error)) (closeMonitor func()) {
+func (w *Worker) openMonitor(watch func(uuid string) (*nvml.Monitor, error)) (closeMonitor func()) {
 	uuid := w.loaded.device.Info().GPU
 	if uuid == "" {
 		return func() {}

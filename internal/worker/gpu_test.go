@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/discovery/embedded"
-	"github.com/baton-serving/baton/internal/gpu"
-	"github.com/baton-serving/baton/internal/gpu/gputest"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/backend/nvml"
+	"github.com/baton-serving/baton/internal/backend/nvml/nvmltest"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery/embedded"
 	"github.com/baton-serving/baton/internal/model/modeltest"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -26,7 +26,7 @@ type onCard struct{ backend.Device }
 
 func (d onCard) Info() backend.Info {
 	info := d.Device.Info()
-	info.GPU = gputest.UUID
+	info.GPU = nvmltest.UUID
 	return info
 }
 
@@ -56,8 +56,8 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 	check(err)
 	defer w.loaded.device.Close()
 	w.loaded.device = onCard{w.loaded.device}
-	card := gputest.NewCard()
-	defer w.openMonitor(func(uuid string) (*gpu.Monitor, error) { return gpu.WatchWith(card.Library, uuid) })()
+	card := nvmltest.NewCard()
+	defer w.openMonitor(func(uuid string) (*nvml.Monitor, error) { return nvml.WatchWith(card.Library, uuid) })()
 	check(w.start(time.Now()))
 
 	served, viewed, view := make(chan error, 1), make(chan struct{}), w.Registry.NewView()
@@ -72,12 +72,12 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 	mux.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for family, value := range map[string]string{"utilization_ratio": "0.75", "power_watts": "412.5", "temperature_celsius": "66", "throttled": "1"} {
 		_, rest, _ := strings.Cut(page.Body.String(), "\nbaton_gpu_"+family+"{")
-		if line, _, _ := strings.Cut(rest, "\n"); !strings.Contains(line, gputest.UUID) || !strings.HasSuffix(line, " "+value) {
+		if line, _, _ := strings.Cut(rest, "\n"); !strings.Contains(line, nvmltest.UUID) || !strings.HasSuffix(line, " "+value) {
 			t.Errorf("baton_gpu_%s is %q, want %s", family, line, value)
 		}
 	}
 
-	card.Events <- gputest.Xid(79)
+	card.Events <- nvmltest.Xid(79)
 	if err := <-served; err == nil || !strings.Contains(err.Error(), "Xid 79") {
 		t.Errorf("the worker ended with %v", err)
 	}

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/baton-serving/baton/internal/engine"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
 // compileGrammar keeps an attempt that has a grammar in the grammar queue until it has

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/device"
+	"github.com/baton-serving/baton/internal/backend/open"
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/hf/hub"
 	"github.com/baton-serving/baton/internal/hf/text"
-	"github.com/baton-serving/baton/internal/metrics"
 	"github.com/baton-serving/baton/internal/model"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -46,7 +46,7 @@ func load(ctx context.Context, cfg Config) (*loaded, error) {
 		return nil, err
 	}
 	began = time.Now()
-	l.device, err = device.Open(cfg.DeviceOptions(l.checkpoint.DType))
+	l.device, err = open.Device(cfg.DeviceOptions(l.checkpoint.DType))
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/engine"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -13,12 +13,12 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
-	"github.com/baton-serving/baton/internal/gpu"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/stage"
-	"github.com/baton-serving/baton/internal/version"
+	"github.com/baton-serving/baton/internal/backend/nvml"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/version"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -47,7 +47,7 @@ func Run(ctx context.Context, cfg Config, role stage.Role, newRole func(*Worker)
 	if w.loaded, err = load(ctx, w.cfg); err != nil {
 		return err
 	}
-	defer w.openMonitor(gpu.Watch)()
+	defer w.openMonitor(nvml.Watch)()
 	if err = w.start(began); err == nil {
 		err = metrics.Mount(mux, w.Metrics, metrics.Options{Dialect: cfg.MetricsDialect, Pprof: cfg.Pprof})
 	}

@@ -7,7 +7,7 @@ import (
 	"sort"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/backend/host"
 	"github.com/baton-serving/baton/internal/model"
 )
 

@@ -10,12 +10,12 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/baton-serving/baton/internal/auth"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/backend/nvml"
+	"github.com/baton-serving/baton/internal/cluster/auth"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/engine"
-	"github.com/baton-serving/baton/internal/gpu"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/kvtransfer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -42,7 +42,7 @@ type Worker struct {
 	role     stage.Role
 	cfg      Config
 	loaded   *loaded
-	monitor  *gpu.Monitor // nil without a GPU, or without NVML
+	monitor  *nvml.Monitor // nil without a GPU, or without NVML
 	state    *state
 	watchers watchers
 	// Attempts that wait for their handshake, and their tokens.

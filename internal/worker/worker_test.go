@@ -16,7 +16,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/model/modeltest"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

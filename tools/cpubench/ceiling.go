@@ -8,7 +8,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cpu/kernel"
-	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/backend/host"
 )
 
 // ceiling is the limit of the machine that binds a workload.

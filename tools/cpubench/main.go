@@ -20,7 +20,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/backend/host"
 	"github.com/baton-serving/baton/internal/model"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cpu/kernel"
-	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/backend/host"
 )
 
 // arithmeticVersion goes up with any change that alters the bits of a result.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/baton-serving/baton/internal/host"
+	"github.com/baton-serving/baton/internal/backend/host"
 )
 
 const (

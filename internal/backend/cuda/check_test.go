@@ -7,12 +7,12 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/device"
+	"github.com/baton-serving/baton/internal/backend/open"
 )
 
-func deviceOptions(t *testing.T) device.Options {
+func deviceOptions(t *testing.T) open.Options {
 	opts := options(t)
-	return device.Options{Name: "cuda", CUDALibraryPath: opts.LibraryPath, KernelCacheDir: opts.CacheDir}
+	return open.Options{Name: "cuda", CUDALibraryPath: opts.LibraryPath, KernelCacheDir: opts.CacheDir}
 }
 
 func TestEveryKernelMatchesTheReference(t *testing.T) {
@@ -20,7 +20,7 @@ func TestEveryKernelMatchesTheReference(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			opts := deviceOptions(t)
 			opts.Weights = weights
-			target, err := device.Find(opts)
+			target, err := open.Find(opts)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -40,7 +40,7 @@ func TestAutoTakesTheGPUIfThereIsOne(t *testing.T) {
 		t.Setenv("STANDIN_GPUS", gpus)
 		opts := deviceOptions(t)
 		opts.Name = "auto"
-		target, err := device.Find(opts)
+		target, err := open.Find(opts)
 		if err != nil {
 			t.Fatal(err)
 		}

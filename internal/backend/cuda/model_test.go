@@ -17,8 +17,8 @@ func options(t *testing.T) cuda.Options {
 	return cuda.Options{LibraryPath: emulator.LibraryPath(), CacheDir: emulator.CacheDir()}
 }
 
-// open returns an emulated GPU. Closing it fails the test if anything was leaked.
-func open(t *testing.T, weights backend.DType) *cuda.Device {
+// openGPU returns an emulated GPU. Closing it fails the test if anything was leaked.
+func openGPU(t *testing.T, weights backend.DType) *cuda.Device {
 	t.Helper()
 	opts := options(t)
 	opts.Weights = weights
@@ -46,7 +46,7 @@ func checkpoint(t *testing.T, name string) *model.Checkpoint {
 // F16 has three more bits than BF16.
 func TestF16IsCloserThanBF16(t *testing.T) {
 	want := modeltest.Expected(t, "qwen3")
-	_, mean := want.Error(modeltest.Score(t, open(t, backend.F16), checkpoint(t, "qwen3"), want.Tokens, len(want.Tokens)))
+	_, mean := want.Error(modeltest.Score(t, openGPU(t, backend.F16), checkpoint(t, "qwen3"), want.Tokens, len(want.Tokens)))
 	if !(mean <= want.BF16MeanError/4) {
 		t.Errorf("the mean error is %.5f, and that of transformers in BF16 %.5f", mean, want.BF16MeanError)
 	}

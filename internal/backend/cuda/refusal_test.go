@@ -38,7 +38,7 @@ func TestWhatCannotStartIsOneSentence(t *testing.T) {
 }
 
 func TestWhatCannotBeLoadedIsOneSentence(t *testing.T) {
-	d := open(t, backend.BF16)
+	d := openGPU(t, backend.BF16)
 	_, err := d.NewKVPool(backend.KVLayout{Layers: 32, KVHeads: 8, HeadDim: 128, PageSize: 16}, 1000)
 	wantSentence(t, err, "too little memory for the KV pool (lower --max-total-tokens): 2000 MiB more is needed and 256 of 256 MiB is free")
 	_, err = d.NewKVPool(backend.KVLayout{Layers: 1, KVHeads: 1, HeadDim: 96, PageSize: 16}, 1)
@@ -65,7 +65,7 @@ func TestFreeMemoryIsAShareOfTheWholeCard(t *testing.T) {
 func TestAnOlderDriverAndCard(t *testing.T) {
 	t.Setenv("STANDIN_DRIVER", "12020")
 	t.Setenv("STANDIN_CAPABILITY", "86")
-	if arithmetic := open(t, backend.BF16).Info().Arithmetic; !strings.Contains(arithmetic, "sm8.6") || !strings.Contains(arithmetic, "nvrtc-12.") {
+	if arithmetic := openGPU(t, backend.BF16).Info().Arithmetic; !strings.Contains(arithmetic, "sm8.6") || !strings.Contains(arithmetic, "nvrtc-12.") {
 		t.Errorf("got %s", arithmetic)
 	}
 }

@@ -84,7 +84,7 @@ func compareWithTheCPU(t *testing.T, logits []float32, rows []backend.SampleRow)
 	t.Helper()
 	reference := must(cpu.New(cpu.Options{Threads: 1, Portable: true}))
 	want, err := sampleFrom(reference, logits, rows)
-	got, gpuErr := sampleFrom(open(t, backend.BF16), logits, rows)
+	got, gpuErr := sampleFrom(openGPU(t, backend.BF16), logits, rows)
 	if err := errors.Join(err, gpuErr, reference.Close()); err != nil {
 		t.Fatal(err)
 	}

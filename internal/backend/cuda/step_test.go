@@ -33,7 +33,7 @@ type served struct {
 
 func serve(t *testing.T, c *model.Checkpoint, limits backend.Limits) *served {
 	t.Helper()
-	s := &served{Device: open(t, c.DType), t: t}
+	s := &served{Device: openGPU(t, c.DType), t: t}
 	limits.Vocab = c.Vocab
 	m, err := c.Load(s, limits)
 	if err != nil {
@@ -211,7 +211,7 @@ func TestConcurrentTransfersKeepTheirBytes(t *testing.T) {
 func transferTogether(t *testing.T, pageSize, each int) {
 	const transfers = 3
 	layout := backend.KVLayout{Layers: 2, KVHeads: 1, HeadDim: 64, PageSize: pageSize}
-	pool, err := open(t, backend.BF16).NewKVPool(layout, transfers*each)
+	pool, err := openGPU(t, backend.BF16).NewKVPool(layout, transfers*each)
 	if err != nil {
 		t.Fatal(err)
 	}

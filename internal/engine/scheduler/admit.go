@@ -3,7 +3,7 @@ package scheduler
 import (
 	"slices"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 const (

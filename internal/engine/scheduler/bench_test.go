@@ -3,7 +3,7 @@ package scheduler
 import (
 	"testing"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 // BenchmarkLongPrompt is what one 126,000-token request costs a simulation.

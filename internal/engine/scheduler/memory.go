@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 // Admission leaves room for a share of what the admitted may still generate. The share,

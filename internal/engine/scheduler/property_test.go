@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/baton-serving/baton/internal/kvcache"
-	"github.com/baton-serving/baton/internal/kvcache/pagehash"
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 // world drives a scheduler at random against a model of the pools' memory, in which a

@@ -10,7 +10,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 var (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 // play runs a script of "command -> expected output" lines, with pages of 4 tokens.

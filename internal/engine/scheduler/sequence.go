@@ -3,7 +3,7 @@ package scheduler
 import (
 	"cmp"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 // Role says which part of a request a worker runs.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/baton-serving/baton/internal/kvcache"
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
 
 // Load is the scheduler's gauges.

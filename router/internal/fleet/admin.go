@@ -12,10 +12,10 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/profile"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
+	"github.com/baton-serving/baton/internal/placement/profile"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 )

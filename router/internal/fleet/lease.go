@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

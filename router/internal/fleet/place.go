@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/stage"
 	"github.com/baton-serving/baton/router/internal/api"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/hf/text"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/placement"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/metrics"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/history"
 	"github.com/baton-serving/baton/router/internal/output"

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
 func TestTheLogNamesTheLongestWaitOfARepeatedStage(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/tracing"
 	"github.com/baton-serving/baton/router/internal/history"
+	"github.com/baton-serving/baton/router/internal/otel"
 	"github.com/baton-serving/baton/router/internal/output"
 	"github.com/baton-serving/baton/router/internal/relay"
 	"github.com/baton-serving/baton/router/internal/reply"
@@ -29,14 +29,14 @@ type Service struct {
 	Patience time.Duration
 	Metrics  *metrics.Router
 	History  *history.History
-	Tracer   *tracing.Tracer
+	Tracer   *otel.Tracer
 	Log      *slog.Logger
 }
 
 // Origin is what the HTTP request says besides its body.
 type Origin struct {
 	ID, Route    string
-	Trace        tracing.Trace
+	Trace        otel.Trace
 	RoutingKey   string
 	CustomLabels string
 	SLO          placement.SLO

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/baton-serving/baton/internal/kvcache/pagehash"
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	"github.com/baton-serving/baton/internal/placement"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/history"

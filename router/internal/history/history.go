@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 const (

@@ -3,7 +3,7 @@ package history
 import (
 	"testing"
 
-	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 func TestAFloodOfRefusalsHidesNoOtherRequest(t *testing.T) {

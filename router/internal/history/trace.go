@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/kvcache/pagehash"
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 const keepSequences = 20_000

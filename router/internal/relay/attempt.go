@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/baton-serving/baton/internal/failover"
-	"github.com/baton-serving/baton/internal/stage"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
 )
 

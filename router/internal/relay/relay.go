@@ -14,13 +14,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/baton-serving/baton/internal/failover"
-	"github.com/baton-serving/baton/internal/kvcache/pagehash"
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
+	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
 )
 

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 

@@ -4,8 +4,8 @@ import (
 	"crypto/rand"
 	"fmt"
 
-	"github.com/baton-serving/baton/internal/adminapi"
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/output"
 )

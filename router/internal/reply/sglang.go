@@ -1,8 +1,8 @@
 package reply
 
 import (
-	"github.com/baton-serving/baton/internal/adminapi"
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/output"

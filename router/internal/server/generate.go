@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/baton-serving/baton/internal/adminapi"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/generate"
 	"github.com/baton-serving/baton/router/internal/output"

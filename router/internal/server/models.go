@@ -3,8 +3,8 @@ package server
 import (
 	"net/http"
 
-	"github.com/baton-serving/baton/internal/adminapi"
-	"github.com/baton-serving/baton/internal/version"
+	"github.com/baton-serving/baton/internal/cluster/version"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"

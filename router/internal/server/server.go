@@ -13,13 +13,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/baton-serving/baton/internal/metrics"
+	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
-	"github.com/baton-serving/baton/internal/statuspage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"
+	"github.com/baton-serving/baton/router/internal/statuspage"
 )
 
 // Config is what the routes need.

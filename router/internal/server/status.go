@@ -3,7 +3,7 @@ package server
 import (
 	"time"
 
-	"github.com/baton-serving/baton/internal/diagnosis"
+	"github.com/baton-serving/baton/internal/observe/diagnosis"
 )
 
 // diagnosedRequests bounds the running and the recent timelines that a diagnosis reads.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
 
 // Members stands in for etcd. The zero value is empty.

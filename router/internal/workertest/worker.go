@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/baton-serving/baton/internal/discovery"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/hf/text/texttest"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )

@@ -1,0 +1,136 @@
+package open
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/backend/cuda"
+	"github.com/baton-serving/baton/internal/backend/kernelcheck"
+)
+
+// DefaultMemoryFraction is the default of [Options.MemoryFraction].
+const DefaultMemoryFraction = cuda.DefaultMemoryFraction
+
+// GPUCount is how many GPUs a worker started with opts could use: 0 for the CPU, and for auto on a
+// machine with no NVIDIA driver or card. A driver that is there but does not work is an error even
+// for auto, since a silent fall back to the CPU would hide it.
+func GPUCount(opts Options) (int, error) {
+	choice, err := Parse(opts.Name)
+	if err != nil || choice.Kind == CPU {
+		return 0, err
+	}
+	system, err := cuda.Discover(opts.CUDALibraryPath)
+	switch {
+	case err == nil:
+		return len(system.GPUs), nil
+	case choice.Kind == Auto && errors.Is(err, cuda.ErrNoGPU):
+		return 0, nil
+	case choice.Kind == Auto:
+		return 0, fmt.Errorf("%w (--device cpu runs without it)", err)
+	}
+	return 0, err
+}
+
+// Target is a device that can be opened.
+type Target struct {
+	opts  Options
+	gpu   bool
+	index int
+}
+
+// Find settles which device opts name.
+func Find(opts Options) (Target, error) {
+	count, err := GPUCount(opts)
+	if err != nil {
+		return Target{}, err
+	}
+	if opts.KernelCacheDir == "" {
+		if cache, err := os.UserCacheDir(); err == nil { // with no home, kernels are compiled on each start
+			opts.KernelCacheDir = filepath.Join(cache, "baton", "kernels")
+		}
+	}
+	choice, err := Parse(opts.Name)
+	return Target{opts: opts, gpu: count > 0, index: choice.Index}, err
+}
+
+// OpenUnchecked starts the device without checking its kernels.
+func (t Target) OpenUnchecked() (backend.Device, error) {
+	if !t.gpu {
+		return cpu.New(cpu.Options{Threads: t.opts.Threads, Quantization: t.opts.Quantization})
+	}
+	device, err := cuda.New(cuda.Options{
+		Index: t.index, LibraryPath: t.opts.CUDALibraryPath, CacheDir: t.opts.KernelCacheDir,
+		MemoryFraction: t.opts.MemoryFraction, Weights: t.opts.Weights, Quantization: t.opts.Quantization,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return device, nil
+}
+
+// Verdict is the outcome of one kernel check.
+type Verdict struct {
+	Name string
+	kernelcheck.Result
+	Err error
+}
+
+// Checks compares each kernel with the portable CPU reference. On a GPU it is much quicker while
+// the device is open, which keeps its context alive.
+func (t Target) Checks() iter.Seq[Verdict] {
+	t.opts.Threads = 1 // the inputs are tiny
+	reference := func() (backend.Device, error) {
+		return cpu.New(cpu.Options{Threads: 1, Quantization: t.opts.Quantization, Portable: true})
+	}
+	return func(yield func(Verdict) bool) {
+		for _, check := range kernelcheck.All() {
+			result, err := check.Run(t.OpenUnchecked, reference)
+			if !yield(Verdict{check.Name, result, err}) {
+				return
+			}
+		}
+	}
+}
+
+// Device starts the device that opts name, unless one of its kernels is wrong.
+func Device(opts Options) (backend.Device, error) {
+	target, err := Find(opts)
+	if err != nil {
+		return nil, err
+	}
+	device, err := target.OpenUnchecked()
+	if err != nil {
+		return nil, err
+	}
+	checked := device
+	for verdict := range target.Checks() {
+		if verdict.Err != nil {
+			err := fmt.Errorf("%s failed the kernel check of %s: %w", device.Info().Name, verdict.Name, verdict.Err)
+			_ = device.Close() // after a fault this can only repeat it
+			return nil, err
+		}
+		if verdict.Varies {
+			reason := verdict.Name + " rounds differently in prefill and decode"
+			gpu, ok := device.(*cuda.Device)
+			if !ok {
+				return nil, errors.Join(errors.New(reason), device.Close())
+			}
+			checked = varying{gpu, reason, rand.Text()}
+		}
+	}
+	return checked, nil
+}
+
+// varying is a GPU that is correct but was seen not to be batch invariant.
+type varying struct {
+	*cuda.Device
+	reason, nonce string
+}
+
+func (v varying) Info() backend.Info { return v.Device.Info().Varying(v.reason, v.nonce) }

@@ -1,0 +1,35 @@
+package doctor_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/backend/kernelcheck"
+	"github.com/baton-serving/baton/internal/cli/doctor"
+	"github.com/baton-serving/baton/internal/model/modeltest"
+	"github.com/baton-serving/baton/internal/worker"
+)
+
+func TestTheReportHasEveryCheckAndThePool(t *testing.T) {
+	var out strings.Builder
+	if err := doctor.Run(t.Context(), &out, worker.Config{Device: "cpu", Model: modeltest.Dir("gemma3"), ContextLength: 1024}); err != nil {
+		t.Fatal(err)
+	}
+	if strings.Count(out.String(), " ok, error ") != len(kernelcheck.All()) || !strings.Contains(out.String(), "yes, with 4096 KV tokens") {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestWhatWouldStopAWorkerIsAnError(t *testing.T) {
+	for want, cfg := range map[string]worker.Config{
+		"tokens fit":                {Device: "cpu", Model: modeltest.Dir("llama"), MaxTotalTokens: 1<<31 - 1},
+		"config.json":               {Device: "cpu", Model: t.TempDir()},
+		"--device must be":          {Device: "tpu"},
+		"--page-size must":          {PageSize: -1},
+		"--cuda-library-path names": {CUDALibraryPath: "/no/such/folder"},
+	} {
+		if err := doctor.Run(t.Context(), &strings.Builder{}, cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package sim
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/baton-serving/baton/internal/engine/scheduler"
+	"github.com/baton-serving/baton/internal/observe/stage"
+	"github.com/baton-serving/baton/internal/placement"
+)
+
+// router drives a Placer as the real router does.
+type router struct {
+	sim     *simulation
+	index   int
+	placer  *placement.Placer
+	held    map[string]*request
+	ticking bool
+}
+
+// request is a line of the trace on its way through the fleet.
+type request struct {
+	id      string
+	router  *router
+	outcome *Outcome
+	hashes  []uint64
+	// maxLength is all that schedulers are told of the output's length.
+	maxLength int
+
+	// prefill is nil for a local prefill.
+	prefill, decode     *worker
+	onPrefill, onDecode scheduler.Sequence
+	queued, started     time.Duration
+	firstToken          time.Duration
+	transfer            transfer
+}
+
+func (s *simulation) arrive(i int) {
+	if next := i + 1; next < len(s.trace.Requests) {
+		s.at(s.trace.Requests[next].Arrival, func() { s.arrive(next) })
+	}
+	line := s.trace.Requests[i]
+	s.outcomes[i] = Outcome{Input: line.Input, Output: line.Output, Arrival: s.now}
+	r := &request{
+		id: strconv.Itoa(i), router: s.routers[i%len(s.routers)], outcome: &s.outcomes[i],
+		maxLength: min(line.Input+s.maxTokens, s.maxSequence),
+	}
+	if line.Input+line.Output > s.maxSequence {
+		r.outcome.TooLong = true
+		s.end(r)
+		return
+	}
+	if len(line.Blocks) > 0 {
+		r.hashes = s.trace.PageHashes(i, s.pageSize)
+	}
+	r.router.held[r.id] = r
+	r.router.placer.Submit(s.now, placement.Request{
+		ID: r.id, Arrived: s.now, Tokens: line.Input, MaxNewTokens: r.maxLength - line.Input, PageHashes: r.hashes, SLO: s.cfg.SLO,
+	})
+	r.router.decide()
+}
+
+func (rt *router) decide() {
+	s := rt.sim
+	for _, decision := range rt.placer.Decide(s.now) {
+		r := rt.held[decision.ID]
+		delete(rt.held, decision.ID)
+		r.outcome.Held, r.outcome.Route, r.outcome.Reason = s.now-r.outcome.Arrival, decision.Route, decision.Reason
+		if decision.Refused {
+			s.end(r)
+			continue
+		}
+		if decision.PredictedTTFT > 0 {
+			r.outcome.PredictedTTFT = r.outcome.Held + decision.PredictedTTFT
+		}
+		s.dispatch(r, decision.Route)
+	}
+	if len(rt.held) > 0 && !rt.ticking {
+		rt.ticking = true
+		s.after(placement.TickInterval, func() { rt.ticking = false; rt.decide() })
+	}
+}
+
+func (s *simulation) dispatch(r *request, route placement.Route) {
+	r.prefill, r.decode = s.workers[route.Prefill], s.workers[route.Decode]
+	s.after(r.hop(), func() {
+		if r.prefill != nil {
+			r.prefill.awaitHandshake(r)
+		}
+		r.decode.startDecode(r)
+	})
+}
+
+// hop is the time of one message. Three come before a split request's first token: the
+// dispatch, the handshake and the token.
+func (r *request) hop() time.Duration {
+	if r.prefill != nil {
+		return seconds(r.prefill.spec.Seconds.Request / 3)
+	}
+	return seconds(r.decode.spec.Seconds.Request / 2)
+}
+
+func (s *simulation) sendFirstToken(r *request, cached int) {
+	waited, computed := r.started-r.queued, s.now-r.started
+	s.after(r.hop(), func() {
+		r.firstToken, r.outcome.TTFT, r.outcome.Cached = s.now, s.now-r.outcome.Arrival, cached
+		placer := r.router.placer
+		placer.Observe(s.now, r.id, stage.Span{Stage: stage.PrefillWaiting, Duration: waited})
+		placer.Observe(s.now, r.id, stage.Span{Stage: stage.PrefillForward, Duration: computed})
+		placer.FirstToken(s.now, r.id, cached)
+		r.router.decide()
+	})
+}
+
+func (s *simulation) sendLastToken(r *request) {
+	s.after(r.hop(), func() {
+		r.outcome.Finished = true
+		if gaps := r.outcome.Output - 1; gaps > 0 {
+			r.outcome.TPOT = (s.now - r.firstToken) / time.Duration(gaps)
+		}
+		s.end(r)
+		r.router.placer.Finished(s.now, r.id, r.outcome.Output, true)
+		r.router.decide()
+	})
+}
