@@ -76,12 +76,12 @@ func (w *worker) sendKV(r *request, entry scheduler.Entry) {
 	t.sent, t.bytes = max(t.sent, end), t.bytes+bytes
 	if speed := s.cfg.Profile.LinkBytesPerSecond; speed > 0 && bytes > 0 {
 		moving := seconds(float64(bytes) / speed)
-		free := max(s.now-w.stepTime+w.stepTime/layers, w.linkFree, r.decode.linkFree) + moving
+		free := max(s.Now()-w.stepTime+w.stepTime/layers, w.linkFree, r.decode.linkFree) + moving
 		w.linkFree, r.decode.linkFree = free, free
-		t.done, t.active = max(free, s.now+moving/layers), t.active+moving
+		t.done, t.active = max(free, s.Now()+moving/layers), t.active+moving
 	}
 	if entry.Samples {
-		s.at(max(t.done, s.now)+r.hop(), func() { w.handOff(r) })
+		s.At(max(t.done, s.Now())+r.hop(), func() { w.handOff(r) })
 	}
 }
 
@@ -91,6 +91,6 @@ func (w *worker) handOff(r *request) {
 	r.decode.scheduler.Commit(&r.onDecode)
 	r.decode.endIfComplete(r)
 	r.decode.wake()
-	r.router.placer.Transferred(w.sim.now, r.id, &batonv1.Transfer{Bytes: r.transfer.bytes, ActiveNanos: int64(r.transfer.active)})
-	r.router.placer.PrefillEnded(w.sim.now, r.id)
+	r.router.placer.Transferred(w.sim.Now(), r.id, &batonv1.Transfer{Bytes: r.transfer.bytes, ActiveNanos: int64(r.transfer.active)})
+	r.router.placer.PrefillEnded(w.sim.Now(), r.id)
 }

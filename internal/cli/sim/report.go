@@ -59,7 +59,7 @@ func (r *reporter) touch() {
 	if r.dirty = r.inFlight; !r.inFlight {
 		r.fill()
 		r.inFlight = true
-		r.w.sim.after(reportInterval, r.deliver)
+		r.w.sim.After(reportInterval, r.deliver)
 	}
 }
 
@@ -67,7 +67,7 @@ func (r *reporter) arrive() {
 	s := r.w.sim
 	for i, rt := range s.routers {
 		r.report.SeenAttempts = r.seenInFlight[i]
-		rt.placer.Report(s.now, r.w.id, r.report)
+		rt.placer.Report(s.Now(), r.w.id, r.report)
 		r.seenInFlight[i] = r.seenInFlight[i][:0]
 		rt.decide()
 	}

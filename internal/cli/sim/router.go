@@ -37,10 +37,10 @@ type request struct {
 
 func (s *simulation) arrive(i int) {
 	if next := i + 1; next < len(s.trace.Requests) {
-		s.at(s.trace.Requests[next].Arrival, func() { s.arrive(next) })
+		s.At(s.trace.Requests[next].Arrival, func() { s.arrive(next) })
 	}
 	line := s.trace.Requests[i]
-	s.outcomes[i] = Outcome{Input: line.Input, Output: line.Output, Arrival: s.now}
+	s.outcomes[i] = Outcome{Input: line.Input, Output: line.Output, Arrival: s.Now()}
 	r := &request{
 		id: strconv.Itoa(i), router: s.routers[i%len(s.routers)], outcome: &s.outcomes[i],
 		maxLength: min(line.Input+s.maxTokens, s.maxSequence),
@@ -54,18 +54,18 @@ func (s *simulation) arrive(i int) {
 		r.hashes = s.trace.PageHashes(i, s.pageSize)
 	}
 	r.router.held[r.id] = r
-	r.router.placer.Submit(s.now, placement.Request{
-		ID: r.id, Arrived: s.now, Tokens: line.Input, MaxNewTokens: r.maxLength - line.Input, PageHashes: r.hashes, SLO: s.cfg.SLO,
+	r.router.placer.Submit(s.Now(), placement.Request{
+		ID: r.id, Arrived: s.Now(), Tokens: line.Input, MaxNewTokens: r.maxLength - line.Input, PageHashes: r.hashes, SLO: s.cfg.SLO,
 	})
 	r.router.decide()
 }
 
 func (rt *router) decide() {
 	s := rt.sim
-	for _, decision := range rt.placer.Decide(s.now) {
+	for _, decision := range rt.placer.Decide(s.Now()) {
 		r := rt.held[decision.ID]
 		delete(rt.held, decision.ID)
-		r.outcome.Held, r.outcome.Route, r.outcome.Reason = s.now-r.outcome.Arrival, decision.Route, decision.Reason
+		r.outcome.Held, r.outcome.Route, r.outcome.Reason = s.Now()-r.outcome.Arrival, decision.Route, decision.Reason
 		if decision.Refused {
 			s.end(r)
 			continue
@@ -77,13 +77,13 @@ func (rt *router) decide() {
 	}
 	if len(rt.held) > 0 && !rt.ticking {
 		rt.ticking = true
-		s.after(placement.TickInterval, func() { rt.ticking = false; rt.decide() })
+		s.After(placement.TickInterval, func() { rt.ticking = false; rt.decide() })
 	}
 }
 
 func (s *simulation) dispatch(r *request, route placement.Route) {
 	r.prefill, r.decode = s.workers[route.Prefill], s.workers[route.Decode]
-	s.after(r.hop(), func() {
+	s.After(r.hop(), func() {
 		if r.prefill != nil {
 			r.prefill.awaitHandshake(r)
 		}
@@ -101,25 +101,25 @@ func (r *request) hop() time.Duration {
 }
 
 func (s *simulation) sendFirstToken(r *request, cached int) {
-	waited, computed := r.started-r.queued, s.now-r.started
-	s.after(r.hop(), func() {
-		r.firstToken, r.outcome.TTFT, r.outcome.Cached = s.now, s.now-r.outcome.Arrival, cached
+	waited, computed := r.started-r.queued, s.Now()-r.started
+	s.After(r.hop(), func() {
+		r.firstToken, r.outcome.TTFT, r.outcome.Cached = s.Now(), s.Now()-r.outcome.Arrival, cached
 		placer := r.router.placer
-		placer.Observe(s.now, r.id, stage.Span{Stage: stage.PrefillWaiting, Duration: waited})
-		placer.Observe(s.now, r.id, stage.Span{Stage: stage.PrefillForward, Duration: computed})
-		placer.FirstToken(s.now, r.id, cached)
+		placer.Observe(s.Now(), r.id, stage.Span{Stage: stage.PrefillWaiting, Duration: waited})
+		placer.Observe(s.Now(), r.id, stage.Span{Stage: stage.PrefillForward, Duration: computed})
+		placer.FirstToken(s.Now(), r.id, cached)
 		r.router.decide()
 	})
 }
 
 func (s *simulation) sendLastToken(r *request) {
-	s.after(r.hop(), func() {
+	s.After(r.hop(), func() {
 		r.outcome.Finished = true
 		if gaps := r.outcome.Output - 1; gaps > 0 {
-			r.outcome.TPOT = (s.now - r.firstToken) / time.Duration(gaps)
+			r.outcome.TPOT = (s.Now() - r.firstToken) / time.Duration(gaps)
 		}
 		s.end(r)
-		r.router.placer.Finished(s.now, r.id, r.outcome.Output, true)
+		r.router.placer.Finished(s.Now(), r.id, r.outcome.Output, true)
 		r.router.decide()
 	})
 }

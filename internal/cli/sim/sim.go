@@ -17,6 +17,7 @@ import (
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/internal/placement/profile"
+	"github.com/baton-serving/baton/internal/testkit/clock"
 )
 
 // Config describes a fleet and its routers.
@@ -62,7 +63,7 @@ type Result struct {
 
 // simulation is the state of one replay.
 type simulation struct {
-	clock
+	clock.Virtual
 	cfg    Config
 	trace  workload.Trace
 	random *rand.Rand
@@ -90,16 +91,16 @@ func run(ctx context.Context, cfg Config, t workload.Trace, maxMisses int) (resu
 	if err != nil {
 		return Result{}, false, err
 	}
-	s.at(0, func() { s.arrive(0) })
+	s.At(0, func() { s.arrive(0) })
 	for events := 0; s.ended < len(t.Requests) && s.missed <= maxMisses; events++ {
 		if events%4096 == 0 && ctx.Err() != nil {
 			return Result{}, false, ctx.Err()
 		}
-		if !s.advance() {
+		if !s.Advance() {
 			return Result{}, false, fmt.Errorf("the simulation stalled with %d requests left", len(t.Requests)-s.ended)
 		}
 	}
-	return Result{Outcomes: s.outcomes, Elapsed: s.now, Profile: s.routers[0].placer.Profile()}, s.missed <= maxMisses, nil
+	return Result{Outcomes: s.outcomes, Elapsed: s.Now(), Profile: s.routers[0].placer.Profile()}, s.missed <= maxMisses, nil
 }
 
 func newSimulation(cfg Config, t workload.Trace) (*simulation, error) {
@@ -157,3 +158,5 @@ func (s *simulation) end(r *request) {
 		s.missed++
 	}
 }
+
+func seconds(s float64) time.Duration { return time.Duration(min(s, 1e8) * float64(time.Second)) }

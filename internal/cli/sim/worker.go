@@ -61,7 +61,7 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 		s.maxSequence = max(s.maxSequence, maxSequence)
 	}
 	for _, rt := range s.routers {
-		rt.placer.AddWorker(s.now, placement.Worker{
+		rt.placer.AddWorker(s.Now(), placement.Worker{
 			ID: w.id, Role: role, KVBytesPerToken: s.cfg.Profile.KVBytesPerToken,
 			Capacity: &batonv1.Capacity{
 				PageSize: uint32(s.pageSize), KvTokens: uint64(pages * s.pageSize), MaxSequenceTokens: uint32(maxSequence),
@@ -81,7 +81,7 @@ func (w *worker) awaitHandshake(r *request) {
 func (w *worker) startDecode(r *request) {
 	role := scheduler.Decode
 	if r.prefill == nil {
-		role, r.queued = scheduler.Local, w.sim.now
+		role, r.queued = scheduler.Local, w.sim.Now()
 	}
 	w.reporter.acknowledge(r)
 	w.add(r, &r.onDecode, role)
@@ -90,7 +90,7 @@ func (w *worker) startDecode(r *request) {
 func (w *worker) startPrefill(r *request) {
 	w.bootstrap--
 	w.bootstrapTokens -= r.outcome.Input
-	r.queued = w.sim.now
+	r.queued = w.sim.Now()
 	w.add(r, &r.onPrefill, scheduler.Prefill)
 }
 
@@ -109,9 +109,9 @@ func (w *worker) changed(q *scheduler.Sequence) {
 	case q.State() == scheduler.Transfer && !r.transfer.granted:
 		first, _ := q.Lacking(0)
 		r.transfer = transfer{granted: true, sent: first * w.sim.pageSize}
-		w.sim.after(r.hop(), func() { r.prefill.startPrefill(r) })
+		w.sim.After(r.hop(), func() { r.prefill.startPrefill(r) })
 	case q.State() == scheduler.Running && q.Role != scheduler.Decode && r.started == 0:
-		r.started = w.sim.now
+		r.started = w.sim.Now()
 	}
 }
 
@@ -122,8 +122,8 @@ func (w *worker) wake() {
 		return
 	}
 	if w.batch = w.scheduler.Schedule(); w.batch != nil {
-		w.stepTime = w.device.stepTime(w.sim.now, w.batch.Size)
-		w.sim.after(w.stepTime, w.finish)
+		w.stepTime = w.device.stepTime(w.sim.Now(), w.batch.Size)
+		w.sim.After(w.stepTime, w.finish)
 	}
 }
 

@@ -23,7 +23,7 @@ const requestsInASchedule, stormLength = 10, 400 * time.Millisecond
 // scheduler and the prefix cache are the production code. The streams between them are
 // modelled, and are delayed, dropped and cut.
 type world struct {
-	clock
+	network
 	placer     *placement.Placer
 	leakyLinks bool
 	workers    []*worker
@@ -54,7 +54,7 @@ type attempt struct {
 	onTrial         bool
 }
 
-func (w *world) faulty() bool { return w.now < stormLength }
+func (w *world) faulty() bool { return w.Now() < stormLength }
 
 func (w *world) startWorker(role stage.Role) {
 	k := &worker{world: w, id: fmt.Sprint(role, len(w.workers)), role: role, parked: map[*attempt]handshake{}}
@@ -77,19 +77,19 @@ func (w *world) join(k *worker) {
 		}
 	}
 	routers.broken = func() {
-		w.placer.RemoveWorker(w.now, k.id)
+		w.placer.RemoveWorker(w.Now(), k.id)
 		for _, r := range w.requests {
 			if r.current != nil && slices.Contains(r.current.sessions, routers) {
 				r.current.fail(k.role, failover.Lost)
 			}
 		}
-		w.after(w.upTo(time.Second), func() {
+		w.After(w.upTo(time.Second), func() {
 			if !k.dead && !k.draining {
 				w.join(k)
 			}
 		})
 	}
-	w.placer.AddWorker(w.now, placement.Worker{ID: k.id, Role: k.role, KVBytesPerToken: 8, Capacity: &batonv1.Capacity{
+	w.placer.AddWorker(w.Now(), placement.Worker{ID: k.id, Role: k.role, KVBytesPerToken: 8, Capacity: &batonv1.Capacity{
 		PageSize: pageSize, KvTokens: poolPages * pageSize, MaxSequenceTokens: uint32(k.scheduler.MaxLength()),
 		MaxStepTokens: stepTokens, MaxRunningRequests: maxRunning, MaxQueuedRequests: maxQueued,
 	}})
@@ -117,18 +117,18 @@ func (w *world) strike() {
 		}
 	case 2:
 		k.draining = true
-		k.session.send(func() { w.placer.RemoveWorker(w.now, k.id) })
-		w.after(w.upTo(50*time.Millisecond), func() {
+		k.session.send(func() { w.placer.RemoveWorker(w.Now(), k.id) })
+		w.After(w.upTo(50*time.Millisecond), func() {
 			for _, j := range slices.Clone(k.jobs) {
 				k.abort(j, failover.Declined)
 			}
 		})
 	}
-	w.after(w.upTo(time.Second), func() { w.startWorker(k.role) })
+	w.After(w.upTo(time.Second), func() { w.startWorker(k.role) })
 }
 
 func (w *world) arrive() {
-	r := &request{world: w, seed: w.Uint64(), arrived: w.now}
+	r := &request{world: w, seed: w.Uint64(), arrived: w.Now()}
 	// Few distinct prefixes, so that the caches are hit.
 	for position, family, shared := 0, w.Int32N(2), w.IntN(20); position < shared || position == 0 || w.IntN(8) > 0 && position < 32; position++ {
 		if r.got = append(r.got, family); position >= shared {
@@ -143,7 +143,7 @@ func (w *world) arrive() {
 	w.requests = append(w.requests, r)
 	r.try(failover.Plan{}, false)
 	if w.IntN(6) == 0 {
-		w.after(w.upTo(60*time.Millisecond), func() {
+		w.After(w.upTo(60*time.Millisecond), func() {
 			if r.endings == 0 {
 				r.end(&w.tally.cancelled)
 			}
@@ -158,7 +158,7 @@ func (r *request) try(plan failover.Plan, resumed bool) {
 	r.tally.attempts++
 	a := &attempt{request: r, id: fmt.Sprint(r.tally.attempts), tokens: slices.Clone(r.got), onTrial: plan.Alone}
 	r.current, r.held[a.id] = a, a
-	r.placer.Submit(r.now, placement.Request{
+	r.placer.Submit(r.Now(), placement.Request{
 		ID: a.id, Arrived: r.arrived, Tokens: len(r.got), MaxNewTokens: len(r.want) - len(r.got),
 		PageHashes: pagehash.Extend(nil, "", r.got, pageSize), Resumed: resumed, Avoid: plan.Avoid, Alone: plan.Alone,
 	})
@@ -166,7 +166,7 @@ func (r *request) try(plan failover.Plan, resumed bool) {
 }
 
 func (w *world) decide() {
-	for _, decision := range w.placer.Decide(w.now) {
+	for _, decision := range w.placer.Decide(w.Now()) {
 		a := w.held[decision.ID]
 		delete(w.held, a.id)
 		a.state.Begin(decision.Route)
@@ -190,7 +190,7 @@ func (w *world) decide() {
 	}
 	if len(w.held) > 0 && !w.ticking {
 		w.ticking = true
-		w.after(placement.TickInterval, func() { w.ticking = false; w.decide() })
+		w.After(placement.TickInterval, func() { w.ticking = false; w.decide() })
 	}
 }
 
@@ -206,11 +206,11 @@ func (a *attempt) take(from stage.Role, position int, token int32) {
 		return
 	}
 	if a.got = append(a.got, token); len(a.got) == len(a.tokens)+1 {
-		a.placer.FirstToken(a.now, a.id, 0)
+		a.placer.FirstToken(a.Now(), a.id, 0)
 	}
 	if a.onTrial && a.state.Cleared() {
 		a.onTrial = false
-		a.placer.Cleared(a.now, a.id)
+		a.placer.Cleared(a.Now(), a.id)
 	}
 	if len(a.got) == len(a.want) {
 		a.end(&a.tally.completed)
@@ -227,7 +227,7 @@ func (a *attempt) fail(role stage.Role, fault failover.Fault) {
 		return
 	}
 	a.letGo()
-	a.after(plan.Backoff, func() { a.try(plan, true) })
+	a.After(plan.Backoff, func() { a.try(plan, true) })
 }
 
 // letGo cancels the current attempt's streams.
@@ -237,7 +237,7 @@ func (r *request) letGo() {
 		return
 	}
 	delete(r.held, a.id)
-	r.placer.Finished(r.now, a.id, len(r.got)-len(a.tokens), len(r.got) == len(r.want))
+	r.placer.Finished(r.Now(), a.id, len(r.got)-len(a.tokens), len(r.got) == len(r.want))
 	for _, k := range []*worker{a.prefill, a.decode} {
 		if k != nil && slices.Contains(a.sessions, k.session.peer) {
 			k.session.peer.send(func() { k.release(k.find(a)) })
@@ -253,7 +253,7 @@ func (r *request) end(outcome *int) {
 
 // simulate runs one schedule to its end, and checks what must hold after any.
 func simulate(seed uint64, leakyLinks bool) (*world, error) {
-	w := &world{clock: clock{Rand: rand.New(rand.NewPCG(seed, 0))}, leakyLinks: leakyLinks, held: map[string]*attempt{}}
+	w := &world{network: network{Rand: rand.New(rand.NewPCG(seed, 0))}, leakyLinks: leakyLinks, held: map[string]*attempt{}}
 	var err error
 	if w.placer, err = placement.New(placement.Config{AlwaysSplit: seed%4 > 0, MaxQueued: requestsInASchedule, Seed: seed}); err != nil {
 		return nil, err
@@ -262,10 +262,10 @@ func simulate(seed uint64, leakyLinks bool) (*world, error) {
 		w.startWorker(role)
 	}
 	for range requestsInASchedule {
-		w.after(w.upTo(stormLength/2), w.arrive)
+		w.After(w.upTo(stormLength/2), w.arrive)
 	}
 	for range w.IntN(5) {
-		w.after(w.upTo(stormLength), w.strike)
+		w.After(w.upTo(stormLength), w.strike)
 	}
 	if !w.run(10 * time.Minute) {
 		return w, errors.New("the cluster never came to rest")
@@ -325,7 +325,7 @@ func TestASeedFixesTheSchedule(t *testing.T) {
 	for seed := range uint64(20) {
 		a, _ := simulate(seed, false)
 		b, _ := simulate(seed, false)
-		if a.now != b.now || a.planned != b.planned || a.tally != b.tally {
+		if a.Now() != b.Now() || a.Scheduled() != b.Scheduled() || a.tally != b.tally {
 			t.Fatalf("seed %d gave two schedules", seed)
 		}
 	}

@@ -1,64 +1,38 @@
 package failover_test
 
 import (
-	"container/heap"
 	"math/rand/v2"
 	"time"
+
+	"github.com/baton-serving/baton/internal/testkit/clock"
 )
 
 // silence is how long an end takes to notice that a connection delivers nothing.
 const silence = 4 * time.Second
 
-// clock runs events in virtual time, and of equal times in the order they were planned.
-type clock struct {
+// network is virtual time, and the chance that decides what happens in it.
+type network struct {
+	clock.Virtual
 	*rand.Rand
-	now     time.Duration
-	planned int
-	events  events
 }
 
-type event struct {
-	at    time.Duration
-	order int
-	do    func()
-}
-
-type events []event
-
-func (e events) Len() int { return len(e) }
-func (e events) Less(i, j int) bool {
-	return e[i].at < e[j].at || e[i].at == e[j].at && e[i].order < e[j].order
-}
-func (e events) Swap(i, j int) { e[i], e[j] = e[j], e[i] }
-func (e *events) Push(x any)   { *e = append(*e, x.(event)) }
-func (e *events) Pop() any {
-	last := (*e)[len(*e)-1]
-	*e = (*e)[:len(*e)-1]
-	return last
-}
-
-func (c *clock) after(delay time.Duration, do func()) {
-	c.planned++
-	heap.Push(&c.events, event{c.now + delay, c.planned, do})
-}
-
-func (c *clock) upTo(most time.Duration) time.Duration { return time.Duration(c.Int64N(int64(most))) }
+func (n *network) upTo(most time.Duration) time.Duration { return time.Duration(n.Int64N(int64(most))) }
 
 // run reports whether everything had happened by the deadline.
-func (c *clock) run(deadline time.Duration) bool {
-	for len(c.events) > 0 && c.now < deadline {
-		next := heap.Pop(&c.events).(event)
-		c.now = next.at
-		next.do()
+func (n *network) run(deadline time.Duration) bool {
+	for n.Advance() {
+		if n.Now() >= deadline {
+			return false
+		}
 	}
-	return len(c.events) == 0
+	return true
 }
 
 // end is one side of a connection. As on TCP, messages keep their order however late they
 // are, and none follows one that was dropped.
 type end struct {
-	clock *clock
-	peer  *end
+	network *network
+	peer    *end
 	// broken is called if the connection fails while this end is open.
 	broken func()
 	// leaky is a planted mistake: the end still takes messages once it is closed.
@@ -67,8 +41,8 @@ type end struct {
 	lastArrival      time.Duration
 }
 
-func (c *clock) connect() (*end, *end) {
-	a, b := &end{clock: c, broken: func() {}}, &end{clock: c, broken: func() {}}
+func (n *network) connect() (*end, *end) {
+	a, b := &end{network: n, broken: func() {}}, &end{network: n, broken: func() {}}
 	a.peer, b.peer = b, a
 	return a, b
 }
@@ -77,12 +51,12 @@ func (e *end) send(deliver func()) {
 	if e.closed || e.dropping {
 		return
 	}
-	c, delay := e.clock, time.Millisecond
-	if c.IntN(20) == 0 {
+	n, delay := e.network, time.Millisecond
+	if n.IntN(20) == 0 {
 		delay = 100 * time.Millisecond
 	}
-	e.lastArrival = max(e.lastArrival, c.now+c.upTo(delay))
-	c.after(e.lastArrival-c.now, func() {
+	e.lastArrival = max(e.lastArrival, n.Now()+n.upTo(delay))
+	n.After(e.lastArrival-n.Now(), func() {
 		if !e.peer.closed || e.peer.leaky {
 			deliver()
 		}
@@ -106,6 +80,6 @@ func (e *end) fail() {
 func (e *end) sever(within time.Duration) {
 	for _, side := range []*end{e, e.peer} {
 		side.dropping = true
-		e.clock.after(e.clock.upTo(within), side.fail)
+		e.network.After(e.network.upTo(within), side.fail)
 	}
 }

@@ -114,7 +114,7 @@ func (w *worker) fetch(j *job) {
 	if sender.dead || w.faulty() && w.IntN(8) == 0 {
 		mine.sever(silence)
 	} else if w.faulty() && w.IntN(8) == 0 {
-		w.after(w.upTo(30*time.Millisecond), func() { mine.sever(10 * time.Millisecond) })
+		w.After(w.upTo(30*time.Millisecond), func() { mine.sever(10 * time.Millisecond) })
 	}
 	mine.send(func() { sender.shake(j.attempt, h) })
 }
@@ -127,7 +127,7 @@ func (w *worker) shake(a *attempt, h handshake) {
 		h.link.sever(silence)
 	case j == nil:
 		w.parked[a] = h
-		w.after(3*silence, func() {
+		w.After(3*silence, func() {
 			if _, ok := w.parked[a]; ok {
 				delete(w.parked, a)
 				h.link.close()
@@ -171,7 +171,7 @@ func (w *worker) advance() {
 		if batch := w.scheduler.Schedule(); batch != nil {
 			w.stepping = true
 			took := time.Millisecond + w.upTo(8*time.Millisecond)
-			w.after(took, func() { w.finishStep(batch, took) })
+			w.After(took, func() { w.finishStep(batch, took) })
 		}
 	}
 	for _, j := range w.jobs {
@@ -239,7 +239,7 @@ func (w *worker) release(j *job) {
 		w.scheduler.Remove(&j.Sequence)
 	}
 	if w.role == stage.Prefill {
-		j.session.send(func() { w.placer.PrefillEnded(w.now, j.attempt.id) })
+		j.session.send(func() { w.placer.PrefillEnded(w.Now(), j.attempt.id) })
 	}
 	w.advance()
 	w.report("")
@@ -257,5 +257,5 @@ func (w *worker) report(seen string, steps ...*batonv1.StepReport) {
 	if seen != "" {
 		report.SeenAttempts = []string{seen}
 	}
-	w.session.send(func() { w.placer.Report(w.now, w.id, report); w.decide() })
+	w.session.send(func() { w.placer.Report(w.Now(), w.id, report); w.decide() })
 }
