@@ -91,7 +91,7 @@ func (p *Placer) diagnose(r *request, prefills, decodes []*worker) stage.Cause {
 }
 
 func (r *request) couldRunOn(w *worker) bool {
-	return w.ready && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
+	return w.ready && w.Features.Covers(r.Needs) && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
 }
 
 // hasRoom reports that a decode worker can take r without making it or others wait.

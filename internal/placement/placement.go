@@ -11,6 +11,7 @@ package placement
 import (
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -42,6 +43,7 @@ type Worker struct {
 	KVBytesPerToken uint64
 	// Arithmetic is equal among workers whose logits are.
 	Arithmetic string
+	Features   feature.Set
 }
 
 // Request is one attempt at one sequence.
@@ -58,6 +60,8 @@ type Request struct {
 	Priority   int64
 	SLO        SLO
 	RoutingKey string
+	// Needs are the features that both of its workers must have.
+	Needs feature.Set
 
 	// Admitted marks part of a client's request that has been accepted already. It may be
 	// held, and is never refused.

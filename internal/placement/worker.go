@@ -104,11 +104,11 @@ func (w *worker) chunkTokens() int { return max(1, int(w.Capacity.GetMaxStepToke
 
 // canPrefill and canDecode are the conditions that every policy respects.
 func (w *worker) canPrefill(r *request) bool {
-	return w.ready && r.Tokens < int(w.Capacity.GetMaxSequenceTokens())
+	return w.ready && w.Features.Covers(r.Needs) && r.Tokens < int(w.Capacity.GetMaxSequenceTokens())
 }
 
 func (w *worker) canDecode(r *request) bool {
-	return w.hasSlot() && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
+	return w.hasSlot() && r.couldRunOn(w)
 }
 
 func (w *worker) hasSlot() bool {

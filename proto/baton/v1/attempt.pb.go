@@ -96,11 +96,13 @@ type Attempt struct {
 	Priority int64    `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
 	Grammar  *Grammar `protobuf:"bytes,11,opt,name=grammar,proto3" json:"grammar,omitempty"`
 	// For logs and exemplars only.
-	RequestId     string `protobuf:"bytes,12,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	TraceId       string `protobuf:"bytes,13,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
-	RoutingKey    string `protobuf:"bytes,14,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RequestId  string `protobuf:"bytes,12,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	TraceId    string `protobuf:"bytes,13,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	RoutingKey string `protobuf:"bytes,14,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
+	// The features that a worker must have to serve the attempt. One that lacks any declines it.
+	NeededFeatures []string `protobuf:"bytes,15,rep,name=needed_features,json=neededFeatures,proto3" json:"needed_features,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
@@ -229,6 +231,13 @@ func (x *Attempt) GetRoutingKey() string {
 		return x.RoutingKey
 	}
 	return ""
+}
+
+func (x *Attempt) GetNeededFeatures() []string {
+	if x != nil {
+		return x.NeededFeatures
+	}
+	return nil
 }
 
 // Sampling has no defaults: the router fills in every field.
@@ -423,8 +432,8 @@ func (x *Grammar) GetSpec() []byte {
 // AttemptEvent is what has happened since the last event. A stream ends with an event
 // that has a result, or else with an error status: INVALID_ARGUMENT when no worker could
 // serve the request, RESOURCE_EXHAUSTED when this one's queue is full, FAILED_PRECONDITION
-// when it is cordoned or draining (also mid-stream, to hand the attempt over), and ABORTED
-// when the KV transfer failed.
+// when it is cordoned or draining (also mid-stream, to hand the attempt over) or lacks a
+// feature, and ABORTED when the KV transfer failed.
 type AttemptEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The position in the sequence of tokens[0]; the prompt starts at 0.
@@ -734,7 +743,7 @@ var File_baton_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xc5\x03\n" +
+	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xee\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\trouter_id\x18\x02 \x01(\tR\brouterId\x12\x16\n" +
@@ -756,7 +765,8 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"request_id\x18\f \x01(\tR\trequestId\x12\x19\n" +
 	"\btrace_id\x18\r \x01(\tR\atraceId\x12\x1f\n" +
 	"\vrouting_key\x18\x0e \x01(\tR\n" +
-	"routingKey\"\x86\x04\n" +
+	"routingKey\x12'\n" +
+	"\x0fneeded_features\x18\x0f \x03(\tR\x0eneededFeatures\"\x86\x04\n" +
 	"\bSampling\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\x04R\x04seed\x12\x16\n" +
 	"\x06choice\x18\x02 \x01(\rR\x06choice\x12 \n" +

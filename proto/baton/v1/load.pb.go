@@ -21,6 +21,9 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// WorkerState gains no values, since a router of release 3e08e8c cuts the streams of a worker
+// whose state it does not know. A new state goes in state_detail, beside the value here that
+// is safe for it.
 type WorkerState int32
 
 const (
@@ -101,8 +104,11 @@ type LoadReport struct {
 	Gpu   *GpuTelemetry `protobuf:"bytes,12,opt,name=gpu,proto3" json:"gpu,omitempty"`
 	// The most device memory, or on a CPU resident memory, that the worker has held.
 	PeakMemoryBytes uint64 `protobuf:"varint,13,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Names a state that WorkerState has no value for. A router that does not know the name
+	// shows it, and acts on the field state alone.
+	StateDetail   string `protobuf:"bytes,14,opt,name=state_detail,json=stateDetail,proto3" json:"state_detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LoadReport) Reset() {
@@ -224,6 +230,13 @@ func (x *LoadReport) GetPeakMemoryBytes() uint64 {
 		return x.PeakMemoryBytes
 	}
 	return 0
+}
+
+func (x *LoadReport) GetStateDetail() string {
+	if x != nil {
+		return x.StateDetail
+	}
+	return ""
 }
 
 type Queues struct {
@@ -626,7 +639,7 @@ var File_baton_v1_load_proto protoreflect.FileDescriptor
 
 const file_baton_v1_load_proto_rawDesc = "" +
 	"\n" +
-	"\x13baton/v1/load.proto\x12\bbaton.v1\"\xc7\x04\n" +
+	"\x13baton/v1/load.proto\x12\bbaton.v1\"\xea\x04\n" +
 	"\n" +
 	"LoadReport\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.baton.v1.WorkerStateR\x05state\x12(\n" +
@@ -642,7 +655,8 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	" \x03(\v2\x14.baton.v1.StepReportR\x05steps\x12+\n" +
 	"\x05cache\x18\v \x01(\v2\x15.baton.v1.CacheUpdateR\x05cache\x12(\n" +
 	"\x03gpu\x18\f \x01(\v2\x16.baton.v1.GpuTelemetryR\x03gpu\x12*\n" +
-	"\x11peak_memory_bytes\x18\r \x01(\x04R\x0fpeakMemoryBytes\"\xcc\x01\n" +
+	"\x11peak_memory_bytes\x18\r \x01(\x04R\x0fpeakMemoryBytes\x12!\n" +
+	"\fstate_detail\x18\x0e \x01(\tR\vstateDetail\"\xcc\x01\n" +
 	"\x06Queues\x12\x1c\n" +
 	"\tbootstrap\x18\x01 \x01(\rR\tbootstrap\x12\x18\n" +
 	"\awaiting\x18\x02 \x01(\rR\awaiting\x12\x1a\n" +

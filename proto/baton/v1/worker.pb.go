@@ -114,11 +114,13 @@ func (*DescribeRequest) Descriptor() ([]byte, []int) {
 }
 
 type DescribeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	WorkerId      string                 `protobuf:"bytes,1,opt,name=worker_id,json=workerId,proto3" json:"worker_id,omitempty"`
-	Model         *Model                 `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	Capacity      *Capacity              `protobuf:"bytes,3,opt,name=capacity,proto3" json:"capacity,omitempty"`
-	Device        *Device                `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	WorkerId string                 `protobuf:"bytes,1,opt,name=worker_id,json=workerId,proto3" json:"worker_id,omitempty"`
+	Model    *Model                 `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	Capacity *Capacity              `protobuf:"bytes,3,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Device   *Device                `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
+	// Absent from release 3e08e8c, which has "grammar" and "prompt_logprobs".
+	Features      *Features `protobuf:"bytes,5,opt,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +183,58 @@ func (x *DescribeResponse) GetDevice() *Device {
 	return nil
 }
 
+func (x *DescribeResponse) GetFeatures() *Features {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+// Features names what a worker can do beyond plain generation.
+type Features struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Names         []string               `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Features) Reset() {
+	*x = Features{}
+	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Features) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Features) ProtoMessage() {}
+
+func (x *Features) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Features.ProtoReflect.Descriptor instead.
+func (*Features) Descriptor() ([]byte, []int) {
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Features) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
 type GetTextFilesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -189,7 +243,7 @@ type GetTextFilesRequest struct {
 
 func (x *GetTextFilesRequest) Reset() {
 	*x = GetTextFilesRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	mi := &file_baton_v1_worker_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -201,7 +255,7 @@ func (x *GetTextFilesRequest) String() string {
 func (*GetTextFilesRequest) ProtoMessage() {}
 
 func (x *GetTextFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	mi := &file_baton_v1_worker_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -214,7 +268,7 @@ func (x *GetTextFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTextFilesRequest.ProtoReflect.Descriptor instead.
 func (*GetTextFilesRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{2}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{3}
 }
 
 // GetTextFilesResponse is the next piece of the named file.
@@ -228,7 +282,7 @@ type GetTextFilesResponse struct {
 
 func (x *GetTextFilesResponse) Reset() {
 	*x = GetTextFilesResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[3]
+	mi := &file_baton_v1_worker_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -240,7 +294,7 @@ func (x *GetTextFilesResponse) String() string {
 func (*GetTextFilesResponse) ProtoMessage() {}
 
 func (x *GetTextFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[3]
+	mi := &file_baton_v1_worker_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -253,7 +307,7 @@ func (x *GetTextFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTextFilesResponse.ProtoReflect.Descriptor instead.
 func (*GetTextFilesResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{3}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetTextFilesResponse) GetName() string {
@@ -279,7 +333,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[4]
+	mi := &file_baton_v1_worker_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -291,7 +345,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[4]
+	mi := &file_baton_v1_worker_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -304,7 +358,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{4}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PrefillRequest) GetAttempt() *Attempt {
@@ -323,7 +377,7 @@ type PrefillResponse struct {
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[5]
+	mi := &file_baton_v1_worker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +389,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[5]
+	mi := &file_baton_v1_worker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +402,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{5}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PrefillResponse) GetEvent() *AttemptEvent {
@@ -370,7 +424,7 @@ type DecodeRequest struct {
 
 func (x *DecodeRequest) Reset() {
 	*x = DecodeRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[6]
+	mi := &file_baton_v1_worker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +436,7 @@ func (x *DecodeRequest) String() string {
 func (*DecodeRequest) ProtoMessage() {}
 
 func (x *DecodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[6]
+	mi := &file_baton_v1_worker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +449,7 @@ func (x *DecodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecodeRequest.ProtoReflect.Descriptor instead.
 func (*DecodeRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{6}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DecodeRequest) GetAttempt() *Attempt {
@@ -421,7 +475,7 @@ type DecodeResponse struct {
 
 func (x *DecodeResponse) Reset() {
 	*x = DecodeResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[7]
+	mi := &file_baton_v1_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +487,7 @@ func (x *DecodeResponse) String() string {
 func (*DecodeResponse) ProtoMessage() {}
 
 func (x *DecodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[7]
+	mi := &file_baton_v1_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +500,7 @@ func (x *DecodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecodeResponse.ProtoReflect.Descriptor instead.
 func (*DecodeResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{7}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DecodeResponse) GetEvent() *AttemptEvent {
@@ -469,7 +523,7 @@ type WatchLoadRequest struct {
 
 func (x *WatchLoadRequest) Reset() {
 	*x = WatchLoadRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[8]
+	mi := &file_baton_v1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +535,7 @@ func (x *WatchLoadRequest) String() string {
 func (*WatchLoadRequest) ProtoMessage() {}
 
 func (x *WatchLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[8]
+	mi := &file_baton_v1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +548,7 @@ func (x *WatchLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchLoadRequest.ProtoReflect.Descriptor instead.
 func (*WatchLoadRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{8}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchLoadRequest) GetRouterId() string {
@@ -527,7 +581,7 @@ type WatchLoadResponse struct {
 
 func (x *WatchLoadResponse) Reset() {
 	*x = WatchLoadResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[9]
+	mi := &file_baton_v1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +593,7 @@ func (x *WatchLoadResponse) String() string {
 func (*WatchLoadResponse) ProtoMessage() {}
 
 func (x *WatchLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[9]
+	mi := &file_baton_v1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +606,7 @@ func (x *WatchLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchLoadResponse.ProtoReflect.Descriptor instead.
 func (*WatchLoadResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{9}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchLoadResponse) GetReport() *LoadReport {
@@ -571,7 +625,7 @@ type ControlRequest struct {
 
 func (x *ControlRequest) Reset() {
 	*x = ControlRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[10]
+	mi := &file_baton_v1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +637,7 @@ func (x *ControlRequest) String() string {
 func (*ControlRequest) ProtoMessage() {}
 
 func (x *ControlRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[10]
+	mi := &file_baton_v1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +650,7 @@ func (x *ControlRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlRequest.ProtoReflect.Descriptor instead.
 func (*ControlRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{10}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ControlRequest) GetCommand() Command {
@@ -614,7 +668,7 @@ type ControlResponse struct {
 
 func (x *ControlResponse) Reset() {
 	*x = ControlResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[11]
+	mi := &file_baton_v1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +680,7 @@ func (x *ControlResponse) String() string {
 func (*ControlResponse) ProtoMessage() {}
 
 func (x *ControlResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[11]
+	mi := &file_baton_v1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +693,7 @@ func (x *ControlResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlResponse.ProtoReflect.Descriptor instead.
 func (*ControlResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{11}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 var File_baton_v1_worker_proto protoreflect.FileDescriptor
@@ -647,12 +701,15 @@ var File_baton_v1_worker_proto protoreflect.FileDescriptor
 const file_baton_v1_worker_proto_rawDesc = "" +
 	"\n" +
 	"\x15baton/v1/worker.proto\x12\bbaton.v1\x1a\x16baton/v1/attempt.proto\x1a\x13baton/v1/load.proto\x1a\x14baton/v1/model.proto\"\x11\n" +
-	"\x0fDescribeRequest\"\xb0\x01\n" +
+	"\x0fDescribeRequest\"\xe0\x01\n" +
 	"\x10DescribeResponse\x12\x1b\n" +
 	"\tworker_id\x18\x01 \x01(\tR\bworkerId\x12%\n" +
 	"\x05model\x18\x02 \x01(\v2\x0f.baton.v1.ModelR\x05model\x12.\n" +
 	"\bcapacity\x18\x03 \x01(\v2\x12.baton.v1.CapacityR\bcapacity\x12(\n" +
-	"\x06device\x18\x04 \x01(\v2\x10.baton.v1.DeviceR\x06device\"\x15\n" +
+	"\x06device\x18\x04 \x01(\v2\x10.baton.v1.DeviceR\x06device\x12.\n" +
+	"\bfeatures\x18\x05 \x01(\v2\x12.baton.v1.FeaturesR\bfeatures\" \n" +
+	"\bFeatures\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\"\x15\n" +
 	"\x13GetTextFilesRequest\">\n" +
 	"\x14GetTextFilesResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -702,55 +759,57 @@ func file_baton_v1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_baton_v1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_baton_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_baton_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_baton_v1_worker_proto_goTypes = []any{
 	(Command)(0),                 // 0: baton.v1.Command
 	(*DescribeRequest)(nil),      // 1: baton.v1.DescribeRequest
 	(*DescribeResponse)(nil),     // 2: baton.v1.DescribeResponse
-	(*GetTextFilesRequest)(nil),  // 3: baton.v1.GetTextFilesRequest
-	(*GetTextFilesResponse)(nil), // 4: baton.v1.GetTextFilesResponse
-	(*PrefillRequest)(nil),       // 5: baton.v1.PrefillRequest
-	(*PrefillResponse)(nil),      // 6: baton.v1.PrefillResponse
-	(*DecodeRequest)(nil),        // 7: baton.v1.DecodeRequest
-	(*DecodeResponse)(nil),       // 8: baton.v1.DecodeResponse
-	(*WatchLoadRequest)(nil),     // 9: baton.v1.WatchLoadRequest
-	(*WatchLoadResponse)(nil),    // 10: baton.v1.WatchLoadResponse
-	(*ControlRequest)(nil),       // 11: baton.v1.ControlRequest
-	(*ControlResponse)(nil),      // 12: baton.v1.ControlResponse
-	(*Model)(nil),                // 13: baton.v1.Model
-	(*Capacity)(nil),             // 14: baton.v1.Capacity
-	(*Device)(nil),               // 15: baton.v1.Device
-	(*Attempt)(nil),              // 16: baton.v1.Attempt
-	(*AttemptEvent)(nil),         // 17: baton.v1.AttemptEvent
-	(*LoadReport)(nil),           // 18: baton.v1.LoadReport
+	(*Features)(nil),             // 3: baton.v1.Features
+	(*GetTextFilesRequest)(nil),  // 4: baton.v1.GetTextFilesRequest
+	(*GetTextFilesResponse)(nil), // 5: baton.v1.GetTextFilesResponse
+	(*PrefillRequest)(nil),       // 6: baton.v1.PrefillRequest
+	(*PrefillResponse)(nil),      // 7: baton.v1.PrefillResponse
+	(*DecodeRequest)(nil),        // 8: baton.v1.DecodeRequest
+	(*DecodeResponse)(nil),       // 9: baton.v1.DecodeResponse
+	(*WatchLoadRequest)(nil),     // 10: baton.v1.WatchLoadRequest
+	(*WatchLoadResponse)(nil),    // 11: baton.v1.WatchLoadResponse
+	(*ControlRequest)(nil),       // 12: baton.v1.ControlRequest
+	(*ControlResponse)(nil),      // 13: baton.v1.ControlResponse
+	(*Model)(nil),                // 14: baton.v1.Model
+	(*Capacity)(nil),             // 15: baton.v1.Capacity
+	(*Device)(nil),               // 16: baton.v1.Device
+	(*Attempt)(nil),              // 17: baton.v1.Attempt
+	(*AttemptEvent)(nil),         // 18: baton.v1.AttemptEvent
+	(*LoadReport)(nil),           // 19: baton.v1.LoadReport
 }
 var file_baton_v1_worker_proto_depIdxs = []int32{
-	13, // 0: baton.v1.DescribeResponse.model:type_name -> baton.v1.Model
-	14, // 1: baton.v1.DescribeResponse.capacity:type_name -> baton.v1.Capacity
-	15, // 2: baton.v1.DescribeResponse.device:type_name -> baton.v1.Device
-	16, // 3: baton.v1.PrefillRequest.attempt:type_name -> baton.v1.Attempt
-	17, // 4: baton.v1.PrefillResponse.event:type_name -> baton.v1.AttemptEvent
-	16, // 5: baton.v1.DecodeRequest.attempt:type_name -> baton.v1.Attempt
-	17, // 6: baton.v1.DecodeResponse.event:type_name -> baton.v1.AttemptEvent
-	18, // 7: baton.v1.WatchLoadResponse.report:type_name -> baton.v1.LoadReport
-	0,  // 8: baton.v1.ControlRequest.command:type_name -> baton.v1.Command
-	1,  // 9: baton.v1.WorkerService.Describe:input_type -> baton.v1.DescribeRequest
-	3,  // 10: baton.v1.WorkerService.GetTextFiles:input_type -> baton.v1.GetTextFilesRequest
-	5,  // 11: baton.v1.WorkerService.Prefill:input_type -> baton.v1.PrefillRequest
-	7,  // 12: baton.v1.WorkerService.Decode:input_type -> baton.v1.DecodeRequest
-	9,  // 13: baton.v1.WorkerService.WatchLoad:input_type -> baton.v1.WatchLoadRequest
-	11, // 14: baton.v1.WorkerService.Control:input_type -> baton.v1.ControlRequest
-	2,  // 15: baton.v1.WorkerService.Describe:output_type -> baton.v1.DescribeResponse
-	4,  // 16: baton.v1.WorkerService.GetTextFiles:output_type -> baton.v1.GetTextFilesResponse
-	6,  // 17: baton.v1.WorkerService.Prefill:output_type -> baton.v1.PrefillResponse
-	8,  // 18: baton.v1.WorkerService.Decode:output_type -> baton.v1.DecodeResponse
-	10, // 19: baton.v1.WorkerService.WatchLoad:output_type -> baton.v1.WatchLoadResponse
-	12, // 20: baton.v1.WorkerService.Control:output_type -> baton.v1.ControlResponse
-	15, // [15:21] is the sub-list for method output_type
-	9,  // [9:15] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	14, // 0: baton.v1.DescribeResponse.model:type_name -> baton.v1.Model
+	15, // 1: baton.v1.DescribeResponse.capacity:type_name -> baton.v1.Capacity
+	16, // 2: baton.v1.DescribeResponse.device:type_name -> baton.v1.Device
+	3,  // 3: baton.v1.DescribeResponse.features:type_name -> baton.v1.Features
+	17, // 4: baton.v1.PrefillRequest.attempt:type_name -> baton.v1.Attempt
+	18, // 5: baton.v1.PrefillResponse.event:type_name -> baton.v1.AttemptEvent
+	17, // 6: baton.v1.DecodeRequest.attempt:type_name -> baton.v1.Attempt
+	18, // 7: baton.v1.DecodeResponse.event:type_name -> baton.v1.AttemptEvent
+	19, // 8: baton.v1.WatchLoadResponse.report:type_name -> baton.v1.LoadReport
+	0,  // 9: baton.v1.ControlRequest.command:type_name -> baton.v1.Command
+	1,  // 10: baton.v1.WorkerService.Describe:input_type -> baton.v1.DescribeRequest
+	4,  // 11: baton.v1.WorkerService.GetTextFiles:input_type -> baton.v1.GetTextFilesRequest
+	6,  // 12: baton.v1.WorkerService.Prefill:input_type -> baton.v1.PrefillRequest
+	8,  // 13: baton.v1.WorkerService.Decode:input_type -> baton.v1.DecodeRequest
+	10, // 14: baton.v1.WorkerService.WatchLoad:input_type -> baton.v1.WatchLoadRequest
+	12, // 15: baton.v1.WorkerService.Control:input_type -> baton.v1.ControlRequest
+	2,  // 16: baton.v1.WorkerService.Describe:output_type -> baton.v1.DescribeResponse
+	5,  // 17: baton.v1.WorkerService.GetTextFiles:output_type -> baton.v1.GetTextFilesResponse
+	7,  // 18: baton.v1.WorkerService.Prefill:output_type -> baton.v1.PrefillResponse
+	9,  // 19: baton.v1.WorkerService.Decode:output_type -> baton.v1.DecodeResponse
+	11, // 20: baton.v1.WorkerService.WatchLoad:output_type -> baton.v1.WatchLoadResponse
+	13, // 21: baton.v1.WorkerService.Control:output_type -> baton.v1.ControlResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_worker_proto_init() }
@@ -767,7 +826,7 @@ func file_baton_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_baton_v1_worker_proto_rawDesc), len(file_baton_v1_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,60 @@
+// Package feature names what a worker can do beyond plain generation.
+//
+// A worker ignores the fields of an attempt that it does not know, and would then give a
+// wrong answer with no error. So a worker lists its features, an attempt lists those that
+// it needs, and placement matches the two. A field that changes an answer comes with a new
+// name here, a case in Needed, and a place in Native.
+package feature
+
+import (
+	"slices"
+
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// The names travel between releases, so they never change.
+const (
+	Grammar        = "grammar"
+	PromptLogprobs = "prompt_logprobs"
+)
+
+// Set is a list of names. It may hold names of a later release.
+type Set []string
+
+// Native is what Baton's own workers can do in this release.
+func Native() Set { return Set{Grammar, PromptLogprobs} }
+
+// Of returns a worker's features.
+func Of(worker *batonv1.DescribeResponse) Set {
+	if worker.GetFeatures() == nil {
+		// Release 3e08e8c sends no list. What it can do is fixed, while Native grows.
+		return Set{Grammar, PromptLogprobs}
+	}
+	return worker.GetFeatures().GetNames()
+}
+
+// Needed returns the features that an attempt's fields call for.
+func Needed(attempt *batonv1.Attempt) Set {
+	var needed Set
+	if attempt.GetGrammar() != nil {
+		needed = append(needed, Grammar)
+	}
+	if attempt.GetSampling().GetPromptLogprobs() {
+		needed = append(needed, PromptLogprobs)
+	}
+	return needed
+}
+
+// Covers reports whether s has all of the needed features.
+func (s Set) Covers(needed Set) bool { return len(s.Missing(needed)) == 0 }
+
+// Missing returns the needed features that s lacks.
+func (s Set) Missing(needed Set) Set {
+	var missing Set
+	for _, name := range needed {
+		if !slices.Contains(s, name) {
+			missing = append(missing, name)
+		}
+	}
+	return missing
+}
