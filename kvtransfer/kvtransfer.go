@@ -73,14 +73,3 @@ func (c Config) secure(ctx context.Context, raw net.Conn) (net.Conn, error) {
 	}
 	return conn, nil
 }
-
-// differingField names the first field in which two fingerprints differ, or is empty.
-func differingField(a, b *batonv1.Fingerprint) string {
-	fields := a.ProtoReflect().Descriptor().Fields()
-	for i := range fields.Len() {
-		if field := fields.Get(i); !a.ProtoReflect().Get(field).Equal(b.ProtoReflect().Get(field)) {
-			return string(field.Name())
-		}
-	}
-	return ""
-}

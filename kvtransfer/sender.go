@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/baton-serving/baton/internal/cluster/fingerprint"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -107,8 +109,8 @@ type transferService struct {
 
 func (t transferService) Bootstrap(ctx context.Context, req *batonv1.BootstrapRequest) (*batonv1.BootstrapResponse, error) {
 	cfg := t.sender.cfg
-	if field := differingField(cfg.Fingerprint, req.GetFingerprint()); field != "" {
-		return nil, status.Errorf(codes.FailedPrecondition, "the two workers differ in %s", field)
+	if fields := fingerprint.Differences(cfg.Fingerprint, req.GetFingerprint()); len(fields) > 0 {
+		return nil, status.Errorf(codes.FailedPrecondition, "the two workers differ in %s", strings.Join(fields, ", "))
 	}
 	if got := len(req.GetWanted()); got != len(cfg.Groups) {
 		return nil, status.Errorf(codes.InvalidArgument, "the handshake has %d layer groups and the model %d", got, len(cfg.Groups))

@@ -2,8 +2,6 @@ package fleet
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -11,9 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/fingerprint"
 	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/placement"
@@ -92,9 +89,9 @@ func (f *Fleet) enter(w *worker, description *batonv1.DescribeResponse, founded 
 	if founded != nil {
 		f.pools = append(f.pools, founded)
 	}
-	digest := digestOf(description)
+	model, pageSize := description.GetModel(), int(description.GetCapacity().GetPageSize())
 	at := slices.IndexFunc(f.pools, func(p *Pool) bool {
-		return p.digest == digest && p.Model.GetName() == description.GetModel().GetName()
+		return p.Model.GetName() == model.GetName() && len(p.differences(model, pageSize)) == 0
 	})
 	if at >= 0 && w.ctx.Err() == nil {
 		w.description, w.pool = description, f.pools[at]
@@ -111,10 +108,11 @@ func (f *Fleet) newPool(ctx context.Context, client batonv1.WorkerServiceClient,
 	}
 	pool := &Pool{
 		Model: description.GetModel(), PageSize: int(description.GetCapacity().GetPageSize()), Created: time.Now(),
-		fleet: f, digest: digestOf(description), lastMember: f.now(),
+		fleet: f, lastMember: f.now(),
 		workers: map[string]*worker{}, waiting: map[string]*waiter{},
 		limits: limitsOf(description),
 	}
+	pool.digest = fingerprint.Digest(pool.Model.GetFingerprint(), pool.PageSize)
 	if pool.Text, err = text.Load(files); err != nil {
 		return nil, err
 	}
@@ -148,13 +146,6 @@ func fetchTextFiles(ctx context.Context, client batonv1.WorkerServiceClient) (ma
 	return nil, fmt.Errorf("they are over %d MiB", maxTextBytes>>20)
 }
 
-// digestOf covers fingerprint fields that this release does not know, too.
-func digestOf(description *batonv1.DescribeResponse) string {
-	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(description.GetModel().GetFingerprint()) // it was just decoded
-	sum := sha256.Sum256(fmt.Appendf(encoded, "/%d", description.GetCapacity().GetPageSize()))
-	return hex.EncodeToString(sum[:6])
-}
-
 func limitsOf(description *batonv1.DescribeResponse) Limits {
 	return Limits{
 		Context:  int(description.GetModel().GetContextLength()),
@@ -162,17 +153,10 @@ func limitsOf(description *batonv1.DescribeResponse) Limits {
 	}
 }
 
-// differences names what keeps the workers of two pools from pairing.
-func (p *Pool) differences(other *Pool) []string {
-	var names []string
-	ours, theirs := p.Model.GetFingerprint().ProtoReflect(), other.Model.GetFingerprint().ProtoReflect()
-	fields := ours.Descriptor().Fields()
-	for i := range fields.Len() {
-		if field := fields.Get(i); !ours.Get(field).Equal(theirs.Get(field)) {
-			names = append(names, field.TextName())
-		}
-	}
-	if p.PageSize != other.PageSize {
+// differences names what keeps a worker with that model and page size out of the pool.
+func (p *Pool) differences(model *batonv1.Model, pageSize int) []string {
+	names := fingerprint.Differences(p.Model.GetFingerprint(), model.GetFingerprint())
+	if p.PageSize != pageSize {
 		names = append(names, "page_size")
 	}
 	return names

@@ -142,7 +142,7 @@ func (p *Pool) mismatch() []string {
 	var fields []string
 	for _, other := range p.fleet.pools {
 		if other != p && len(other.workers) > 0 && other.Model.GetName() == p.Model.GetName() {
-			fields = append(fields, p.differences(other)...)
+			fields = append(fields, p.differences(other.Model, other.PageSize)...)
 		}
 	}
 	slices.Sort(fields)
