@@ -1,11 +1,13 @@
-// Package failover decides how a sequence goes on when its workers do not: which tokens
-// to take from an attempt, when the attempt is lost, and whether, when and where to try
-// again. It has no clock, goroutine or I/O, so a simulation can drive it.
+// Package failover decides how a sequence goes on when its workers do not.
+//
+// An [Attempt] is told of its streams' events. It says which tokens to take, when to close
+// the streams, and who is to blame. Its [Sequence] then says whether, when and where to try
+// again. Neither has a clock, a goroutine or I/O, so package relay drives them with real
+// streams, and the tests with seeded schedules of faults.
 package failover
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -31,28 +33,10 @@ const (
 	maxAvoided = 4
 )
 
-// Fault is why a stream ended before its result.
-type Fault int
-
-// The faults.
-const (
-	// Lost means that the worker died, froze, stalled or was cut off.
-	Lost Fault = iota
-	// Broken means that the KV transfer failed, or that the worker broke the protocol.
-	Broken
-	// Declined means that the worker is draining, cordoned or full. It spends no budget.
-	Declined
-	// Rejected means that no worker could serve the request.
-	Rejected
-)
-
-func (f Fault) String() string {
-	return [...]string{"lost", "broken", "declined", "rejected"}[f]
-}
-
 // The reasons to give up.
 var (
 	ErrBudget   = errors.New("the retry budget is spent")
+	ErrPatience = errors.New("no worker took it within --failover-timeout")
 	ErrPoison   = errors.New("workers keep dying under this request, even when it is tried alone")
 	ErrRejected = errors.New("the worker refused the request")
 )
@@ -61,65 +45,57 @@ var (
 type Plan struct {
 	Backoff time.Duration
 	Avoid   []string
-	Alone   bool
+	// Alone puts the sequence on trial, because it may be what kills the workers.
+	Alone bool
 }
 
 // Sequence follows the attempts at one choice.
 type Sequence struct {
-	// length counts the prompt and the tokens taken; started is what it was at Begin.
-	length, started int
-	route           placement.Route
-	plan            Plan
-	decodeHasKV     bool
+	promptLength int
+	patience     time.Duration
+	// length counts the prompt and the tokens taken: promptLength <= length.
+	length int
+	plan   Plan
 
-	// fruitless counts the attempts that ended since the last new token, failures those
-	// of them that spend the budget, and deaths those that lost a worker.
-	fruitless, failures, deaths int
-	total                       int
+	// fruitless counts the attempts that have ended since the last new token, and failures
+	// those of them that spend the budget: failures <= fruitless.
+	fruitless, failures int
+	// backedOff sums the backoffs since the last new token.
+	backedOff time.Duration
+	// deaths counts the workers lost since an attempt last took clearedAfter tokens.
+	deaths int
+	// totalFailures is never reset.
+	totalFailures int
 }
 
-// New starts a sequence that holds only its prompt.
-func New(promptLength int) *Sequence { return &Sequence{length: promptLength} }
+// New starts a sequence that holds only its prompt. Patience is how long it may back off
+// without getting a token.
+func New(promptLength int, patience time.Duration) *Sequence {
+	return &Sequence{promptLength: promptLength, length: promptLength, patience: patience}
+}
 
 // Begin starts an attempt, after every stream of the one before has been let go.
-func (s *Sequence) Begin(route placement.Route) {
-	s.route, s.started, s.decodeHasKV = route, s.length, false
+func (s *Sequence) Begin(route placement.Route, now time.Time) *Attempt {
+	return &Attempt{sequence: s, route: route, onTrial: s.plan.Alone, lastEvent: now}
 }
 
-// Take is told of count tokens from one of the attempt's workers, the first at position.
-// It returns how many of them to skip, because both workers send the first token.
-func (s *Sequence) Take(from stage.Role, position, count int) (skip int, err error) {
-	if position > s.length {
-		return count, fmt.Errorf("the worker sent position %d while %d is next", position, s.length)
-	}
-	s.decodeHasKV = s.decodeHasKV || from == stage.Decode
-	skip = min(count, s.length-position)
-	s.length += count - skip
-	return skip, nil
-}
-
-// Cleared reports whether the attempt has got far enough to end a trial.
-func (s *Sequence) Cleared() bool { return s.length-s.started >= clearedAfter }
-
-// Needs reports whether the attempt is lost without its worker of that role.
-func (s *Sequence) Needs(role stage.Role) bool { return role == stage.Decode || !s.decodeHasKV }
-
-// Fail ends the attempt, because of what happened to its worker of that role. It returns
-// the plan for the next attempt, or why there is none.
-func (s *Sequence) Fail(role stage.Role, fault Fault) (Plan, error) {
+// Retry returns the plan that follows a failed attempt, or why there is none.
+func (s *Sequence) Retry(failed *Attempt) (Plan, error) {
+	fault := failed.loss.Fault
 	if fault == Rejected {
 		return Plan{}, ErrRejected
 	}
-	if s.length > s.started {
-		s.fruitless, s.failures = 0, 0
+	if failed.taken > 0 {
+		s.fruitless, s.failures, s.backedOff = 0, 0, 0
 	}
-	if s.Cleared() {
+	if failed.taken >= clearedAfter {
 		s.deaths = 0
 	}
 	s.fruitless++
+	s.backedOff += s.backoff()
 	if fault != Declined {
 		s.failures++
-		s.total++
+		s.totalFailures++
 	}
 	if fault == Lost {
 		s.deaths++
@@ -127,10 +103,12 @@ func (s *Sequence) Fail(role stage.Role, fault Fault) (Plan, error) {
 	switch {
 	case s.deaths > suspectAfter:
 		return Plan{}, ErrPoison
-	case s.failures >= Budget || s.total >= TotalBudget:
+	case s.failures >= Budget || s.totalFailures >= TotalBudget:
 		return Plan{}, ErrBudget
+	case s.backedOff > s.patience:
+		return Plan{}, ErrPatience
 	}
-	s.plan = Plan{Backoff: s.backoff(), Avoid: s.avoid(role, fault), Alone: s.deaths == suspectAfter}
+	s.plan = Plan{Backoff: s.backoff(), Avoid: s.avoid(failed), Alone: s.deaths == suspectAfter}
 	return s.plan, nil
 }
 
@@ -143,13 +121,14 @@ func (s *Sequence) backoff() time.Duration {
 }
 
 // avoid blames one worker when it is clear which, and else the pair.
-func (s *Sequence) avoid(role stage.Role, fault Fault) []string {
+func (s *Sequence) avoid(failed *Attempt) []string {
+	route, loss := failed.route, failed.loss
 	avoid := slices.Clone(s.plan.Avoid)
-	if s.route.Prefill != "" && (role == stage.Prefill || fault == Broken) {
-		avoid = append(avoid, s.route.Prefill)
+	if route.Prefill != "" && (loss.Role == stage.Prefill || loss.Fault == Broken) {
+		avoid = append(avoid, route.Prefill)
 	}
-	if role == stage.Decode || fault == Broken {
-		avoid = append(avoid, s.route.Decode)
+	if loss.Role == stage.Decode || loss.Fault == Broken {
+		avoid = append(avoid, route.Decode)
 	}
 	return avoid[max(0, len(avoid)-maxAvoided):]
 }

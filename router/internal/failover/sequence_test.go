@@ -1,12 +1,13 @@
 package failover
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/baton-serving/baton/internal/observe/stage"
-	"github.com/baton-serving/baton/internal/placement"
 )
 
 const promptLength = 10
@@ -20,6 +21,7 @@ type ending struct {
 func TestWhenToGiveUp(t *testing.T) {
 	for name, test := range map[string]struct {
 		attempts []ending
+		patience time.Duration
 		alone    bool
 		err      error
 	}{
@@ -33,47 +35,28 @@ func TestWhenToGiveUp(t *testing.T) {
 		"progress renews the budget":           {attempts: slices.Repeat([]ending{{1, Broken}}, TotalBudget-1)},
 		"but not for ever":                     {attempts: slices.Repeat([]ending{{5, Lost}}, TotalBudget), err: ErrBudget},
 		"drains are free":                      {attempts: slices.Repeat([]ending{{0, Declined}}, 10*TotalBudget)},
+		"but not endless":                      {attempts: slices.Repeat([]ending{{0, Declined}}, 4), patience: 100 * time.Millisecond, err: ErrPatience},
+		"a token renews the patience":          {attempts: slices.Repeat([]ending{{1, Declined}, {0, Declined}, {0, Declined}}, 3), patience: 100 * time.Millisecond},
 		"a rejected request is not sent again": {attempts: []ending{{0, Rejected}}, err: ErrRejected},
 	} {
-		s, position := New(promptLength), promptLength
+		s, position := New(promptLength, cmp.Or(test.patience, time.Hour)), promptLength
 		var plan Plan
 		var err error
 		for i, attempt := range test.attempts {
 			if err != nil {
 				t.Fatalf("%s: gave up before attempt %d: %v", name, i+1, err)
 			}
-			s.Begin(placement.Route{Decode: "d"})
-			if _, err := s.Take(stage.Decode, position, attempt.tokens); err != nil {
+			a := s.Begin(local, time.Time{})
+			if _, err := a.Take(stage.Decode, tokens(position, attempt.tokens), time.Time{}); err != nil {
 				t.Fatal(err)
 			}
 			position += attempt.tokens
-			plan, err = s.Fail(stage.Decode, attempt.fault)
+			a.StreamEnded(endedBy(stage.Decode, attempt.fault))
+			plan, err = s.Retry(a)
 		}
 		if !errors.Is(err, test.err) || plan.Alone != test.alone || plan.Backoff > maxBackoff {
 			t.Errorf("%s: got %+v and %v", name, plan, err)
 		}
-	}
-}
-
-func TestOnlyTheNextPositionIsTaken(t *testing.T) {
-	s := New(promptLength)
-	s.Begin(placement.Route{Prefill: "p", Decode: "d"})
-	for _, step := range []struct {
-		from                  stage.Role
-		position, count, skip int
-		needsPrefill          bool
-	}{
-		{stage.Prefill, 10, 1, 0, true},
-		{stage.Decode, 10, 3, 1, false},
-		{stage.Prefill, 10, 1, 1, false},
-		{stage.Decode, 13, 1, 0, false},
-	} {
-		if skip, err := s.Take(step.from, step.position, step.count); err != nil || skip != step.skip || s.Needs(stage.Prefill) != step.needsPrefill {
-			t.Errorf("%+v: skipped %d, error %v", step, skip, err)
-		}
-	}
-	if _, err := s.Take(stage.Decode, 15, 1); err == nil {
-		t.Error("a gap was taken")
 	}
 }
 
@@ -87,9 +70,10 @@ func TestRetryAvoidsWhatFailed(t *testing.T) {
 		{stage.Decode, Declined, []string{"d"}},
 		{stage.Decode, Broken, []string{"p", "d"}},
 	} {
-		s := New(promptLength)
-		s.Begin(placement.Route{Prefill: "p", Decode: "d"})
-		if plan, err := s.Fail(test.role, test.fault); err != nil || !slices.Equal(plan.Avoid, test.want) || plan.Backoff != 0 {
+		s := New(promptLength, time.Hour)
+		a := s.Begin(split, time.Time{})
+		a.StreamEnded(endedBy(test.role, test.fault))
+		if plan, err := s.Retry(a); err != nil || !slices.Equal(plan.Avoid, test.want) || plan.Backoff != 0 {
 			t.Errorf("%+v: got %+v and %v", test, plan, err)
 		}
 	}

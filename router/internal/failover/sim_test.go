@@ -3,12 +3,15 @@ package failover_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/baton-serving/baton/internal/cluster/pagehash"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/baton-serving/baton/internal/engine/kvcache"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -19,7 +22,7 @@ import (
 
 const requestsInASchedule, stormLength = 10, 400 * time.Millisecond
 
-// world is a router and its workers in virtual time. Placement, failover decisions, the
+// world is a router and its workers in virtual time. Placement, the whole of this package, the
 // scheduler and the prefix cache are the production code. The streams between them are
 // modelled, and are delayed, dropped and cut.
 type world struct {
@@ -31,28 +34,12 @@ type world struct {
 	held       map[string]*attempt
 	ticking    bool
 	tally      tally
+	// violations are what went wrong on the way, and cannot be seen at the end.
+	violations []error
 }
 
-type tally struct{ completed, cancelled, gaveUp, attempts, split, retracted int }
-
-type request struct {
-	*world
-	seed      uint64
-	want, got []int32
-	arrived   time.Duration
-	state     *failover.Sequence
-	current   *attempt
-	endings   int
-}
-
-type attempt struct {
-	*request
-	id              string
-	tokens          []int32
-	prefill, decode *worker
-	sessions        []*end
-	onTrial         bool
-}
+// tally counts what happened, by name, to show that the schedules reach every path.
+type tally map[string]int
 
 func (w *world) faulty() bool { return w.Now() < stormLength }
 
@@ -78,9 +65,13 @@ func (w *world) join(k *worker) {
 	}
 	routers.broken = func() {
 		w.placer.RemoveWorker(w.Now(), k.id)
+		end := failover.StreamEnd{Role: k.role, Err: status.Error(codes.Unavailable, "reset")}
+		if w.IntN(2) == 0 {
+			end.Err, end.GivenUp = status.Error(codes.Canceled, "cancelled"), errors.New("frozen")
+		}
 		for _, r := range w.requests {
-			if r.current != nil && slices.Contains(r.current.sessions, routers) {
-				r.current.fail(k.role, failover.Lost)
+			if r.current != nil && r.current.streams[k.role] == routers {
+				r.current.streamEnded(end)
 			}
 		}
 		w.After(w.upTo(time.Second), func() {
@@ -120,140 +111,16 @@ func (w *world) strike() {
 		k.session.send(func() { w.placer.RemoveWorker(w.Now(), k.id) })
 		w.After(w.upTo(50*time.Millisecond), func() {
 			for _, j := range slices.Clone(k.jobs) {
-				k.abort(j, failover.Declined)
+				k.abort(j, codes.FailedPrecondition)
 			}
 		})
 	}
 	w.After(w.upTo(time.Second), func() { w.startWorker(k.role) })
 }
 
-func (w *world) arrive() {
-	r := &request{world: w, seed: w.Uint64(), arrived: w.Now()}
-	// Few distinct prefixes, so that the caches are hit.
-	for position, family, shared := 0, w.Int32N(2), w.IntN(20); position < shared || position == 0 || w.IntN(8) > 0 && position < 32; position++ {
-		if r.got = append(r.got, family); position >= shared {
-			r.got[position] = w.Int32N(1000)
-		}
-	}
-	r.want = slices.Clone(r.got)
-	for range 1 + w.IntN(36) {
-		r.want = append(r.want, nextToken(r.seed, len(r.want), func(position int) uint64 { return kvOf(r.want[position], position) }))
-	}
-	r.state = failover.New(len(r.got))
-	w.requests = append(w.requests, r)
-	r.try(failover.Plan{}, false)
-	if w.IntN(6) == 0 {
-		w.After(w.upTo(60*time.Millisecond), func() {
-			if r.endings == 0 {
-				r.end(&w.tally.cancelled)
-			}
-		})
-	}
-}
-
-func (r *request) try(plan failover.Plan, resumed bool) {
-	if r.endings > 0 {
-		return
-	}
-	r.tally.attempts++
-	a := &attempt{request: r, id: fmt.Sprint(r.tally.attempts), tokens: slices.Clone(r.got), onTrial: plan.Alone}
-	r.current, r.held[a.id] = a, a
-	r.placer.Submit(r.Now(), placement.Request{
-		ID: a.id, Arrived: r.arrived, Tokens: len(r.got), MaxNewTokens: len(r.want) - len(r.got),
-		PageHashes: pagehash.Extend(nil, "", r.got, pageSize), Resumed: resumed, Avoid: plan.Avoid, Alone: plan.Alone,
-	})
-	r.decide()
-}
-
-func (w *world) decide() {
-	for _, decision := range w.placer.Decide(w.Now()) {
-		a := w.held[decision.ID]
-		delete(w.held, a.id)
-		a.state.Begin(decision.Route)
-		for _, k := range w.workers {
-			switch k.id {
-			case decision.Route.Prefill:
-				a.prefill = k
-				w.tally.split++
-			case decision.Route.Decode:
-				a.decode = k
-			default:
-				continue
-			}
-			a.sessions = append(a.sessions, k.session.peer)
-			k.session.peer.send(func() {
-				if !k.dead {
-					k.accept(a)
-				}
-			})
-		}
-	}
-	if len(w.held) > 0 && !w.ticking {
-		w.ticking = true
-		w.After(placement.TickInterval, func() { w.ticking = false; w.decide() })
-	}
-}
-
-func (a *attempt) take(from stage.Role, position int, token int32) {
-	if a.current != a {
-		return
-	}
-	skip, err := a.state.Take(from, position, 1)
-	if err != nil {
-		panic(err)
-	}
-	if skip == 1 {
-		return
-	}
-	if a.got = append(a.got, token); len(a.got) == len(a.tokens)+1 {
-		a.placer.FirstToken(a.Now(), a.id, 0)
-	}
-	if a.onTrial && a.state.Cleared() {
-		a.onTrial = false
-		a.placer.Cleared(a.Now(), a.id)
-	}
-	if len(a.got) == len(a.want) {
-		a.end(&a.tally.completed)
-	}
-}
-
-func (a *attempt) fail(role stage.Role, fault failover.Fault) {
-	if a.current != a || !a.state.Needs(role) {
-		return
-	}
-	plan, err := a.state.Fail(role, fault)
-	if err != nil {
-		a.end(&a.tally.gaveUp)
-		return
-	}
-	a.letGo()
-	a.After(plan.Backoff, func() { a.try(plan, true) })
-}
-
-// letGo cancels the current attempt's streams.
-func (r *request) letGo() {
-	a := r.current
-	if r.current = nil; a == nil {
-		return
-	}
-	delete(r.held, a.id)
-	r.placer.Finished(r.Now(), a.id, len(r.got)-len(a.tokens), len(r.got) == len(r.want))
-	for _, k := range []*worker{a.prefill, a.decode} {
-		if k != nil && slices.Contains(a.sessions, k.session.peer) {
-			k.session.peer.send(func() { k.release(k.find(a)) })
-		}
-	}
-}
-
-func (r *request) end(outcome *int) {
-	r.endings++
-	*outcome++
-	r.letGo()
-}
-
 // simulate runs one schedule to its end, and checks what must hold after any.
 func simulate(seed uint64, leakyLinks bool) (*world, error) {
-	w := &world{network: network{Rand: rand.New(rand.NewPCG(seed, 0))}, leakyLinks: leakyLinks, held: map[string]*attempt{}}
+	w := &world{network: network{Rand: rand.New(rand.NewPCG(seed, 0))}, leakyLinks: leakyLinks, held: map[string]*attempt{}, tally: tally{}}
 	var err error
 	if w.placer, err = placement.New(placement.Config{AlwaysSplit: seed%4 > 0, MaxQueued: requestsInASchedule, Seed: seed}); err != nil {
 		return nil, err
@@ -274,6 +141,9 @@ func simulate(seed uint64, leakyLinks bool) (*world, error) {
 }
 
 func (w *world) check() error {
+	if err := errors.Join(w.violations...); err != nil {
+		return err
+	}
 	for i, r := range w.requests {
 		if r.endings != 1 {
 			return fmt.Errorf("request %d ended %d times", i, r.endings)
@@ -283,7 +153,7 @@ func (w *world) check() error {
 		}
 	}
 	for _, k := range w.workers {
-		w.tally.retracted += int(k.scheduler.Counters().RetractedSequences)
+		w.tally["retracted"] += int(k.scheduler.Counters().RetractedSequences)
 		if k.dead {
 			continue
 		}
@@ -305,19 +175,27 @@ func TestEveryRequestEndsOnceWithTheRightTokensAndEveryPageComesBack(t *testing.
 	if testing.Short() {
 		schedules = 100
 	}
-	var all tally
+	all := tally{}
 	for seed := range schedules {
 		w, err := simulate(seed, false)
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
-		s := w.tally
-		all = tally{all.completed + s.completed, all.cancelled + s.cancelled, all.gaveUp + s.gaveUp, all.attempts + s.attempts, all.split + s.split, all.retracted + s.retracted}
+		for name, count := range w.tally {
+			all[name] += count
+		}
 	}
 	t.Logf("%+v", all)
 	requests := int(schedules) * requestsInASchedule
-	if all.gaveUp > requests/50 || all.attempts < requests*5/4 || all.split < requests/2 || all.cancelled == 0 {
+	if all["gave up"] > requests/50 || all["attempts"] < requests*5/4 || all["split"] < requests/2 {
 		t.Errorf("too many requests failed, or the faults are too mild to show anything: %+v", all)
+	}
+	for _, path := range []string{
+		"cancelled", "cut", "lost", "broken", "declined", "never opened", "second opinion", "prefill no longer needed",
+	} {
+		if all[path] == 0 {
+			t.Errorf("no schedule reached the path %q", path)
+		}
 	}
 }
 
@@ -325,7 +203,7 @@ func TestASeedFixesTheSchedule(t *testing.T) {
 	for seed := range uint64(20) {
 		a, _ := simulate(seed, false)
 		b, _ := simulate(seed, false)
-		if a.Now() != b.Now() || a.Scheduled() != b.Scheduled() || a.tally != b.tally {
+		if a.Now() != b.Now() || a.Scheduled() != b.Scheduled() || !maps.Equal(a.tally, b.tally) {
 			t.Fatalf("seed %d gave two schedules", seed)
 		}
 	}

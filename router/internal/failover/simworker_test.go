@@ -1,8 +1,12 @@
 package failover_test
 
 import (
+	"io"
 	"slices"
 	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	"github.com/baton-serving/baton/internal/engine/kvcache"
@@ -76,12 +80,12 @@ func (w *worker) accept(a *attempt) {
 	j := &job{attempt: a, session: w.session}
 	j.Sequence = scheduler.Sequence{
 		Key:    kvcache.Key{Tokens: slices.Clone(a.tokens), Hashes: pagehash.Extend(nil, "", a.tokens, pageSize)},
-		Length: len(a.tokens), MaxLength: len(a.want), Owner: j,
+		Length: len(a.tokens), MaxLength: a.maxLength, Owner: j,
 	}
 	w.jobs = append(w.jobs, j)
 	switch {
 	case w.draining:
-		w.abort(j, failover.Declined)
+		w.abort(j, codes.FailedPrecondition)
 	case w.role == stage.Prefill:
 		j.Role = scheduler.Prefill
 		if early, ok := w.parked[a]; ok {
@@ -98,7 +102,7 @@ func (w *worker) accept(a *attempt) {
 
 func (w *worker) admit(j *job) {
 	if j.admitted = w.scheduler.Add(&j.Sequence) == nil; !j.admitted {
-		w.abort(j, failover.Declined)
+		w.abort(j, codes.ResourceExhausted)
 	}
 	w.advance()
 }
@@ -106,7 +110,7 @@ func (w *worker) admit(j *job) {
 // fetch is the decode worker's handshake, once it has pages.
 func (w *worker) fetch(j *job) {
 	mine, theirs := w.connect()
-	j.link, mine.leaky, mine.broken = mine, w.leakyLinks, func() { w.abort(j, failover.Broken) }
+	j.link, mine.leaky, mine.broken = mine, w.leakyLinks, func() { w.abort(j, codes.Aborted) }
 	h := handshake{link: theirs, receiver: w, job: j}
 	h.first, h.pages = j.Lacking(0)
 	h.pages = slices.Clone(h.pages)
@@ -134,10 +138,10 @@ func (w *worker) shake(a *attempt, h handshake) {
 			}
 		})
 	case h.link.closed:
-		w.abort(j, failover.Broken)
+		w.abort(j, codes.Aborted)
 	default:
 		delete(w.parked, a)
-		j.link, j.wanted, h.link.broken = h.link, h, func() { w.abort(j, failover.Broken) }
+		j.link, j.wanted, h.link.broken = h.link, h, func() { w.abort(j, codes.Aborted) }
 		w.admit(j)
 	}
 }
@@ -153,7 +157,7 @@ func (w *worker) export(j *job, first int32) {
 		if h.job.link.closed {
 			return
 		}
-		h.job.link.send(func() { w.release(j) })
+		h.job.link.send(func() { w.finish(j, batonv1.Result_RESULT_HANDED_OFF) })
 		h.job.link.closed = true
 		h.job.Key.Tokens = append(h.job.Key.Tokens, first)
 		h.receiver.scheduler.Commit(&h.job.Sequence)
@@ -210,17 +214,27 @@ func (w *worker) finishStep(batch *scheduler.Batch, took time.Duration) {
 func (w *worker) emit(j *job) {
 	position := len(j.Key.Tokens) - 1
 	token := j.Key.Tokens[position]
-	j.session.send(func() { j.attempt.take(w.role, position, token) })
+	event := &batonv1.AttemptEvent{Position: uint32(position), Tokens: []int32{token}}
+	j.session.send(func() { j.attempt.take(w.role, event) })
 	if w.role == stage.Prefill {
 		w.export(j, token)
-	} else if position+1 == len(j.attempt.want) {
-		w.release(j)
+	} else if position+1 == j.attempt.maxLength {
+		w.finish(j, batonv1.Result_RESULT_LENGTH)
 	}
 }
 
-func (w *worker) abort(j *job, fault failover.Fault) {
+func (w *worker) finish(j *job, result batonv1.Result) {
 	if w.find(j.attempt) == j {
-		j.session.send(func() { j.attempt.fail(w.role, fault) })
+		j.session.send(func() { j.attempt.take(w.role, &batonv1.AttemptEvent{Result: result}) })
+		w.endStream(j, io.EOF)
+	}
+}
+
+func (w *worker) abort(j *job, code codes.Code) { w.endStream(j, status.Error(code, "aborted")) }
+
+func (w *worker) endStream(j *job, err error) {
+	if w.find(j.attempt) == j {
+		j.session.send(func() { j.attempt.streamEnded(failover.StreamEnd{Role: w.role, Err: err}) })
 		w.release(j)
 	}
 }
@@ -237,9 +251,6 @@ func (w *worker) release(j *job) {
 	if j.admitted {
 		j.admitted = false
 		w.scheduler.Remove(&j.Sequence)
-	}
-	if w.role == stage.Prefill {
-		j.session.send(func() { w.placer.PrefillEnded(w.Now(), j.attempt.id) })
 	}
 	w.advance()
 	w.report("")

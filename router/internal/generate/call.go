@@ -73,8 +73,6 @@ type Call struct {
 func (s *Service) NewCall(plan *Plan, origin Origin) *Call {
 	c := &Call{Plan: plan, service: s, origin: origin, tokenized: time.Now(), model: s.Metrics.Model(plan.Pool.Model.GetName())}
 	c.timeline = c.newTimeline()
-	plan.attempt.RouterId, plan.attempt.RequestId = s.RouterID, origin.ID
-	plan.attempt.TraceId, plan.attempt.RoutingKey = origin.Trace.ID(), origin.RoutingKey
 	return c
 }
 

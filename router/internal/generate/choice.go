@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	"github.com/baton-serving/baton/internal/placement"
@@ -74,11 +73,8 @@ func (c *choice) runFamily(ctx context.Context, fail context.CancelCauseFunc) er
 func (c *choice) run(ctx context.Context) error {
 	call := c.call
 	c.decoder = output.NewDecoder(&c.options, c.tokens)
-	attempt := proto.CloneOf(call.attempt)
-	// A prompt is only ever computed on the way to a token, so max_tokens 0 throws one away.
-	attempt.MaxTokens, attempt.Sampling.Choice = uint32(max(1, c.maxTokens)), uint32(c.number)
 	sequence := relay.Sequence{
-		Pool: call.Pool, Prompt: c.tokens, Attempt: attempt,
+		Pool: call.Pool, PromptLength: len(c.tokens), NewAttempt: c.newAttempt,
 		Placement: placement.Request{
 			PageHashes: c.pages, Priority: call.Request.Priority, SLO: call.origin.SLO, RoutingKey: call.origin.RoutingKey,
 			Admitted: c.delta.Index > 0,
@@ -91,7 +87,6 @@ func (c *choice) run(ctx context.Context) error {
 	}
 	if c.number > 0 {
 		sequence.Placement.Follows = c.prefill.Route
-		attempt.Sampling.PromptLogprobs = false // the leader has them
 	}
 	return sequence.Run(ctx)
 }

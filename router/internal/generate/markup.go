@@ -13,8 +13,8 @@ import (
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
-// habits are what a chat template shows of how its model writes an answer.
-type habits struct {
+// outputFormat is what a chat template shows of how its model writes an answer.
+type outputFormat struct {
 	// mayReason says that the answer can start with reasoning, and inReasoning that the
 	// prompt has opened it.
 	mayReason, inReasoning bool
@@ -24,10 +24,10 @@ type habits struct {
 	knowsTools, taggedCalls, foreignCalls bool
 }
 
-func habitsOf(model *text.Model, prompt string) habits {
+func outputFormatOf(model *text.Model, prompt string) outputFormat {
 	source, end := model.Template.Source(), strings.TrimRight(prompt, " \n")
 	mayReason := strings.Contains(source, "think>") && !strings.HasSuffix(end, output.ThinkClose)
-	return habits{
+	return outputFormat{
 		mayReason: mayReason, inReasoning: mayReason && strings.HasSuffix(end, output.ThinkOpen),
 		knowsTools: strings.Contains(source, "tools"), taggedCalls: strings.Contains(source, output.CallOpen),
 		foreignCalls: strings.Contains(source, "[TOOL_CALLS]") || strings.Contains(source, "<function="),
@@ -36,14 +36,14 @@ func habitsOf(model *text.Model, prompt string) habits {
 
 // checkAuto refuses to leave calls to a model none of whose calls would come back. It lets
 // the model put a tool's result into words, because a tool loop ends that way.
-func (p *Plan) checkAuto(h habits) error {
+func (p *Plan) checkAuto(format outputFormat) error {
 	tools, why := p.Request.Tools, "does not show tools to the model"
 	switch {
 	case len(tools.Offered) == 0 || tools.Required || tools.Answered:
 		return nil
-	case h.foreignCalls:
+	case format.foreignCalls:
 		why = "has calls in neither the Hermes nor the Llama 3 format"
-	case h.knowsTools:
+	case format.knowsTools:
 		return nil
 	}
 	err := api.Unsupported("tool_choice", `tool_choice "auto"`)
@@ -52,14 +52,14 @@ func (p *Plan) checkAuto(h habits) error {
 }
 
 // shapeAnswer settles what the answer is searched for, and the grammar that it must follow.
-func (p *Plan) shapeAnswer(h habits) error {
+func (p *Plan) shapeAnswer(format outputFormat) error {
 	req, tools := p.Request, p.Request.Tools
-	if err := p.checkAuto(h); err != nil {
+	if err := p.checkAuto(format); err != nil {
 		return err
 	}
 	p.output.Markup = output.Markup{
-		Reasoning: h.mayReason && req.SplitReasoning, InReasoning: h.inReasoning,
-		BareCalls: !h.taggedCalls, SingleCall: !tools.Parallel, Structured: req.Schema != nil,
+		Reasoning: format.mayReason && req.SplitReasoning, InReasoning: format.inReasoning,
+		BareCalls: !format.taggedCalls, SingleCall: !tools.Parallel, Structured: req.Schema != nil,
 	}
 	for _, tool := range tools.Offered {
 		p.output.Markup.Tools = append(p.output.Markup.Tools, tool.Name)
@@ -67,18 +67,18 @@ func (p *Plan) shapeAnswer(h habits) error {
 	if req.Schema == nil && !tools.Required {
 		return nil
 	}
-	return p.constrain(h)
+	return p.constrain(format)
 }
 
-func (p *Plan) constrain(h habits) error {
+func (p *Plan) constrain(format outputFormat) error {
 	req := p.Request
-	spec, field := grammar.Spec{Answer: req.Schema, Calls: p.callForms(h)}, req.SchemaField
+	spec, field := grammar.Spec{Answer: req.Schema, Calls: p.callForms(format)}, req.SchemaField
 	if req.Tools.Required {
 		spec.Answer, field = nil, "tools"
 	}
 	start, end := p.marker(output.ThinkOpen), p.marker(output.ThinkClose)
-	if h.mayReason && start.Token != nil && end.Token != nil {
-		spec.Reasoning = &grammar.Reasoning{Start: *start.Token, End: *end.Token, Open: h.inReasoning}
+	if format.mayReason && start.Token != nil && end.Token != nil {
+		spec.Reasoning = &grammar.Reasoning{Start: *start.Token, End: *end.Token, Open: format.inReasoning}
 	} else {
 		p.output.Markup.Reasoning = false // the grammar leaves no room for it
 	}
@@ -86,25 +86,25 @@ func (p *Plan) constrain(h habits) error {
 	if err != nil {
 		return api.Invalid(field, "%s cannot be enforced: %v", field, err)
 	}
-	p.attempt.Grammar = &batonv1.Grammar{Spec: encoded}
+	p.grammar = &batonv1.Grammar{Spec: encoded}
 	return nil
 }
 
 // callForms spells a call of each tool as the model was trained to.
-func (p *Plan) callForms(h habits) *grammar.Calls {
+func (p *Plan) callForms(format outputFormat) *grammar.Calls {
 	tools := p.Request.Tools
 	if len(tools.Offered) == 0 {
 		return nil
 	}
 	calls := &grammar.Calls{Repeat: tools.Parallel, Separator: "; "}
-	if h.taggedCalls {
+	if format.taggedCalls {
 		calls.Separator = "\n"
 	}
 	for _, tool := range tools.Offered {
 		name, _ := json.Marshal(tool.Name) // a string, so it cannot fail
 		arguments := grammar.Part{Arguments: json.RawMessage(cmp.Or(string(tool.Parameters), grammar.NoArguments))}
 		form := []grammar.Part{{Text: fmt.Sprintf(`{"name": %s, "parameters": `, name)}, arguments, {Text: "}"}}
-		if h.taggedCalls {
+		if format.taggedCalls {
 			head := grammar.Part{Text: fmt.Sprintf("\n"+`{"name": %s, "arguments": `, name)}
 			form = []grammar.Part{p.marker(output.CallOpen), head, arguments, {Text: "}\n"}, p.marker(output.CallClose)}
 		}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/hf/chat"
-	"github.com/baton-serving/baton/internal/hf/text"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
@@ -25,8 +24,11 @@ type Plan struct {
 	Pool    *fleet.Pool
 
 	prompts []prompt
-	// attempt and output are what all sequences share.
-	attempt *batonv1.Attempt
+	// The rest is what all sequences share.
+	seed       uint64
+	stopTokens []int32
+	// grammar is nil for an answer that is not constrained.
+	grammar *batonv1.Grammar
 	output  output.Options
 }
 
@@ -61,17 +63,21 @@ func NewPlan(req *api.Request, pool *fleet.Pool) (*Plan, error) {
 			return nil, err
 		}
 	}
-	p.attempt = newAttempt(req, pool.Text.Generation)
+	p.seed = firstOf(rand.Uint64(), req.Sampling.Seed)
+	p.stopTokens = req.StopTokens
+	if !req.IgnoreEOS {
+		p.stopTokens = slices.Concat(req.StopTokens, pool.Text.Generation.EOS)
+	}
 	p.output = output.Options{
-		Tokenizer: pool.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.attempt.GetStopTokens(),
+		Tokenizer: pool.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.stopTokens,
 		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo,
 		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage,
 	}
-	var h habits
+	var format outputFormat
 	if req.Conversation != nil {
-		h = habitsOf(pool.Text, prompts[0].Text)
+		format = outputFormatOf(pool.Text, prompts[0].Text)
 	}
-	if err := p.shapeAnswer(h); err != nil {
+	if err := p.shapeAnswer(format); err != nil {
 		return nil, err
 	}
 	req.Conversation, req.Prompts, req.Schema, req.Tools = nil, nil, nil, api.ToolUse{}
@@ -153,40 +159,4 @@ func tooLong(field string, limits fleet.Limits, format string, args ...any) erro
 	err := api.Invalid(field, "%s: %s", fmt.Sprintf(format, args...), limit)
 	err.Code = "context_length_exceeded"
 	return err
-}
-
-// newAttempt fills in what the client left out: from the model's defaults, then OpenAI's.
-func newAttempt(req *api.Request, model text.Generation) *batonv1.Attempt {
-	given := req.Sampling
-	sampling := &batonv1.Sampling{
-		Seed:              firstOf(rand.Uint64(), given.Seed),
-		Temperature:       float32(firstOf(1, given.Temperature, model.Temperature)),
-		TopK:              uint32(max(0, firstOf(0, given.TopK, model.TopK))),
-		TopP:              float32(firstOf(1, given.TopP, model.TopP)),
-		MinP:              float32(firstOf(0, given.MinP, model.MinP)),
-		RepetitionPenalty: float32(firstOf(1, given.RepetitionPenalty, model.RepetitionPenalty)),
-		PresencePenalty:   float32(given.PresencePenalty),
-		FrequencyPenalty:  float32(given.FrequencyPenalty),
-		LogitBias:         given.LogitBias,
-		Logprobs:          req.Logprobs,
-		TopLogprobs:       uint32(req.TopLogprobs),
-		PromptLogprobs:    req.PromptLogprobs,
-	}
-	if sampling.TopP == 0 { // the smallest nucleus
-		sampling.TopP, sampling.TopK = 1, 1
-	}
-	stops := req.StopTokens
-	if !req.IgnoreEOS {
-		stops = slices.Concat(stops, model.EOS)
-	}
-	return &batonv1.Attempt{
-		StopTokens: stops, MinTokens: uint32(req.MinTokens), Sampling: sampling, CacheSalt: req.CacheSalt, Priority: req.Priority,
-	}
-}
-
-func firstOf[T any](otherwise T, given ...*T) T {
-	if first := cmp.Or(given...); first != nil {
-		return *first
-	}
-	return otherwise
 }

@@ -4,15 +4,13 @@
 package relay
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"log/slog"
 	"net/http"
 	"slices"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	"github.com/baton-serving/baton/internal/observe/metrics"
@@ -57,11 +55,12 @@ const (
 
 // Sequence is one choice of one prompt.
 type Sequence struct {
-	Pool   *fleet.Pool
-	Prompt []int32
-	// Attempt and Placement have all but what changes from one attempt to the next. The
-	// page hashes are the prompt's.
-	Attempt   *batonv1.Attempt
+	Pool         *fleet.Pool
+	PromptLength int
+	// NewAttempt returns the message of an attempt that goes on after the given tokens.
+	NewAttempt func(generated []int32) *batonv1.Attempt
+	// Placement has all but what changes from one attempt to the next. The page hashes are
+	// the prompt's.
 	Placement placement.Request
 	Arrived   time.Time
 	// Patience is how long workers may go on declining the sequence.
@@ -71,38 +70,37 @@ type Sequence struct {
 	Metrics  *metrics.Model
 	Log      *slog.Logger
 
-	state     *failover.Sequence
 	generated []int32
-	// The arithmetic of the workers that gave the first token. Where the two differ, no
-	// later attempt can repeat them: it prefills what the first one decoded.
-	prefillArithmetic, arithmetic string
+	// arithmetic is that of the workers that gave the first token.
+	arithmetic arithmetic
 }
 
 // Run returns when the sink has all of the sequence, or with an *api.Error or the cause of ctx.
 func (s *Sequence) Run(ctx context.Context) error {
 	defer func() { s.Timeline.enter("", time.Now()) }()
-	s.state = failover.New(len(s.Prompt))
+	core := failover.New(s.PromptLength, s.Patience)
 	var plan failover.Plan
-	var backedOff time.Duration // since the last new token
 	for first := true; ; first = false {
-		lost, err := s.try(ctx, plan, first)
-		if lost == nil {
+		message := s.NewAttempt(s.generated)
+		lease, err := s.place(ctx, message, plan, first)
+		if err != nil {
 			return err
 		}
-		if lost.generated > 0 {
-			backedOff = 0
+		a := &attempt{Sequence: s, lease: lease, message: message, core: core.Begin(lease.Route, time.Now())}
+		if a.run(ctx) {
+			return nil
 		}
-		plan, err = s.state.Fail(lost.role, lost.fault)
-		if backedOff += plan.Backoff; err == nil && backedOff > s.Patience {
-			err = errors.New("no worker took it within --failover-timeout")
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
 		}
-		if err != nil {
-			return lost.final(err)
+		loss := a.core.Loss()
+		if plan, err = core.Retry(a.core); err != nil {
+			return finalError(loss, err)
 		}
-		s.Metrics.ObserveFailover(lost.fault.String())
-		s.Log.Info("failing over", "request", s.Attempt.GetRequestId(), "worker", lost.worker,
-			"reason", lost.fault.String(), "error", lost.message, "alone", plan.Alone)
-		s.Timeline.enter(stage.Failover, lost.lastSign)
+		s.Metrics.ObserveFailover(loss.Fault.String())
+		s.Log.Info("failing over", "request", message.GetRequestId(), "worker", loss.Worker,
+			"reason", loss.Fault.String(), "error", loss.Message, "alone", plan.Alone)
+		s.Timeline.enter(stage.Failover, loss.Since)
 		s.Timeline.blame(stage.Worker)
 		select {
 		case <-time.After(plan.Backoff):
@@ -112,13 +110,17 @@ func (s *Sequence) Run(ctx context.Context) error {
 	}
 }
 
-// try makes one attempt. It returns a loss, or else how the sequence ended.
-func (s *Sequence) try(ctx context.Context, plan failover.Plan, first bool) (*loss, error) {
-	message := s.nextAttempt()
+// place waits for an attempt's workers.
+func (s *Sequence) place(ctx context.Context, message *batonv1.Attempt, plan failover.Plan, first bool) (*fleet.Lease, error) {
 	req := s.Placement
-	req.ID, req.Resumed, req.Avoid, req.Alone, req.Arithmetic = message.GetId(), !first, plan.Avoid, plan.Alone, s.arithmetic
-	req.Tokens, req.MaxNewTokens = len(message.GetTokens()), int(message.GetMaxTokens())-len(s.generated)
+	req.ID = message.GetId()
+	req.Tokens = len(message.GetTokens())
+	req.MaxNewTokens = int(message.GetMaxTokens()) - len(s.generated)
+	req.Needs = message.GetNeededFeatures()
 	if !first {
+		req.Resumed = true
+		req.Avoid, req.Alone = plan.Avoid, plan.Alone
+		req.Arithmetic = s.arithmetic.decode
 		req.Follows = placement.Route{}
 		req.PageHashes = pagehash.Extend(slices.Clip(req.PageHashes), message.GetCacheSalt(), message.GetTokens(), s.Pool.PageSize)
 	}
@@ -130,50 +132,34 @@ func (s *Sequence) try(ctx context.Context, plan failover.Plan, first bool) (*lo
 	if first {
 		s.Sink.Dispatched()
 	}
+	changed := false
 	if len(s.generated) == 0 {
-		s.arithmetic = lease.Decode.Arithmetic
-		s.prefillArithmetic = prefiller(lease).Arithmetic
+		s.arithmetic = arithmeticOf(lease)
+	} else {
+		changed = !arithmeticOf(lease).repeats(s.arithmetic)
 	}
-	changed := lease.Decode.Arithmetic != s.arithmetic || prefiller(lease).Arithmetic != s.arithmetic || s.prefillArithmetic != s.arithmetic
-	s.Timeline.dispatch(lease.Decision, changed && len(s.generated) > 0, time.Now())
-	s.state.Begin(lease.Route)
-	return (&attempt{Sequence: s, lease: lease, message: message, onTrial: plan.Alone}).run(ctx)
+	s.Timeline.dispatch(lease.Decision, changed, time.Now())
+	return lease, nil
 }
 
-func prefiller(lease *fleet.Lease) *fleet.Endpoint {
-	if lease.Prefill != nil {
-		return lease.Prefill
-	}
-	return lease.Decode
+// arithmetic is that of the worker that computes an attempt's prompt, and of its decode worker.
+type arithmetic struct{ prefill, decode string }
+
+func arithmeticOf(lease *fleet.Lease) arithmetic {
+	return arithmetic{prefill: cmp.Or(lease.Prefill, lease.Decode).Arithmetic, decode: lease.Decode.Arithmetic}
 }
 
-func (s *Sequence) nextAttempt() *batonv1.Attempt {
-	message := proto.CloneOf(s.Attempt)
-	message.Id, message.Tokens, message.PromptLength = rand.Text(), s.Prompt, uint32(len(s.Prompt))
-	if len(s.generated) > 0 {
-		message.Tokens = slices.Concat(s.Prompt, s.generated)
-		message.Sampling.PromptLogprobs = false
-	}
-	return message
-}
+// repeats reports whether a later attempt gives the bits of the first. It prefills what
+// the first one decoded, so all four must be equal.
+func (a arithmetic) repeats(first arithmetic) bool { return a == first && a.prefill == a.decode }
 
-// loss is how an attempt failed.
-type loss struct {
-	role      stage.Role
-	worker    string
-	fault     failover.Fault
-	message   string
-	lastSign  time.Time
-	generated int
-}
-
-// final is the client's error when no attempt follows.
-func (l *loss) final(why error) error {
+// finalError is the client's error when no attempt follows a loss.
+func finalError(loss *failover.Loss, why error) error {
 	switch {
 	case errors.Is(why, failover.ErrRejected):
-		return api.Errorf(http.StatusBadRequest, "invalid_value", "%s", l.message)
+		return api.Errorf(http.StatusBadRequest, "invalid_value", "%s", loss.Message)
 	case errors.Is(why, failover.ErrPoison):
-		return api.Errorf(http.StatusInternalServerError, "request_kills_workers", "%v; the last was %s: %s", why, l.worker, l.message)
+		return api.Errorf(http.StatusInternalServerError, "request_kills_workers", "%v; the last was %s: %s", why, loss.Worker, loss.Message)
 	}
-	return api.Errorf(http.StatusServiceUnavailable, "failover_exhausted", "the request failed and %v; the last error was from %s: %s", why, l.worker, l.message)
+	return api.Errorf(http.StatusServiceUnavailable, "failover_exhausted", "the request failed and %v; the last error was from %s: %s", why, loss.Worker, loss.Message)
 }

@@ -1,0 +1,63 @@
+package generate
+
+import (
+	"cmp"
+	"crypto/rand"
+	"slices"
+
+	"github.com/baton-serving/baton/internal/cluster/feature"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// newAttempt is all that workers are told of a choice that has generated these tokens so
+// far. What the client left out comes from the model's defaults, and then from OpenAI's.
+func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
+	call, req := c.call, c.call.Request
+	given, model := req.Sampling, call.Pool.Text.Generation
+	sampling := &batonv1.Sampling{
+		Seed:              call.seed,
+		Choice:            uint32(c.number),
+		Temperature:       float32(firstOf(1, given.Temperature, model.Temperature)),
+		TopK:              uint32(max(0, firstOf(0, given.TopK, model.TopK))),
+		TopP:              float32(firstOf(1, given.TopP, model.TopP)),
+		MinP:              float32(firstOf(0, given.MinP, model.MinP)),
+		RepetitionPenalty: float32(firstOf(1, given.RepetitionPenalty, model.RepetitionPenalty)),
+		PresencePenalty:   float32(given.PresencePenalty),
+		FrequencyPenalty:  float32(given.FrequencyPenalty),
+		LogitBias:         given.LogitBias,
+		Logprobs:          req.Logprobs,
+		TopLogprobs:       uint32(req.TopLogprobs),
+		// They come once for each prompt, with the first token of its first choice.
+		PromptLogprobs: req.PromptLogprobs && c.number == 0 && len(generated) == 0,
+	}
+	if sampling.TopP == 0 { // the smallest nucleus
+		sampling.TopP, sampling.TopK = 1, 1
+	}
+	attempt := &batonv1.Attempt{
+		Id:       rand.Text(),
+		RouterId: call.service.RouterID,
+		// With nothing generated, this shares the prompt among all of its choices.
+		Tokens:       append(slices.Clip(c.tokens), generated...),
+		PromptLength: uint32(len(c.tokens)),
+		// A prompt is only ever computed on the way to a token, so max_tokens 0 throws one away.
+		MaxTokens:  uint32(max(1, c.maxTokens)),
+		MinTokens:  uint32(req.MinTokens),
+		StopTokens: call.stopTokens,
+		Sampling:   sampling,
+		Grammar:    call.grammar,
+		CacheSalt:  req.CacheSalt,
+		Priority:   req.Priority,
+		RequestId:  call.origin.ID,
+		TraceId:    call.origin.Trace.ID(),
+		RoutingKey: call.origin.RoutingKey,
+	}
+	attempt.NeededFeatures = feature.Needed(attempt)
+	return attempt
+}
+
+func firstOf[T any](otherwise T, given ...*T) T {
+	if first := cmp.Or(given...); first != nil {
+		return *first
+	}
+	return otherwise
+}
