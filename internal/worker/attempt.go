@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/observe/metrics"
@@ -49,6 +50,10 @@ func (w *Worker) Serve(stream context.Context, role stage.Role, spec *batonv1.At
 	defer cancel(nil)
 	a := &Attempt{Spec: spec, worker: w, cancel: cancel, send: send, timeline: stage.NewTimeline(role, time.Now())}
 	a.acknowledge = sync.OnceFunc(func() { w.watchers.acknowledge(spec.GetRouterId(), spec.GetId()) })
+	// This comes first: what looks invalid here may be valid with a feature that is unknown here.
+	if missing := feature.Native().Missing(spec.GetNeededFeatures()); len(missing) > 0 {
+		return status.Errorf(codes.FailedPrecondition, "the worker lacks the features %q", missing)
+	}
 	if err := w.Engine.Check(spec); err != nil {
 		return a.status(ctx, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -27,6 +28,7 @@ func (s service) Describe(context.Context, *batonv1.DescribeRequest) (*batonv1.D
 		Model:    s.worker.loaded.info,
 		Capacity: s.worker.Engine.Capacity(),
 		Device:   &batonv1.Device{Name: info.Name, Arithmetic: info.Arithmetic, Warning: info.Warning},
+		Features: &batonv1.Features{Names: feature.Native()},
 	}, nil
 }
 

@@ -31,6 +31,8 @@ type Worker struct {
 	Role  string      `json:"role"`
 	Model string      `json:"model"`
 	State WorkerState `json:"state"`
+	// StateDetail is the worker's own name for a state that State only comes close to.
+	StateDetail string `json:"state_detail,omitempty"`
 	// Problem says why the worker is unreachable, or whom it cannot pair with.
 	Problem    string `json:"problem,omitempty"`
 	PID        int    `json:"pid"`
@@ -38,6 +40,8 @@ type Worker struct {
 	Address    string `json:"address"`
 	MetricsURL string `json:"metrics_url"`
 	Version    string `json:"version"`
+	// Features are what the worker can do beyond plain generation.
+	Features []string `json:"features,omitempty"`
 
 	Device        string `json:"device"`
 	Arithmetic    string `json:"arithmetic"`

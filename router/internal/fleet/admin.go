@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -45,7 +46,7 @@ func (f *Fleet) Describe() adminapi.Workers {
 func (w *worker) describe() adminapi.Worker {
 	device, queues := w.description.GetDevice(), w.report.GetQueues()
 	view := adminapi.Worker{
-		ID: w.ID, Role: string(w.Role), Model: w.Model, State: w.state(), Problem: w.problem,
+		ID: w.ID, Role: string(w.Role), Model: w.Model, State: w.state(), StateDetail: w.report.GetStateDetail(), Problem: w.problem,
 		PID: w.PID, Host: w.Host, Address: w.Address, MetricsURL: w.MetricsURL, Version: w.Version,
 		Device: device.GetName(), Arithmetic: device.GetArithmetic(), DeviceWarning: device.GetWarning(),
 		InFlight:           w.inFlight,
@@ -71,6 +72,7 @@ func (w *worker) describe() adminapi.Worker {
 		}
 	}
 	if w.pool != nil {
+		view.Features = feature.Of(w.description)
 		view.Fingerprint, view.Mismatch = w.pool.digest, w.pool.mismatch()
 	}
 	if view.Problem == "" && len(view.Mismatch) > 0 {

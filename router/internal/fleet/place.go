@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/router/internal/api"
@@ -14,6 +15,9 @@ import (
 type waiter struct {
 	tokens int
 	since  time.Duration
+	needs  feature.Set
+	// lastCovered is when a decode worker was last seen to have all of needs: since <= lastCovered.
+	lastCovered time.Duration
 	// accepted requests wait longer for a lost worker than those that came after the loss.
 	accepted bool
 	blame    func(stage.Cause)
@@ -28,11 +32,16 @@ func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Ti
 	f := p.fleet
 	req.Arrived = arrived.Sub(f.origin)
 	f.mu.Lock()
-	w := &waiter{tokens: req.Tokens, since: f.now(), blame: blame, done: make(chan struct{})}
+	now := f.now()
+	w := &waiter{tokens: req.Tokens, since: now, needs: req.Needs, lastCovered: now, blame: blame, done: make(chan struct{})}
 	w.accepted = req.Resumed || req.Admitted || p.readyDecode > 0
 	if !w.accepted && !p.expectsDecode(w.since) {
 		defer f.mu.Unlock()
 		return nil, p.unavailable()
+	}
+	if !req.Resumed && !req.Admitted && p.lacks(req.Needs) {
+		defer f.mu.Unlock()
+		return nil, p.featureUnavailable(req.Needs)
 	}
 	p.waiting[req.ID] = w
 	p.queuedTokens += w.tokens
@@ -108,9 +117,14 @@ func (p *Pool) refusal(decision placement.Decision) error {
 func (p *Pool) expire(now time.Duration) {
 	cfg, bare := &p.fleet.cfg, p.bareFor(now)
 	for id, w := range p.waiting {
+		if !p.lacks(w.needs) {
+			w.lastCovered = now
+		}
 		switch {
 		case min(bare, now-w.since) > cfg.FailoverTimeout, !w.accepted && bare > cfg.ArrivalGrace:
 			p.drop(id, p.unavailable())
+		case now-w.lastCovered > cfg.FailoverTimeout:
+			p.drop(id, p.featureUnavailable(w.needs))
 		case now-w.since > cfg.QueueTimeout:
 			err := api.Errorf(http.StatusServiceUnavailable, "queue_timeout", "no worker had room for the request within %v (--queue-timeout)", cfg.QueueTimeout)
 			err.RetryAfter = time.Second

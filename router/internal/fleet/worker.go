@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
@@ -193,6 +194,7 @@ func (w *worker) settle() {
 			ID: w.ID, Role: stage.Role(w.Role), Capacity: w.description.GetCapacity(),
 			KVBytesPerToken: w.description.GetModel().GetKvBytesPerToken(),
 			Arithmetic:      w.description.GetDevice().GetArithmetic(),
+			Features:        feature.Of(w.description),
 		})
 	case !usable && w.placed:
 		pool.placer.RemoveWorker(now, w.ID)
@@ -221,10 +223,11 @@ func (w *worker) state() adminapi.WorkerState {
 	switch w.report.GetState() {
 	case batonv1.WorkerState_WORKER_STATE_READY:
 		return adminapi.Ready
-	case batonv1.WorkerState_WORKER_STATE_CORDONED:
-		return adminapi.Cordoned
 	case batonv1.WorkerState_WORKER_STATE_DRAINING:
 		return adminapi.Draining
+	case batonv1.WorkerState_WORKER_STATE_UNHEALTHY, batonv1.WorkerState_WORKER_STATE_UNSPECIFIED:
+		return adminapi.Unhealthy
 	}
-	return adminapi.Unhealthy
+	// This is also the safe reading of an unknown state: no new work, and no stream cut.
+	return adminapi.Cordoned
 }

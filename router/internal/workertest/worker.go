@@ -34,6 +34,8 @@ type Worker struct {
 	Files         map[string][]byte
 	ServerOptions []grpc.ServerOption
 	Listener      net.Listener
+	// StateDetail goes in every load report.
+	StateDetail string
 	// Token gives the token that comes after so many generated ones.
 	Token func(attempt *batonv1.Attempt, generated int) int32
 	// Before is called before each token is sent. An error ends the stream with that status.
@@ -154,7 +156,7 @@ func (w *Worker) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStre
 	for acknowledged := len(w.Attempts()); ; {
 		w.mu.Lock()
 		report := &batonv1.LoadReport{
-			State: w.state, RunningRequests: uint32(w.running),
+			State: w.state, StateDetail: w.StateDetail, RunningRequests: uint32(w.running),
 			Pools: []*batonv1.PoolUsage{{FreeTokens: w.Description.GetCapacity().GetKvTokens()}},
 		}
 		for _, attempt := range w.attempts[acknowledged:] {

@@ -1,0 +1,89 @@
+package router
+
+import (
+	"testing"
+	"time"
+
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// having makes a worker list exactly these features. Without it a worker sends no list.
+func having(features ...string) func(*worker) {
+	return func(w *worker) { w.Description.Features = &batonv1.Features{Names: features} }
+}
+
+func constrained() obj {
+	return with(sampled(), obj{"echo": false, "response_format": obj{"type": "json_object"}})
+}
+
+func TestARequestGoesOnlyToWorkersWithItsFeatures(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	barePrefill := c.add(discovery.Prefill, having())
+	grammar := c.add(discovery.Decode, having("grammar", "of_a_later_release"))
+	scoring := c.add(discovery.Decode, having("prompt_logprobs"))
+	for range 4 {
+		c.post(completionsPath, constrained()).chunks()
+		c.post(completionsPath, sampled()).chunks()
+	}
+	equal(t, []int{len(barePrefill.Attempts()), len(grammar.Attempts()), len(scoring.Attempts())}, []int{0, 4, 4})
+	for i := range 4 {
+		equal(t, grammar.Attempts()[i].GetNeededFeatures(), []string{"grammar"})
+		equal(t, scoring.Attempts()[i].GetNeededFeatures(), []string{"prompt_logprobs"})
+	}
+	equal(t, c.view(grammar).Features, []string{"grammar", "of_a_later_release"})
+}
+
+func TestAFeatureThatNoWorkerHasIsNamedAtOnce(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.add(discovery.Decode, having("prompt_logprobs"))
+	c.post(completionsPath, constrained()).refused(503, "features", "grammar")
+
+	unlisted := c.add(discovery.Decode)
+	c.post(completionsPath, constrained()).chunks()
+	equal(t, len(unlisted.Attempts()), 1)
+}
+
+func TestFailoverWaitsForAWorkerWithTheFeature(t *testing.T) {
+	t.Parallel()
+	for _, returns := range []bool{true, false} {
+		gate := newGate(5)
+		c := newCluster(t, func(cfg *Config) {
+			if !returns {
+				cfg.FailoverTimeout = 50 * time.Millisecond
+			}
+		})
+		bare, lost := c.add(discovery.Decode, having()), c.add(discovery.Decode, having("grammar"), gate.guard)
+		pending := c.begin(completionsPath, constrained())
+		c.awaitTokens(5)
+		lost.Kill()
+		if returns {
+			c.awaitState(lost, adminapi.Unreachable)
+			successor := c.add(discovery.Decode, having("grammar"))
+			equal(t, joined(pending().chunks(), "timings.decode_worker"), successor.ID)
+		} else {
+			equal(t, joined(pending().chunks(), "error.message"),
+				`no ready decode worker of the model "tiny" has the features that this request needs: grammar`)
+		}
+		equal(t, len(bare.Attempts()), 0)
+	}
+}
+
+func TestAStateOfALaterReleaseStopsNewWorkAndCutsNoStream(t *testing.T) {
+	t.Parallel()
+	for detail, state := range map[string]batonv1.WorkerState{"paused": batonv1.WorkerState_WORKER_STATE_CORDONED, "": 99} {
+		gate, c := newGate(5), newCluster(t)
+		d := c.add(discovery.Decode, gate.guard, func(w *worker) { w.StateDetail = detail })
+		pending := c.begin(completionsPath, sampled())
+		c.awaitTokens(5)
+		d.SetState(state)
+		c.awaitState(d, adminapi.Cordoned)
+		equal(t, c.view(d).StateDetail, detail)
+		c.post(completionsPath, sampled()).refused(503, "no decode worker")
+		gate.open()
+		equal(t, at(continued(t, pending()), "timings.attempts"), 1)
+	}
+}
