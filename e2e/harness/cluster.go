@@ -23,6 +23,8 @@ const Secret = "the tests' cluster secret"
 // Cluster is an etcd and the processes that a test joins to it. Flags given to its methods
 // override the harness's own.
 type Cluster struct {
+	// Binary is the baton that new processes run. Empty means the one under test.
+	Binary string
 	// Model is the folder that new workers serve.
 	Model string
 	// Env is added to the environment of new processes.
@@ -76,7 +78,7 @@ func (c *Cluster) EmptyEtcd() {
 func (c *Cluster) start(command string, flags ...[]string) *Process {
 	c.t.Helper()
 	env := append([]string{"BATON_ETCD=" + c.Etcd.Address(), "BATON_CLUSTER_SECRET=" + Secret}, c.Env...)
-	return Start(c.t, env, append([]string{command, "--supervised=" + command, "--port=0"}, slices.Concat(flags...)...)...)
+	return StartBinary(c.t, c.Binary, env, append([]string{command, "--supervised=" + command, "--port=0"}, slices.Concat(flags...)...)...)
 }
 
 // Router starts a router, which splits every request while a prefill worker is up. It

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"os/exec"
 	"slices"
@@ -23,8 +24,14 @@ type Process struct {
 // Start runs baton with extra environment variables. The output is shown if the test fails.
 func Start(t testing.TB, env []string, args ...string) *Process {
 	t.Helper()
+	return StartBinary(t, "", env, args...)
+}
+
+// StartBinary is Start for the baton at a path. An empty path means the one under test.
+func StartBinary(t testing.TB, binary string, env []string, args ...string) *Process {
+	t.Helper()
 	dependOnSources()
-	p := &Process{t: t, cmd: exec.Command(Binary(), args...), exited: make(chan struct{})}
+	p := &Process{t: t, cmd: exec.Command(cmp.Or(binary, Binary()), args...), exited: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "BATON_") })
 	p.cmd.Env = append(inherited, env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
@@ -51,7 +58,13 @@ func Start(t testing.TB, env []string, args ...string) *Process {
 // Run runs baton to its end, and returns its exit status and all that it printed.
 func Run(t testing.TB, env []string, args ...string) (status int, output string) {
 	t.Helper()
-	p := Start(t, env, args...)
+	return RunBinary(t, "", env, args...)
+}
+
+// RunBinary is Run for the baton at a path. An empty path means the one under test.
+func RunBinary(t testing.TB, binary string, env []string, args ...string) (status int, output string) {
+	t.Helper()
+	p := StartBinary(t, binary, env, args...)
 	return p.Wait(), p.Output()
 }
 
