@@ -1,21 +1,32 @@
 package placement
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
 
-const maxRetryAfter = time.Minute
+const (
+	minRetryAfter = time.Second
+	maxRetryAfter = time.Minute
+	// A request is hopeless if it would miss a limit on a fleet this many times faster.
+	hopelessFactor = 4
+)
 
 // refuse ends a held request. Wait is the time until the same request might fare better.
 func (p *Placer) refuse(r *request, reason Reason, wait float64) {
-	r.decided = true
+	r.state = dropped
 	delete(p.requests, r.ID)
-	p.refusingSince = cmp.Or(p.refusingSince, p.now)
-	p.demand.unserved(p.now, r, &p.fleet)
-	retryAfter := min(max(duration(wait).Round(time.Second), time.Second), maxRetryAfter)
-	p.decisions = append(p.decisions, Decision{ID: r.ID, Refused: true, RetryAfter: retryAfter, Reason: reason, WaitedFor: p.obstacle})
+	if p.refusingSince == 0 {
+		p.refusingSince = p.now
+	}
+	p.demand.addRefused(p.now, r, &p.stats)
+	p.decisions = append(p.decisions, Decision{
+		ID:         r.ID,
+		Refused:    true,
+		RetryAfter: min(max(duration(wait).Round(time.Second), minRetryAfter), maxRetryAfter),
+		Reason:     reason,
+		WaitedFor:  p.obstacle,
+	})
 }
 
 // boundQueue refuses the newest arrivals that the queue has no room for.
@@ -25,7 +36,7 @@ func (p *Placer) boundQueue() {
 		return
 	}
 	for _, r := range slices.Backward(p.arrived) {
-		if excess > 0 && !r.decided && r.refusable() {
+		if excess > 0 && r.state == held && r.refusable() {
 			p.refuse(r, QueueFull, p.pass.queueSeconds)
 			excess--
 		}
@@ -33,10 +44,11 @@ func (p *Placer) boundQueue() {
 	p.dropDecided()
 }
 
-// refuseLate refuses the requests that triage has given up on, and that no spare worker has taken.
+// refuseLate refuses the requests that classify has given up on, and that no spare worker has taken.
 func (p *Placer) refuseLate() {
 	for _, r := range p.held {
-		if !r.decided && r.SLO.TTFT > 0 && (r.standing == late || r.standing == overdue) && p.enforces(r) {
+		willMiss := r.SLO.TTFT > 0 && (r.class == late || r.class == overdue)
+		if r.state == held && willMiss && p.enforces(r) {
 			p.refuse(r, MissTTFT, p.pass.queueSeconds)
 		}
 	}
@@ -48,8 +60,8 @@ func (p *Placer) admit(r *request, to route) {
 	switch {
 	case !p.enforces(r):
 		p.dispatch(r, to)
-	case r.misses(p.now + to.prefill.timeToFirstToken(p.now, r, to.cached)/plannedShare):
-		p.refuse(r, MissTTFT, to.prefill.backlog.remaining(p.now))
+	case r.misses(p.now + to.prefiller.timeToFirstToken(p.now, r, to.cached)/dueShare):
+		p.refuse(r, MissTTFT, to.prefiller.backlog.remaining(p.now))
 	case to.decode.tooSlowFor(r):
 		p.refuse(r, MissTPOT, 0)
 	default:
@@ -57,25 +69,28 @@ func (p *Placer) admit(r *request, to route) {
 	}
 }
 
-// enforces reports that r may be refused on a prediction. Refusals measure nothing, so
-// one bad spell could shut an idle cluster for good: after a while of nothing but
-// refusals, one request is let through to measure it again.
+// enforces reports that r may be refused on a prediction.
 func (p *Placer) enforces(r *request) bool {
-	shut := p.refusingSince > 0 && p.now-p.refusingSince > staleSeconds && len(p.requests) == len(p.held)
-	return p.cfg.Enforce && r.refusable() && p.fleet.prefill.measured() && (!shut || !p.fleet.plausible(r))
-}
-
-// plausible reports that r could meet its limits if the fleet were much faster than its long-run average.
-func (f *fleet) plausible(r *request) bool {
-	const faster = 4
-	within := func(costs *fit, sizes terms, limit time.Duration) bool {
-		return limit == 0 || !costs.settled() || costs.shape.dot(sizes) < faster*limit.Seconds()
+	if !p.cfg.Enforce || !r.refusable() || !p.stats.prefill.measured() {
+		return false
 	}
-	return within(&f.prefill, prefillSizes(r.bestCached, r.Tokens, f.chunkTokens), r.SLO.TTFT) &&
-		within(&f.decode, terms{1, 1, float64(r.Tokens)}, r.SLO.TPOT)
+	// Refusals measure nothing, so one bad spell could shut an idle cluster for good. After a
+	// while of nothing but refusals, one request is let through to measure it again.
+	onlyRefusing := p.refusingSince > 0 && p.now-p.refusingSince > staleSeconds
+	idle := len(p.requests) == len(p.held)
+	if onlyRefusing && idle {
+		return p.stats.hopeless(r)
+	}
+	return true
 }
 
-// tooSlowFor reports that decode steps here would be longer than r's TPOT limit.
-func (w *worker) tooSlowFor(r *request) bool {
-	return r.SLO.TPOT > 0 && r.MaxNewTokens > 1 && w.fleet.decode.measured() && w.stepTime(r) > r.SLO.TPOT.Seconds()
+// hopeless reports that r would miss a limit even alone, on a fleet that is much faster than
+// its long-run average.
+func (s *fleetStats) hopeless(r *request) bool {
+	farOver := func(model *fit, seconds float64, limit time.Duration) bool {
+		return limit != 0 && model.settled() && seconds >= hopelessFactor*limit.Seconds()
+	}
+	ttft := s.prefill.longRunCosts().seconds(s.leastPrefill(r))
+	tpot := s.decode.longRunCosts().seconds(singleSequence(float64(r.Tokens)))
+	return farOver(&s.prefill.fit, ttft, r.SLO.TTFT) || farOver(&s.decode.fit, tpot, r.SLO.TPOT)
 }

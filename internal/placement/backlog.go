@@ -16,29 +16,35 @@ const maxReportLag = 0.03
 type backlog struct {
 	// requests are this router's, in order, until their first token.
 	requests []*request
-	// tokens and seconds are all that is left, from the start of the current step.
+	// tokens and seconds are all that is left, from the start of the current step. While tokens
+	// is 0, the worker is idle and the times mean nothing.
 	tokens  int
 	seconds float64
-	// foreign says that some of it belongs to another router, or to a retraction.
-	foreign                bool
+	// hasOthers says that some of it belongs to another router, or to a retraction.
+	hasOthers bool
+	// stepStart and stepSeconds are the estimated start and length of the current step.
 	stepStart, stepSeconds float64
 }
+
+func (b *backlog) idle() bool { return b.tokens == 0 }
 
 // remaining is the time until the worker has no prompt left to compute. A step that
 // overruns is expected to go on for as long again, so a stalled worker looks ever busier.
 func (b *backlog) remaining(now float64) float64 {
-	if b.tokens == 0 {
+	if b.idle() {
 		return 0
 	}
-	return math.Abs(b.stepStart+b.stepSeconds-now) + max(0, b.seconds-b.stepSeconds)
+	thisStep := math.Abs(b.stepStart + b.stepSeconds - now)
+	laterSteps := max(0, b.seconds-b.stepSeconds)
+	return thisStep + laterSteps
 }
 
 func (b *backlog) add(now float64, r *request, w *worker) {
-	idle := b.tokens == 0
+	wasIdle := b.idle()
 	b.requests = append(b.requests, r)
 	b.tokens += r.Tokens - r.cached
 	b.seconds += w.prefillTime(r.cached, r.Tokens)
-	if idle {
+	if wasIdle {
 		b.beginStep(now+w.overhead.value, b.tokens, b.seconds, w)
 	}
 }
@@ -47,50 +53,71 @@ func (b *backlog) remove(r *request) {
 	if !slices.Contains(b.requests, r) {
 		return
 	}
-	if b.requests = without(b.requests, r); len(b.requests) == 0 && !b.foreign {
-		b.tokens, b.seconds = 0, 0
+	b.requests = without(b.requests, r)
+	if len(b.requests) == 0 && !b.hasOthers {
+		b.tokens = 0
+		b.seconds = 0
 	}
 }
 
+// beginStep starts a step on the first chunk of some tokens that take seconds in all.
 func (b *backlog) beginStep(start float64, tokens int, seconds float64, w *worker) {
-	b.stepStart, b.stepSeconds = start, seconds*min(1, float64(w.chunkTokens())/float64(max(tokens, 1)))
+	chunkShare := min(1, float64(w.chunkTokens())/float64(max(tokens, 1)))
+	b.stepStart = start
+	b.stepSeconds = seconds * chunkShare
 }
 
 // reconcile takes the tokens that a report says are pending to be the last ones of this
 // router's requests, and any beyond those to be like the average prompt's.
 func (b *backlog) reconcile(now float64, report *batonv1.LoadReport, w *worker) {
-	idle, pending := b.tokens == 0, int(report.GetPendingPrefillTokens())
+	wasIdle := b.idle()
+	seenTokens := int(report.GetPendingPrefillTokens())
+	unexplained := seenTokens
+	var unseenTokens int
 	var seenSeconds, unseenSeconds float64
-	left, unseenTokens := pending, 0
 	for _, r := range slices.Backward(b.requests) {
+		uncached := r.Tokens - r.cached
 		if slices.Contains(w.unseen, r) {
-			unseenTokens += r.Tokens - r.cached
+			unseenTokens += uncached
 			unseenSeconds += w.prefillTime(r.cached, r.Tokens)
-		} else if own := min(left, r.Tokens-r.cached); own > 0 {
-			seenSeconds += w.prefillTime(r.Tokens-own, r.Tokens)
-			left -= own
+		} else if pending := min(unexplained, uncached); pending > 0 {
+			seenSeconds += w.prefillTime(r.Tokens-pending, r.Tokens)
+			unexplained -= pending
 		}
 	}
-	if b.foreign = left > 0; b.foreign {
-		costs, prompt := w.prefillCosts(), w.fleet.prompt
-		sizes := prefillSizes(0, left, w.chunkTokens())
-		sizes[2] = sizes[1] * prompt[2] / max(prompt[1], 1)
-		seenSeconds += costs.dot(sizes)
+	b.hasOthers = unexplained > 0
+	if b.hasOthers {
+		seenSeconds += w.averageTokensTime(unexplained)
 	}
-	b.tokens, b.seconds = pending+unseenTokens, seenSeconds+unseenSeconds
+	b.tokens = seenTokens + unseenTokens
+	b.seconds = seenSeconds + unseenSeconds
 
-	ended := b.stepStart
-	for _, step := range report.GetSteps() {
-		ended += float64(step.GetDurationNanos()) / 1e9
-	}
 	switch {
-	case idle:
-		b.beginStep(now, pending, seenSeconds, w)
+	case wasIdle:
+		b.beginStep(now, seenTokens, seenSeconds, w)
 	case len(report.GetSteps()) == 0:
+		// The same step is still under way.
 		b.stepSeconds = min(b.stepSeconds, b.seconds)
-	case pending == 0:
+	case seenTokens == 0:
 		b.beginStep(now, unseenTokens, unseenSeconds, w)
 	default:
-		b.beginStep(min(max(ended, now-maxReportLag), now), pending, seenSeconds, w)
+		b.beginStep(b.endOfSteps(now, report.GetSteps()), seenTokens, seenSeconds, w)
 	}
+}
+
+// endOfSteps estimates when the last of a report's steps ended.
+func (b *backlog) endOfSteps(now float64, steps []*batonv1.StepReport) float64 {
+	ended := b.stepStart
+	for _, step := range steps {
+		ended += stepSeconds(step)
+	}
+	return min(max(ended, now-maxReportLag), now)
+}
+
+// averageTokensTime is the time to prefill tokens whose positions are unknown.
+func (w *worker) averageTokensTime(tokens int) float64 {
+	mean := w.stats.meanPrefill
+	size := prefillBetween(0, tokens, w.chunkTokens())
+	size.pairs = size.tokens * mean.pairs / max(mean.tokens, 1)
+	return w.prefillCosts().seconds(size)
 }

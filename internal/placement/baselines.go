@@ -34,13 +34,11 @@ func (p *Placer) placeByRule() {
 	defer p.dropDecided()
 	p.obstacle = stage.BatchSlots
 	for _, r := range p.held {
-		decodes := r.suitable(p.pass.decodes[:0], p.decodes, (*worker).canDecode)
-		prefills := r.suitable(p.pass.prefills[:0], p.prefills, (*worker).canPrefill)
-		p.pass.decodes, p.pass.prefills = decodes, prefills
+		prefills, decodes := p.candidates(r, (*worker).canDecode)
 		switch {
 		case len(decodes) > 0:
 			to := p.routeByRule(r, prefills, decodes)
-			to.cached = to.prefill.cachedTokens(r)
+			to.cached = to.prefiller.cachedTokens(r)
 			p.admit(r, to)
 		case p.enforces(r) && r.misses(p.now):
 			p.refuse(r, MissTTFT, 0)
@@ -53,24 +51,37 @@ func (p *Placer) placeByRule() {
 func (p *Placer) routeByRule(r *request, prefills, decodes []*worker) route {
 	if reason, local := p.mustRunLocally(r, prefills, decodes); local {
 		w := p.baseline(r, decodes)
-		return route{prefill: w, decode: w, reason: reason}
+		return route{prefiller: w, decode: w, reason: reason}
 	}
-	if p.cfg.Policy != "kv-cost" {
-		return route{prefill: p.baseline(r, prefills), decode: p.baseline(r, decodes), reason: Rule}
+	if p.cfg.Policy == "kv-cost" {
+		return p.routeByKVCost(r, prefills, decodes)
 	}
+	return route{prefiller: p.baseline(r, prefills), decode: p.baseline(r, decodes), reason: Rule}
+}
+
+// routeByKVCost leaves a prefill on the decode worker if little of the prompt is missing there.
+func (p *Placer) routeByKVCost(r *request, prefills, decodes []*worker) route {
+	const (
+		localTokens  = 2048
+		localPercent = 70
+	)
 	decode := lowest(r, decodes, func(w *worker) float64 { return float64(w.kvTokens()) })
-	if uncached := r.Tokens - decode.cachedTokens(r); !p.cfg.AlwaysSplit && !r.pinned() && uncached < 2048 && 10*uncached < 7*r.Tokens {
-		return route{prefill: decode, decode: decode, reason: PrefixHit}
+	uncached := r.Tokens - decode.cachedTokens(r)
+	short := uncached < localTokens && 100*uncached < localPercent*r.Tokens
+	if short && !p.cfg.AlwaysSplit && !r.pinned() {
+		return route{prefiller: decode, decode: decode, reason: PrefixHit}
 	}
-	return route{prefill: kvCost(r, prefills), decode: decode, reason: Rule}
+	return route{prefiller: kvCost(r, prefills), decode: decode, reason: Rule}
 }
 
 // lowest breaks ties at random.
 func lowest(r *request, workers []*worker, score func(*worker) float64) (best *worker) {
 	least := math.Inf(1)
 	for _, w := range workers {
-		if s := score(w); best == nil || s < least || s == least && r.chance(w) < r.chance(best) {
-			best, least = w, s
+		s := score(w)
+		if best == nil || s < least || (s == least && r.random(w) < r.random(best)) {
+			best = w
+			least = s
 		}
 	}
 	return best
@@ -87,19 +98,27 @@ func leastLoad(r *request, workers []*worker) *worker {
 
 // cacheAware is the rule of SGLang's gateway.
 func cacheAware(r *request, workers []*worker) *worker {
+	const (
+		// Loads are out of balance when they differ by both of these.
+		imbalanceRequests = 64
+		imbalancePercent  = 150
+		// A match counts when it is more of the prompt than this.
+		matchPercent = 30
+	)
 	idlest := leastLoad(r, workers)
-	least, most := len(idlest.requests), 0
+	least := len(idlest.requests)
+	most := 0
 	for _, w := range workers {
 		most = max(most, len(w.requests))
 	}
-	if most-least > 64 && 2*most > 3*least {
+	if most-least > imbalanceRequests && 100*most > imbalancePercent*least {
 		return idlest
 	}
 	// Among equal matches, the less loaded.
 	holder := lowest(r, workers, func(w *worker) float64 {
 		return float64(len(w.requests))/float64(most+1) - float64(w.cachedTokens(r))
 	})
-	if 10*holder.cachedTokens(r) > 3*r.Tokens {
+	if 100*holder.cachedTokens(r) > matchPercent*r.Tokens {
 		return holder
 	}
 	return idlest
@@ -118,14 +137,20 @@ func kvCost(r *request, workers []*worker) *worker {
 
 // weighted is the rule of llm-d.
 func weighted(r *request, workers []*worker) *worker {
+	const (
+		matchWeight = 3
+		queueWeight = 2
+		freeWeight  = 2
+	)
 	shortest, longest := math.MaxInt, 0
 	for _, w := range workers {
-		shortest, longest = min(shortest, w.queued()), max(longest, w.queued())
+		shortest = min(shortest, w.queued())
+		longest = max(longest, w.queued())
 	}
 	return lowest(r, workers, func(w *worker) float64 {
 		matched := float64(w.cachedTokens(r)) / float64(max(r.Tokens, 1))
 		queue := float64(longest-w.queued()) / float64(max(longest-shortest, 1))
 		free := max(0, 1-float64(w.kvTokens())/float64(max(w.Capacity.GetKvTokens(), 1)))
-		return -(3*matched + 2*queue + 2*free)
+		return -(matchWeight*matched + queueWeight*queue + freeWeight*free)
 	})
 }

@@ -1,89 +1,107 @@
 package placement
 
-import (
-	"math"
-
-	"github.com/baton-serving/baton/internal/observe/stage"
-)
+import "math"
 
 const (
-	// workWeight makes a second of computing count for more than one of waiting, since it
-	// also delays every request behind. It is why a request waits for a cached prefix.
-	workWeight = 2
-	// lead is how long before a worker is free its next request is sent: a tick, a report's
-	// delay and the handshake.
-	lead = 0.05
-	// jitter is the share of a score within which workers take turns.
-	jitter = 0.05
-	// favour scales the score of a routing key's worker, or of one that is due to be measured.
-	favour = 0.6
-	// A local prefill must beat the split by this factor and by lead.
-	localMargin = 1.25
-	// harmPrice is the most TPOT misses that a local prefill of average length may be
-	// expected to cause, when the queue is one TTFT limit long.
-	harmPrice = 0.2
+	// dispatchAhead is how long before a worker is free its next request is sent: a tick, a
+	// report's delay and the handshake.
+	dispatchAhead = 0.05
+	// dispatchAheadSteps adds the fixed cost of that many steps, so that short prompts still share steps.
+	dispatchAheadSteps = 2
 )
 
-// option is a worker that could compute a prompt.
-type option struct {
-	w      *worker
+// route is a candidate placement. The two workers are the same for a local prefill.
+type route struct {
+	prefiller, decode *worker
+	// cached is the length of the prefix that prefiller holds.
 	cached int
-	// start and compute are the planned wait and the prefill's own time.
-	start, compute float64
-	score          float64
+	reason Reason
+}
+
+func localRoute(w *worker, cached int, reason Reason) route {
+	return route{prefiller: w, decode: w, cached: cached, reason: reason}
+}
+
+func (to route) local() bool { return to.prefiller == to.decode }
+
+// option is a worker that could compute a prompt. A nil worker is no option, with an infinite score.
+type option struct {
+	worker *worker
+	// cached is the length of the prefix that it holds.
+	cached int
+	// wait is the time until the prefill could start, and compute the time that it then takes.
+	wait, compute float64
+	score         float64
 }
 
 // choose returns r's route, or reserves time on the worker that it is to wait for.
-func (p *Placer) choose(r *request, prefills, decodes []*worker) (route, bool) {
+func (p *Placer) choose(r *request, prefills, decodes []*worker) (to route, found bool) {
 	if reason, local := p.mustRunLocally(r, prefills, decodes); local {
-		best, _ := p.rank(r, decodes)
-		if best.w == nil || !p.startsSoon(r, best) {
-			return p.wait(best)
+		best, _ := p.bestTwo(r, decodes)
+		if !p.startsSoon(r, best) {
+			best.reserve()
+			return route{}, false
 		}
-		return route{best.w, best.w, best.cached, reason}, true
+		return localRoute(best.worker, best.cached, reason), true
 	}
-	best, second := p.rank(r, prefills)
-	ready := best.w != nil && p.startsSoon(r, best)
+
+	best, second := p.bestTwo(r, prefills)
+	splitStartsSoon := p.startsSoon(r, best)
 	if !p.cfg.AlwaysSplit && !r.pinned() {
-		if to, ok := p.relieve(r, best, ready, decodes); ok {
+		if to, found := p.chooseLocal(r, best, splitStartsSoon, decodes); found {
 			return to, true
 		}
 	}
-	if !ready {
-		return p.wait(best)
+	if !splitStartsSoon {
+		best.reserve()
+		return route{}, false
 	}
-	// A slow link can make the runner-up the better pair.
-	decode, penalty := p.pair(r, best, decodes)
-	if second.w != nil && second.score < best.score+penalty && p.startsSoon(r, second) {
-		if other, otherPenalty := p.pair(r, second, decodes); second.score+otherPenalty < best.score+penalty {
-			best, decode = second, other
+	return p.chooseSplit(r, best, second, decodes), true
+}
+
+// chooseSplit adds a decode worker to the best prefill, or to the second best if a slow link
+// makes that the better pair.
+func (p *Placer) chooseSplit(r *request, best, second option, decodes []*worker) route {
+	decode, penalty := p.chooseDecode(r, best, decodes)
+	if second.score < best.score+penalty && p.startsSoon(r, second) {
+		secondDecode, secondPenalty := p.chooseDecode(r, second, decodes)
+		if second.score+secondPenalty < best.score+penalty {
+			best = second
+			decode = secondDecode
 		}
 	}
-	return route{best.w, decode, best.cached, r.reasonFor(best)}, true
+	return route{prefiller: best.worker, decode: decode, cached: best.cached, reason: r.reasonFor(best)}
 }
 
-func (p *Placer) wait(o option) (route, bool) {
-	if o.w != nil {
-		o.w.plan.reserved += o.compute
+// reserve keeps less urgent requests off the option's worker for the rest of the pass.
+func (o option) reserve() {
+	if o.worker != nil {
+		o.worker.plan.reserved += o.compute
 	}
-	return route{}, false
 }
 
-// rank returns the two best workers for r's prefill.
-func (p *Placer) rank(r *request, workers []*worker) (best, second option) {
-	best.score, second.score = math.Inf(1), math.Inf(1)
-	choosy := p.pass.waiting < maxChoosy
+// bestTwo returns the two options with the lowest prefill scores.
+func (p *Placer) bestTwo(r *request, workers []*worker) (best, second option) {
+	best.score = math.Inf(1)
+	second.score = math.Inf(1)
+	mayWait := p.pass.waiting < maxWaitingForBest
 	for _, w := range workers {
-		o := option{w: w, start: w.backlog.remaining(p.now) + w.plan.reserved}
-		if o.start >= second.score || !choosy && !p.startsSoon(r, o) {
+		o := option{worker: w, wait: w.backlog.remaining(p.now) + w.plan.reserved}
+		if o.wait >= second.score {
+			continue // a score is at least the wait
+		}
+		if !mayWait && !p.startsSoon(r, o) {
 			continue
 		}
-		p.price(r, &o)
-		if !choosy && r.standing == onTime && r.misses(p.now+o.start+o.compute) {
+		o.cached = w.cachedTokens(r)
+		o.compute = w.plan.prefillSlowdown * p.stats.fastestCosts.seconds(prefillBetween(o.cached, r.Tokens, w.chunkTokens()))
+		if !mayWait && r.becomesLate(p.now+o.wait+o.compute) {
 			continue
 		}
+		o.score = p.prefillScore(r, &o)
 		if o.score < best.score {
-			best, second = o, best
+			second = best
+			best = o
 		} else if o.score < second.score {
 			second = o
 		}
@@ -91,124 +109,54 @@ func (p *Placer) rank(r *request, workers []*worker) (best, second option) {
 	return best, second
 }
 
-// price fills in an option whose worker and start are set.
-func (p *Placer) price(r *request, o *option) {
-	w := o.w
-	o.cached = w.cachedTokens(r)
-	o.compute = w.plan.prefillPace * p.fleet.fastest.dot(prefillSizes(o.cached, r.Tokens, w.chunkTokens()))
-	own := workWeight * o.compute * p.tieBreak(r, w)
-	if w.plan.probe || w == r.homePrefill || w == r.homeDecode {
-		own *= favour
-	}
-	o.score = o.start + own
-	if r.standing == onTime && r.misses(p.now+o.start+o.compute) {
-		o.score += p.horizon(r)
-	}
-	if w.Role == stage.Decode {
-		o.score += w.harm(p.now, r, o.compute)*p.horizon(r) + w.stepTime(r)*float64(w.sequences())
-	}
-}
-
-// tieBreak is a factor just over 1 that is highest for the worker used last. Its random part
-// makes routers with the same view take their turns in different orders.
-func (p *Placer) tieBreak(r *request, w *worker) float64 {
-	recency := 0.0
-	if w.lastPlaced > 0 {
-		recency = 1 / float64(1+p.placed-w.lastPlaced)
-	}
-	return 1 + jitter*(recency+0.05*r.chance(w))
-}
-
-// horizon is r's TTFT limit, or the wait that stands in for one. It is also the score of one miss.
-func (p *Placer) horizon(r *request) float64 {
-	if r.SLO.TTFT > 0 {
-		return r.SLO.TTFT.Seconds()
-	}
-	return stretch * p.fleet.meanWork()
-}
-
-// startsSoon reports that it is time to send r to the option's worker. A fixed cost for each
-// step lengthens the lead, so that short prompts still share steps.
+// startsSoon reports that it is time to send r to the option's worker.
 func (p *Placer) startsSoon(r *request, o option) bool {
-	w := o.w
-	open := w.plan.reserved == 0 && w.plan.taken < p.pass.quota
-	return r.pinned() || open && o.start <= lead+w.overhead.value+2*w.prefillCosts()[0] && w.hasPagesFor(r)
+	w := o.worker
+	switch {
+	case w == nil:
+		return false
+	case r.pinned():
+		return true
+	case w.plan.reserved != 0 || w.plan.dispatched >= p.pass.quota:
+		return false
+	}
+	soon := dispatchAhead + w.overhead.value + dispatchAheadSteps*w.prefillCosts().step
+	return o.wait <= soon && w.hasPagesFor(r)
 }
 
-// relieve finds a decode worker that should compute r's prompt itself: one that is clearly
-// sooner than split, and whose streams can bear the stall. The longer the queue, the more
-// harm a relief is worth.
-func (p *Placer) relieve(r *request, split option, ready bool, decodes []*worker) (to route, found bool) {
-	alternative := split.start + split.compute
-	if !ready {
-		alternative = max(alternative, p.pass.queueSeconds)
-	}
-	if alternative <= lead || split.w != nil && split.w.plan.probe && ready {
-		return to, false
-	}
-	pressure := min(1, alternative/p.horizon(r))
-	least := harmPrice * pressure * r.work / p.fleet.meanWork()
+// chooseDecode returns the worker with the lowest decode score after a prefill, and what
+// the link between the two adds to that prefill's score.
+func (p *Placer) chooseDecode(r *request, prefill option, decodes []*worker) (best *worker, penalty float64) {
+	var bestScore, bestTail float64
 	for _, w := range decodes {
-		o := option{w: w, start: w.backlog.remaining(p.now)}
-		if o.start > lead || r.work >= w.plan.harmful || w.tooSlowFor(r) {
-			continue
-		}
-		o.cached = w.cachedTokens(r)
-		ttft := w.timeToFirstToken(p.now, r, o.cached)
-		if localMargin*ttft+lead > alternative || r.standing == onTime && r.misses(p.now+ttft) {
-			continue
-		}
-		stall := w.prefillCosts().dot(prefillSizes(o.cached, r.Tokens, w.chunkTokens()))
-		// The second term sends a harmless prefill where it is quickest.
-		if harm := w.harm(p.now, r, stall) + 1e-3*ttft/alternative*pressure; harm < least {
-			least, to, found = harm, route{w, w, o.cached, PrefillBusy}, true
-		} else if !found {
-			w.plan.harmful = r.work
+		tail := w.transferTail(p.now, r, prefill.worker, prefill.compute)
+		score := p.decodeScore(r, w, &prefill, tail)
+		if best == nil || score < bestScore {
+			best = w
+			bestScore = score
+			bestTail = tail
 		}
 	}
-	if found && 2*to.cached >= r.Tokens {
-		to.reason = PrefixHit
-	}
-	return to, found
+	// The tail is weighed once as a wait and once as work.
+	return best, bestTail * (1 + computeWeight)
 }
 
-// pair returns the best decode worker for a prefill, and what it adds to the option's score.
-// Each worker's step time is weighed by the streams that share it, which spreads requests
-// in proportion to speed. A slow link or a local prefill under way delays the second token.
-func (p *Placer) pair(r *request, from option, decodes []*worker) (best *worker, penalty float64) {
-	tokens := max(1, min(p.fleet.lengths.mean, float64(r.MaxNewTokens)))
-	least := math.Inf(1)
-	for _, w := range decodes {
-		step := w.plan.decodePace * p.fleet.decode.current.dot(w.stepSizes(r))
-		tail := w.transferTail(p.now, r, from.w, from.compute)
-		stall := max(tail, w.backlog.remaining(p.now)-from.start-from.compute)
-		risk := p.fleet.risk(r, 1, stall, step)
-		score := (step + stall/tokens) * float64(w.sequences()+1) * (1 + risk) * p.tieBreak(r, w)
-		if w == r.homeDecode {
-			score *= favour
-		}
-		// A held prefix saves pages and bytes, and lets the next turn be prefilled there.
-		score *= 1 - (1-favour)*float64(w.cachedTokens(r))/float64(max(r.Tokens, 1))
-		if best == nil || score < least {
-			least, best, penalty = score, w, tail*(1+workWeight)
-		}
-	}
-	return best, penalty
-}
+// isPrefixHit reports that at least half of the prompt is cached.
+func (r *request) isPrefixHit(cached int) bool { return 2*cached >= r.Tokens }
 
 func (r *request) reasonFor(o option) Reason {
 	switch {
-	case o.w.ID == r.Follows.Prefill:
+	case o.worker.ID == r.Follows.Prefill:
 		return Sibling
-	case r.standing == overdue:
+	case r.class == overdue:
 		return Overdue
-	case r.standing == late:
+	case r.class == late:
 		return Late
-	case 2*o.cached >= r.Tokens:
+	case r.isPrefixHit(o.cached):
 		return PrefixHit
-	case o.w == r.homePrefill:
+	case o.worker == r.keyedPrefill:
 		return RoutingKey
-	case o.w.plan.probe:
+	case o.worker.plan.probe:
 		return Probe
 	}
 	return Soonest

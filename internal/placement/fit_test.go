@@ -7,20 +7,21 @@ import (
 )
 
 func TestFitLearnsCostsAndFollowsAChangeOfSpeed(t *testing.T) {
-	truth, random := terms{0.02, 1e-3, 2e-7}, rand.New(rand.NewPCG(1, 1))
-	f, now := newCosts(nil).prefill, 0.0
+	truth := prefillCosts{step: 0.02, token: 1e-3, pair: 2e-7}
+	random := rand.New(rand.NewPCG(1, 1))
+	f, now := newPrefillModel(workerSpeedSteps), 0.0
 	run := func(steps int, slowness float64) {
 		for range steps {
 			from := random.IntN(4000)
-			sizes := prefillSizes(from, from+1+random.IntN(512), 512)
-			seconds := truth.dot(sizes) * slowness * math.Exp(0.05*random.NormFloat64())
+			sizes := prefillBetween(from, from+1+random.IntN(512), 512)
+			seconds := truth.seconds(sizes) * slowness * math.Exp(0.05*random.NormFloat64())
 			now += seconds
-			f.add(now, sizes, seconds)
+			f.learn(now, sizes, seconds)
 		}
 	}
 	check := func(when string, slowness float64) {
-		for _, sizes := range []terms{prefillSizes(0, 30, 512), prefillSizes(0, 500, 512), prefillSizes(7000, 8000, 512)} {
-			if ratio := f.current.dot(sizes) / truth.dot(sizes) / slowness; math.Abs(ratio-1) > 0.12 {
+		for _, sizes := range []prefillSize{prefillBetween(0, 30, 512), prefillBetween(0, 500, 512), prefillBetween(7000, 8000, 512)} {
+			if ratio := f.costs().seconds(sizes) / truth.seconds(sizes) / slowness; math.Abs(ratio-1) > 0.12 {
 				t.Errorf("%s: %v is predicted at %.2f of its cost", when, sizes, ratio)
 			}
 		}
@@ -36,17 +37,17 @@ func TestFitLearnsCostsAndFollowsAChangeOfSpeed(t *testing.T) {
 }
 
 func TestFitOfEqualStepsScalesWithTokens(t *testing.T) {
-	f := newCosts(nil).prefill
+	f := newPrefillModel(workerSpeedSteps)
 	for i := range 100 {
-		f.add(float64(i), prefillSizes(0, 100, 512), 0.1)
+		f.learn(float64(i), prefillBetween(0, 100, 512), 0.1)
 	}
-	if got := f.current.dot(prefillSizes(0, 400, 512)); math.Abs(got-0.4) > 0.01 {
+	if got := f.costs().seconds(prefillBetween(0, 400, 512)); math.Abs(got-0.4) > 0.01 {
 		t.Errorf("400 tokens take %v s, want 0.4", got)
 	}
 }
 
 func TestLengthsGiveTheChanceOfEnding(t *testing.T) {
-	l := newLengths()
+	l := newAnswerLengths()
 	for i := range 4000 {
 		l.add(100 + i*7%400)
 	}

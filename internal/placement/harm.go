@@ -11,38 +11,47 @@ func (r *request) tpotLimit(step float64) float64 {
 	return unlimitedSlowdown * step
 }
 
-// risk is the chance that a stream misses its TPOT limit, if it is behind by debt seconds
+// tpotRisk is the chance that a stream misses its TPOT limit, if it is behind by some seconds
 // after the given number of tokens. TPOT is a mean, so each step that is faster than the
-// limit pays some of the debt off, and the stream misses only if it ends too soon.
-func (f *fleet) risk(r *request, tokens, debt, step float64) float64 {
-	if debt <= 0 || r.MaxNewTokens <= 1 {
+// limit catches up a little, and the stream misses only if it ends too soon.
+func (s *fleetStats) tpotRisk(r *request, tokens, behind, step float64) float64 {
+	if behind <= 0 || r.MaxNewTokens <= 1 {
 		return 0
 	}
-	gain := r.tpotLimit(step) - step
-	if gain <= 0 || tokens+debt/gain > float64(r.MaxNewTokens) {
+	gainPerToken := r.tpotLimit(step) - step
+	if gainPerToken <= 0 {
 		return 1
 	}
-	return f.lengths.endsBefore(tokens+1, tokens+debt/gain)
+	caughtUpAt := tokens + behind/gainPerToken
+	if caughtUpAt > float64(r.MaxNewTokens) {
+		return 1
+	}
+	return s.answers.endsBefore(tokens+1, caughtUpAt)
 }
 
 // harm is the expected number of streams on w that a prefill of stall seconds makes miss
 // their TPOT limit. Other routers' streams are taken to be like this one's, or failing
 // that, like r at its first token.
 func (w *worker) harm(now float64, r *request, stall float64) float64 {
-	step, ahead := w.stepTime(nil), w.backlog.remaining(now)
-	added := func(stream *request, tokens, debt float64) float64 {
-		return w.fleet.risk(stream, tokens, debt+stall, step) - w.fleet.risk(stream, tokens, debt, step)
+	step := w.stepTime()
+	backlog := w.backlog.remaining(now)
+	addedRisk := func(stream *request, tokens, behind float64) float64 {
+		return w.stats.tpotRisk(stream, tokens, behind+stall, step) - w.stats.tpotRisk(stream, tokens, behind, step)
 	}
 	if len(w.requests) == 0 {
-		return float64(w.sequences()) * added(r, 1, ahead)
+		return float64(w.sequences()) * addedRisk(r, 1, backlog)
 	}
 	var sum float64
 	for _, stream := range w.requests {
+		// gaps counts the stream's tokens after its first.
 		gaps := 0.0
-		if stream.streaming {
+		if stream.state == streaming {
 			gaps = float64(max(0, w.decodeSteps-stream.joinedStep-1))
 		}
-		sum += added(stream, gaps+1, now+ahead-stream.firstToken-gaps*stream.tpotLimit(step))
+		elapsed := now + backlog - stream.firstToken
+		allowed := gaps * stream.tpotLimit(step)
+		sum += addedRisk(stream, gaps+1, elapsed-allowed)
 	}
-	return sum * max(1, float64(w.sequences())/float64(len(w.requests)))
+	allPerOwn := max(1, float64(w.sequences())/float64(len(w.requests)))
+	return sum * allPerOwn
 }

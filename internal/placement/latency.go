@@ -7,17 +7,19 @@ import (
 )
 
 const (
-	// A pass lets the first maxChoosy requests that it holds wait for the worker that suits
-	// them best. Later ones take any that is free, and after maxExamined it stops.
-	maxChoosy   = 16
-	maxExamined = 96
-	minQuota    = 4
-	// A pass that leaves requests held is not repeated for this long for each, up to half a tick.
+	// A pass lets the first maxWaitingForBest requests that it holds wait for the worker that
+	// suits them best. Later ones take any that is free, and after maxExamined it stops.
+	maxWaitingForBest = 16
+	maxExamined       = 96
+	minQuota          = 4
+	// A pass that leaves requests held is not repeated for this long for each, up to maxPause.
 	pausePerRequest = 0.002
+	maxPause        = TickInterval / 2
 )
 
 // pass is the state of the latency policy's walk over the queue.
 type pass struct {
+	// notBefore is the earliest time of the next pass, unless an arrival needs one.
 	notBefore float64
 	// queueSeconds is the time that the fleet needs for all held requests.
 	queueSeconds float64
@@ -29,8 +31,9 @@ type pass struct {
 	// decodesFull says that the most urgent request found no room on any decode worker.
 	decodesFull bool
 
+	// These are buffers, kept so that a pass does not allocate.
 	order             []*request
-	kept              expendable
+	onTime            longestFirst
 	prefills, decodes []*worker
 }
 
@@ -38,74 +41,95 @@ type pass struct {
 // A request stays here until its worker can start it soon. Sent earlier it would hold decode
 // pages while it waits, could not move to another worker, and could not be overtaken.
 func (p *Placer) placeByLatency() {
-	overflows := len(p.arrived) > 0 && len(p.held) > p.cfg.MaxQueued
-	if p.now < p.pass.notBefore && !overflows && !slices.ContainsFunc(p.arrived, (*request).pinned) {
+	if !p.passIsDue() {
 		return
 	}
-	p.pass.queueSeconds = p.triage(p.survey())
-	p.pass.waiting, p.pass.decodesFull = 0, false
-	for _, r := range p.inOrder() {
-		if !p.consider(r) {
+	p.startPass()
+	for _, r := range p.dispatchOrder() {
+		goOn := p.consider(r)
+		if !goOn {
 			break
 		}
 	}
 	p.refuseLate()
 	p.dropDecided()
-	p.pass.notBefore = p.now + min(pausePerRequest*float64(len(p.held)), TickInterval.Seconds()/2)
+	p.pass.notBefore = p.now + min(pausePerRequest*float64(len(p.held)), maxPause.Seconds())
+}
+
+func (p *Placer) passIsDue() bool {
+	overflows := len(p.arrived) > 0 && len(p.held) > p.cfg.MaxQueued
+	return p.now >= p.pass.notBefore || overflows || slices.ContainsFunc(p.arrived, (*request).pinned)
+}
+
+// startPass needs a decode worker that is ready.
+func (p *Placer) startPass() {
+	prefillers := p.prefills
+	if !anyReady(prefillers) {
+		prefillers = p.decodes
+	}
+	p.startPlans(prefillers)
+	// This reads decodesFull as the last pass left it.
+	capacity := p.measureCapacity(prefillers)
+	p.pass.queueSeconds = p.estimateWork(capacity)
+	p.classify(capacity)
+	p.pass.quota = max(minQuota, len(p.held)/countReady(prefillers)+1)
+	p.pass.waiting = 0
+	p.pass.decodesFull = false
 }
 
 // consider dispatches, refuses or keeps r, and reports whether the pass goes on.
-func (p *Placer) consider(r *request) bool {
-	decodes := r.suitable(p.pass.decodes[:0], p.decodes, p.hasRoom)
-	prefills := r.suitable(p.pass.prefills[:0], p.prefills, (*worker).canPrefill)
-	p.pass.decodes, p.pass.prefills = decodes, prefills
-	if len(decodes) == 0 {
-		if !slices.ContainsFunc(p.decodes, r.couldRunOn) {
+func (p *Placer) consider(r *request) (goOn bool) {
+	prefills, decodes := p.candidates(r, (*worker).hasRoomFor)
+	noRoom := len(decodes) == 0
+	if noRoom && !slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.couldDecode(r) }) {
+		return true // it waits for a new worker, and so holds up nobody
+	}
+	if !noRoom {
+		to, found := p.choose(r, prefills, decodes)
+		if found {
+			p.admit(r, to)
 			return true
 		}
-	} else if to, ok := p.choose(r, prefills, decodes); ok {
-		p.admit(r, to)
-		return true
 	}
-	if p.pass.waiting++; p.pass.waiting == 1 {
-		p.pass.decodesFull, p.obstacle = len(decodes) == 0, p.diagnose(r, prefills, decodes)
+	p.pass.waiting++
+	if p.pass.waiting == 1 {
+		p.pass.decodesFull = noRoom
+		p.obstacle = p.diagnose(r, prefills, decodes)
 	}
-	// Smaller requests would take the pages that an overdue one waits for.
-	blocks := r.standing <= overdue && len(decodes) == 0
-	return !blocks && p.pass.waiting < maxExamined
+	if noRoom && r.class.urgent() {
+		return false // smaller requests would take the pages that it waits for
+	}
+	return p.pass.waiting < maxExamined
 }
 
-// diagnose names what r is held for, given the workers that suit it.
+// diagnose names what r is held for, given its candidates.
 func (p *Placer) diagnose(r *request, prefills, decodes []*worker) stage.Cause {
 	// An idle prefill worker's pages are held by transfers.
-	clogged := func(w *worker) bool { return w.backlog.tokens == 0 && !w.hasPagesFor(r) }
+	heldByTransfers := func(w *worker) bool { return w.backlog.idle() && !w.hasPagesFor(r) }
+	lacksOnlyPages := func(w *worker) bool { return w.canDecode(r) && !w.hasPagesFor(r) }
 	switch {
-	case len(decodes) > 0 && slices.ContainsFunc(prefills, clogged):
+	case len(decodes) > 0 && slices.ContainsFunc(prefills, heldByTransfers):
 		return stage.Link
 	case len(decodes) > 0:
 		return stage.PrefillCompute
-	case slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.canDecode(r) && !w.hasPagesFor(r) }):
+	case slices.ContainsFunc(p.decodes, lacksOnlyPages):
 		return stage.DecodePages
 	}
 	return stage.BatchSlots
 }
 
-func (r *request) couldRunOn(w *worker) bool {
-	return w.ready && w.Features.Covers(r.Needs) && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
-}
-
-// hasRoom reports that a decode worker can take r without making it or others wait.
-func (p *Placer) hasRoom(w *worker, r *request) bool {
+// hasRoomFor reports that a decode worker can take r without making it or others wait.
+func (w *worker) hasRoomFor(r *request) bool {
 	switch {
 	case !w.canDecode(r):
 		return false
 	case r.Resumed:
 		return true
-	case w.sequences() >= int(w.Capacity.GetMaxRunningRequests()) || !w.hasPagesFor(r):
+	case w.sequences() >= w.slots() || !w.hasPagesFor(r):
 		return false
-	case r.standing == overdue || w.sequences() == 0 || !w.tooSlowFor(r):
+	case r.class == overdue || w.sequences() == 0 || !w.tooSlowFor(r):
 		return true
 	}
 	// Waiting does not help a request that would be too slow even alone.
-	return w.decodeCosts().dot(terms{1, 1, float64(r.Tokens)}) > r.SLO.TPOT.Seconds()
+	return w.decodeCosts().seconds(singleSequence(float64(r.Tokens))) > r.SLO.TPOT.Seconds()
 }

@@ -1,11 +1,3 @@
-// Package placement decides where and when each request runs.
-//
-// A Placer is a pure state machine over one set of workers that can all pair with each
-// other. It has no clock, goroutine or I/O, so the router and the simulator drive the same
-// code: they call a method for each event, and then Decide. Times are durations from any
-// fixed origin, and never go back. Events about unknown workers or requests are ignored.
-//
-// Inside the package, times and costs are float64 seconds. docs/placement.md explains the policy.
 package placement
 
 import (

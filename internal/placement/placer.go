@@ -18,22 +18,26 @@ type Placer struct {
 	// now is the time of the current call of Decide.
 	now float64
 
+	// Each worker is in byID and in the list of its role.
 	prefills, decodes []*worker
 	byID              map[string]*worker
-	fleet             fleet
+	stats             fleetStats
 	demand            demand
 
+	// requests has every request that is held or placed, until it is finished or refused.
 	requests map[string]*request
-	// held is in the order of compareUrgency.
-	held     []*request
+	// held is in the order of compareUrgency. Between calls, all of it is in the state held.
+	held []*request
+	// arrived lists the requests submitted since the last call of Decide, in any state.
 	arrived  []*request
 	obstacle stage.Cause
 	// submitted and placed count requests.
 	submitted, placed uint64
 	// refusingSince is the time of the first refusal since the last placement, or 0.
 	refusingSince float64
-	decisions     []Decision
-	pass          pass
+	// decisions are those of the current call of Decide.
+	decisions []Decision
+	pass      pass
 }
 
 // New returns a Placer with no workers.
@@ -42,18 +46,22 @@ func New(cfg Config) (*Placer, error) {
 		return nil, fmt.Errorf("unknown policy %q: choose from %s", cfg.Policy, strings.Join(Policies(), ", "))
 	}
 	return &Placer{
-		cfg: cfg, baseline: newBaseline(cfg.Policy), fleet: newFleet(),
-		byID: map[string]*worker{}, requests: map[string]*request{},
+		cfg:      cfg,
+		baseline: newBaseline(cfg.Policy),
+		stats:    newFleetStats(),
+		byID:     map[string]*worker{},
+		requests: map[string]*request{},
 	}, nil
 }
 
 // AddWorker introduces a worker, which gets no work until it reports that it is ready.
 func (p *Placer) AddWorker(now time.Duration, w Worker) {
 	p.RemoveWorker(now, w.ID)
-	added := newWorker(w, &p.fleet)
+	added := newWorker(w, &p.stats)
 	p.byID[w.ID] = added
 	if w.Role == stage.Prefill {
-		p.prefills, p.demand.split = append(p.prefills, added), true
+		p.prefills = append(p.prefills, added)
+		p.demand.split = true
 	} else {
 		p.decodes = append(p.decodes, added)
 	}
@@ -66,7 +74,8 @@ func (p *Placer) RemoveWorker(_ time.Duration, id string) {
 		return
 	}
 	delete(p.byID, id)
-	p.prefills, p.decodes = without(p.prefills, gone), without(p.decodes, gone)
+	p.prefills = without(p.prefills, gone)
+	p.decodes = without(p.decodes, gone)
 	for _, w := range p.decodes {
 		delete(w.links, gone)
 	}
@@ -79,8 +88,8 @@ func (p *Placer) Report(now time.Duration, id string, report *batonv1.LoadReport
 		return
 	}
 	for _, step := range report.GetSteps() {
-		w.learn(now.Seconds(), step)
-		p.demand.served(now.Seconds(), step)
+		w.learnStep(now.Seconds(), step)
+		p.demand.addStep(now.Seconds(), step)
 	}
 	w.update(now.Seconds(), report)
 }
@@ -96,46 +105,58 @@ func (p *Placer) Submit(now time.Duration, req Request) {
 	p.arrived = append(p.arrived, r)
 }
 
-// FirstToken records that a request's first token came, and how much its prefill skipped.
+// FirstToken records that a request's first token came.
 func (p *Placer) FirstToken(now time.Duration, id string, _ int) {
-	if r := p.requests[id]; r != nil && r.decode != nil && !r.streaming {
-		r.streaming, r.firstToken, r.joinedStep = true, now.Seconds(), r.decode.decodeSteps
-		r.computer.backlog.remove(r)
-		r.learnOverhead()
+	r := p.requests[id]
+	if r == nil || r.state != dispatched {
+		return
 	}
+	r.state = streaming
+	r.firstToken = now.Seconds()
+	r.joinedStep = r.decode.decodeSteps
+	r.prefiller.backlog.remove(r)
+	r.learnOverhead()
 }
 
 // Observe records a finished stage of a request.
 func (p *Placer) Observe(_ time.Duration, id string, span stage.Span) {
 	r := p.requests[id]
-	if r == nil || r.decode == nil || span.Stage != stage.PrefillWaiting && span.Stage != stage.PrefillForward {
+	if r == nil || !r.placed() {
 		return
 	}
-	r.inEngine += span.Duration.Seconds()
-	if span.Stage == stage.PrefillForward {
-		r.timed = true
+	switch span.Stage {
+	case stage.PrefillWaiting:
+		r.engineSeconds += span.Duration.Seconds()
+	case stage.PrefillForward:
+		r.engineSeconds += span.Duration.Seconds()
+		r.engineTimed = true
 		r.learnOverhead()
 	}
 }
 
 // Transferred records a request's KV transfer.
 func (p *Placer) Transferred(now time.Duration, id string, transfer *batonv1.Transfer) {
-	if r := p.requests[id]; r != nil && r.computer != r.decode && p.byID[r.computer.ID] == r.computer {
-		r.decode.learnLink(now.Seconds(), r.computer, transfer)
+	r := p.requests[id]
+	if r == nil || !r.placed() || r.prefiller == r.decode {
+		return
+	}
+	// A link from a worker that has left would never be deleted.
+	if p.byID[r.prefiller.ID] == r.prefiller {
+		r.decode.learnLink(now.Seconds(), r.prefiller, transfer)
 	}
 }
 
 // PrefillEnded records that a request has left its prefill worker.
 func (p *Placer) PrefillEnded(_ time.Duration, id string) {
-	if r := p.requests[id]; r != nil && r.prefill != nil {
-		r.prefill.release(r)
-		r.prefill = nil
+	if r := p.requests[id]; r != nil && r.onPrefillWorker {
+		r.prefiller.release(r)
+		r.onPrefillWorker = false
 	}
 }
 
 // Cleared ends the trial of a request that was submitted with Alone.
 func (p *Placer) Cleared(_ time.Duration, id string) {
-	if r := p.requests[id]; r != nil && r.decode != nil && r.decode.onTrial == r {
+	if r := p.requests[id]; r != nil && r.placed() && r.decode.onTrial == r {
 		r.decode.onTrial = nil
 	}
 }
@@ -150,24 +171,27 @@ func (p *Placer) Finished(now time.Duration, id string, generated int, complete 
 	p.PrefillEnded(now, id)
 	p.Cleared(now, id)
 	delete(p.requests, id)
-	if r.decode == nil {
-		r.decided, p.held = true, without(p.held, r)
+	if !r.placed() {
+		r.state = dropped
+		p.held = without(p.held, r)
 		return
 	}
 	r.decode.release(r)
 	if p.pass.decodesFull {
-		p.pass.notBefore = 0
+		p.pass.notBefore = 0 // the room that it leaves is used at once
 	}
 	if complete && !r.Resumed {
-		p.fleet.lengths.add(generated)
+		p.stats.answers.add(generated)
 	}
 }
 
 // Decide returns the decisions that the events so far allow.
 func (p *Placer) Decide(now time.Duration) []Decision {
-	p.now, p.decisions = now.Seconds(), nil
+	p.now = now.Seconds()
+	p.decisions = nil
 	switch {
 	case len(p.held) == 0:
+		// There is nothing to decide.
 	case !anyReady(p.decodes):
 		p.obstacle = stage.Worker
 	case p.baseline != nil:
@@ -192,40 +216,59 @@ func (p *Placer) Obstacle() stage.Cause { return p.obstacle }
 
 // dispatch sends a held request on its way.
 func (p *Placer) dispatch(r *request, to route) {
-	ttft := to.prefill.timeToFirstToken(p.now, r, to.cached)
+	// The predictions must not count r as load yet.
+	ttft := to.prefiller.timeToFirstToken(p.now, r, to.cached)
+	p.decisions = append(p.decisions, p.describe(r, to, ttft))
+	p.placed++
+	p.refusingSince = 0
+
+	r.state = dispatched
+	r.prefiller = to.prefiller
+	r.decode = to.decode
+	r.onPrefillWorker = !to.local()
+	r.cached = to.cached
+	r.dispatchedAt = p.now
+	r.firstToken = p.now + ttft
+
+	if r.onPrefillWorker {
+		to.prefiller.accept(r, p.placed)
+	}
+	to.decode.accept(r, p.placed)
+	to.prefiller.backlog.add(p.now, r, to.prefiller)
+	to.prefiller.plan.dispatched++
+	if r.Alone {
+		to.decode.onTrial = r
+	}
+}
+
+// describe is a placement as the caller sees it. It passes on no prediction that is a guess.
+func (p *Placer) describe(r *request, to route, ttft float64) Decision {
 	decision := Decision{ID: r.ID, Route: Route{Decode: to.decode.ID}, Reason: to.reason}
-	if p.fleet.prefill.measured() {
+	if !to.local() {
+		decision.Route.Prefill = to.prefiller.ID
+	}
+	if p.stats.prefill.measured() {
 		decision.PredictedTTFT = duration(ttft)
 	}
-	if p.fleet.decode.measured() {
-		decision.PredictedTPOT = duration(to.decode.stepTime(r))
+	if p.stats.decode.measured() {
+		decision.PredictedTPOT = duration(to.decode.stepTimeWith(r))
 	}
 	if r.waited {
 		decision.WaitedFor = p.obstacle
 	}
-	p.placed, p.refusingSince = p.placed+1, 0
-	r.decided, r.computer, r.decode, r.cached = true, to.prefill, to.decode, to.cached
-	r.dispatched, r.firstToken = p.now, p.now+ttft
-	if !to.local() {
-		r.prefill, decision.Route.Prefill = to.prefill, to.prefill.ID
-		to.prefill.accept(r, p.placed)
-	}
-	to.decode.accept(r, p.placed)
-	to.prefill.backlog.add(p.now, r, to.prefill)
-	to.prefill.plan.taken++
-	if r.Alone {
-		to.decode.onTrial = r
-	}
-	p.decisions = append(p.decisions, decision)
+	return decision
 }
 
 func (p *Placer) dropDecided() {
 	if len(p.decisions) > 0 {
-		p.held = slices.DeleteFunc(p.held, func(r *request) bool { return r.decided })
+		p.held = slices.DeleteFunc(p.held, func(r *request) bool { return r.state != held })
 	}
 }
 
-func duration(seconds float64) time.Duration { return time.Duration(min(seconds, 1e9) * 1e9) }
+func duration(seconds float64) time.Duration {
+	const maxSeconds = 1e9 // well within a Duration
+	return time.Duration(min(seconds, maxSeconds) * float64(time.Second))
+}
 
 func without[T comparable](list []T, item T) []T {
 	if at := slices.Index(list, item); at >= 0 {

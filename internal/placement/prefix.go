@@ -23,18 +23,25 @@ func (index prefixIndex) apply(update *batonv1.CacheUpdate) {
 
 // match counts the leading pages that the worker holds. A hash covers everything before
 // its page and caches evict from the end, so it can be searched for. Most matches are
-// short, so the search gallops from the start.
+// short, so the search starts at the front and doubles its stride.
 func (index prefixIndex) match(hashes []uint64) int {
-	lacks := func(page int) bool { _, ok := index[hashes[page]]; return !ok }
-	held, probe := 0, 0
-	for probe < len(hashes) && !lacks(probe) {
-		held, probe = probe+1, 2*probe+2
+	lacks := func(page int) bool {
+		_, ok := index[hashes[page]]
+		return !ok
 	}
-	return held + sort.Search(min(probe, len(hashes))-held, func(i int) bool { return lacks(held + i) })
+	// The pages before low are held, and the one at high is the next to try.
+	low, high := 0, 0
+	for high < len(hashes) && !lacks(high) {
+		low = high + 1
+		high = 2 * low
+	}
+	high = min(high, len(hashes))
+	return low + sort.Search(high-low, func(i int) bool { return lacks(low + i) })
 }
 
 // cachedTokens is how much of r's prompt a prefill here would skip. The last token is always computed.
 func (w *worker) cachedTokens(r *request) int {
 	pageSize := max(1, int(w.Capacity.GetPageSize()))
-	return min(w.prefixes.match(r.PageHashes), max(r.Tokens-1, 0)/pageSize) * pageSize
+	skippablePages := max(r.Tokens-1, 0) / pageSize
+	return min(w.prefixes.match(r.PageHashes), skippablePages) * pageSize
 }

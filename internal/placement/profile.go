@@ -9,7 +9,7 @@ func (p *Placer) Profile() profile.Profile {
 	if len(p.decodes) > 0 {
 		out.KVBytesPerToken = p.decodes[0].KVBytesPerToken
 	}
-	if l := p.fleet.link; l.seconds > 0 {
+	if l := p.stats.link; l.seconds > 0 {
 		out.LinkBytesPerSecond = l.bytes / l.seconds
 	}
 	return out
@@ -18,23 +18,29 @@ func (p *Placer) Profile() profile.Profile {
 func profiles(workers []*worker) []profile.Worker {
 	out := make([]profile.Worker, len(workers))
 	for i, w := range workers {
-		prefill, decode := w.prefill.average(&w.fleet.prefill), w.decode.average(&w.fleet.decode)
-		out[i] = profile.Worker{
-			ID: w.ID, PageSize: int(w.Capacity.GetPageSize()), KVTokens: int(w.Capacity.GetKvTokens()),
-			MaxSequenceTokens: int(w.Capacity.GetMaxSequenceTokens()), ChunkTokens: w.chunkTokens(),
-			MaxRunningRequests: int(w.Capacity.GetMaxRunningRequests()),
-			Seconds: profile.Costs{
-				Request: w.overhead.value, PrefillStep: prefill[0], PrefillToken: prefill[1], PrefillPair: prefill[2],
-				DecodeStep: decode[0], DecodeSequence: decode[1], ContextToken: decode[2],
-			},
-		}
+		out[i] = w.profile()
 	}
 	return out
 }
 
-func (f *fit) average(standIn *fit) terms {
-	if f.measured() {
-		return f.shape
+func (w *worker) profile() profile.Worker {
+	prefill := w.prefillModel().longRunCosts()
+	decode := w.decodeModel().longRunCosts()
+	return profile.Worker{
+		ID:                 w.ID,
+		PageSize:           int(w.Capacity.GetPageSize()),
+		KVTokens:           int(w.Capacity.GetKvTokens()),
+		MaxSequenceTokens:  int(w.Capacity.GetMaxSequenceTokens()),
+		ChunkTokens:        w.chunkTokens(),
+		MaxRunningRequests: w.slots(),
+		Seconds: profile.Costs{
+			Request:        w.overhead.value,
+			PrefillStep:    prefill.step,
+			PrefillToken:   prefill.token,
+			PrefillPair:    prefill.pair,
+			DecodeStep:     decode.step,
+			DecodeSequence: decode.sequence,
+			ContextToken:   decode.context,
+		},
 	}
-	return standIn.shape
 }

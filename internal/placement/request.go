@@ -1,86 +1,113 @@
 package placement
 
-import (
-	"slices"
+import "github.com/zeebo/xxh3"
 
-	"github.com/zeebo/xxh3"
+// requestState only moves forward: from held to dropped, or to dispatched and then streaming.
+type requestState int
+
+const (
+	held requestState = iota
+	// dropped requests were refused or cancelled while they were held.
+	dropped
+	dispatched
+	// streaming requests have their first token.
+	streaming
 )
 
 // request is a Request and what is known of its progress.
 type request struct {
 	Request
+	state requestState
+	// number is its place in the order of submission.
 	number uint64
-	// dice breaks ties, differently in each router.
-	dice uint64
-	// homePrefill and homeDecode are the workers that the routing key prefers.
-	homePrefill, homeDecode *worker
+	// tieSeed breaks ties, differently in each router.
+	tieSeed uint64
+	// keyedPrefill and keyedDecode are the workers that the routing key prefers, or nil.
+	keyedPrefill, keyedDecode *worker
 	// bestCached is the longest prefix that any worker held on arrival.
 	bestCached int
-	// due orders the queue, and from overdue on the request may not be passed over.
-	due, overdue float64
-	// work is the time that the prefill takes on a fast worker, as of the last triage.
-	work     float64
-	standing standing
+	// dueAt orders the queue, and from overdueAt on the request may not be passed over: dueAt <= overdueAt.
+	dueAt, overdueAt float64
+	// work is the time that the prefill takes at best. It and class are as of the last pass.
+	work  float64
+	class deadlineClass
 	// waited says that the request has outlasted a call of Decide.
-	waited, decided bool
+	waited bool
 
-	// computer runs the prefill. Unless that is local it is also prefill, until the handoff ends.
-	computer, prefill, decode *worker
-	cached                    int
-	dispatched                float64
-	// firstToken is a prediction until the request is streaming.
+	// The fields below are set when the request is dispatched.
+
+	// prefiller computes the prompt. It equals decode for a local prefill.
+	prefiller, decode *worker
+	// onPrefillWorker says that prefiller is a prefill worker, and that the handoff has not ended.
+	onPrefillWorker bool
+	// cached is the length of the prefix that prefiller held.
+	cached       int
+	dispatchedAt float64
+	// firstToken is a time, and a prediction until the request is streaming.
 	firstToken float64
-	streaming  bool
+	// joinedStep is decode.decodeSteps as of the first token.
 	joinedStep int
-	// inEngine is the time in prefill_waiting and prefill_forward; timed says that it is whole.
-	inEngine float64
-	timed    bool
+	// engineSeconds is the time in prefill_waiting and prefill_forward, and engineTimed says
+	// that both are in and have not been learnt from yet.
+	engineSeconds float64
+	engineTimed   bool
 }
-
-// route is a candidate placement. The two workers are the same for a local prefill.
-type route struct {
-	prefill, decode *worker
-	// cached is the length of the prefix that prefill holds.
-	cached int
-	reason Reason
-}
-
-func (to route) local() bool { return to.prefill == to.decode }
 
 func (p *Placer) newRequest(req Request) *request {
-	r := &request{Request: req, number: p.submitted, dice: mix(p.cfg.Seed, p.submitted)}
+	r := &request{Request: req, number: p.submitted, tieSeed: mix(p.cfg.Seed, p.submitted)}
 	if p.baseline == nil {
-		computers := p.prefills
-		if len(computers) == 0 {
-			computers = p.decodes
+		prefillers := p.prefills
+		if len(prefillers) == 0 {
+			prefillers = p.decodes
 		}
-		for _, w := range computers {
+		for _, w := range prefillers {
 			r.bestCached = max(r.bestCached, w.cachedTokens(r))
 		}
-		r.homePrefill, r.homeDecode = home(req.RoutingKey, p.prefills), home(req.RoutingKey, p.decodes)
+		r.keyedPrefill = workerForKey(req.RoutingKey, p.prefills)
+		r.keyedDecode = workerForKey(req.RoutingKey, p.decodes)
 	}
-	p.fleet.noteRequest(r)
-	r.schedule(p.fleet.work(r))
+	p.stats.addRequest(r)
+	r.setDeadlines(p.stats.work(r))
 	return r
 }
 
-// home is the worker that a key prefers. Rendezvous hashing makes all routers agree, and
-// moves few keys when workers come and go.
-func home(key string, workers []*worker) (best *worker) {
+// placed reports that r has its workers.
+func (r *request) placed() bool { return r.state >= dispatched }
+
+func (r *request) refusable() bool { return !r.Admitted && !r.Resumed }
+
+// pinned requests have their route narrowed by failover or by a sibling.
+func (r *request) pinned() bool { return r.Resumed || r.Alone || r.Follows != Route{} }
+
+// learnOverhead measures what a first token costs beyond the engine's own stages: the
+// handshake and the network. The token and the stages may come in either order.
+func (r *request) learnOverhead() {
+	if r.state == streaming && r.engineTimed {
+		r.engineTimed = false
+		r.prefiller.overhead.add(max(0, r.firstToken-r.dispatchedAt-r.engineSeconds))
+	}
+}
+
+// workerForKey is the worker that a routing key prefers. Rendezvous hashing makes all routers
+// agree, and moves few keys when workers come and go.
+func workerForKey(key string, workers []*worker) (best *worker) {
 	if key == "" {
 		return nil
 	}
-	hash := xxh3.HashString(key)
+	keyHash := xxh3.HashString(key)
 	for _, w := range workers {
-		if w.ready && (best == nil || mix(hash, w.hash) > mix(hash, best.hash)) {
+		if w.ready && (best == nil || mix(keyHash, w.idHash) > mix(keyHash, best.idHash)) {
 			best = w
 		}
 	}
 	return best
 }
 
-// chance is a number in [0, 1) that is fixed for a request and a worker.
-func (r *request) chance(w *worker) float64 { return float64(mix(r.dice, w.hash)>>11) / (1 << 53) }
+// random is a number in [0, 1) that is fixed for a request and a worker.
+func (r *request) random(w *worker) float64 {
+	const bits = 53 // all that a float64 holds
+	return float64(mix(r.tieSeed, w.idHash)>>(64-bits)) / (1 << bits)
+}
 
 // mix combines two values with the finalizer of MurmurHash3.
 func mix(a, b uint64) uint64 {
@@ -88,74 +115,4 @@ func mix(a, b uint64) uint64 {
 	x = (x ^ x>>33) * 0xff51afd7ed558ccd
 	x = (x ^ x>>33) * 0xc4ceb9fe1a85ec53
 	return x ^ x>>33
-}
-
-func (r *request) refusable() bool { return !r.Admitted && !r.Resumed }
-
-// pinned requests have their route narrowed by failover or by a sibling.
-func (r *request) pinned() bool { return r.Resumed || r.Alone || r.Follows != Route{} }
-
-// How much a request dislikes a worker. That counts before any policy's score.
-const (
-	followed = iota
-	neutral
-	otherArithmetic
-	avoided
-)
-
-func (r *request) dislike(w *worker) int {
-	switch {
-	case slices.Contains(r.Avoid, w.ID):
-		return avoided
-	case r.Arithmetic != "" && r.Arithmetic != w.Arithmetic:
-		return otherArithmetic
-	case w.ID == r.Follows.Prefill, r.Follows.Prefill == "" && w.ID == r.Follows.Decode:
-		return followed
-	}
-	return neutral
-}
-
-// suitable appends to buffer the eligible workers that r dislikes least.
-func (r *request) suitable(buffer, workers []*worker, eligible func(*worker, *request) bool) []*worker {
-	least, choosy := avoided, r.pinned() || len(r.Avoid) > 0 || r.Arithmetic != ""
-	for _, w := range workers {
-		if !eligible(w, r) {
-			continue
-		}
-		if choosy {
-			dislike := r.dislike(w)
-			if dislike > least {
-				continue
-			} else if dislike < least {
-				least, buffer = dislike, buffer[:0]
-			}
-		}
-		buffer = append(buffer, w)
-	}
-	return buffer
-}
-
-// mustRunLocally says why r cannot be split, if so, given the workers that suit it.
-func (p *Placer) mustRunLocally(r *request, prefills, decodes []*worker) (Reason, bool) {
-	switch {
-	case r.Alone:
-		return Trial, true
-	case r.dislike(decodes[0]) == followed:
-		return Sibling, true
-	case len(prefills) == 0 || r.dislike(prefills[0]) == avoided:
-		// A worker that has failed this request does not count as up for it.
-		return NoPrefill, true
-	case !p.cfg.AlwaysSplit && r.dislike(prefills[0]) == otherArithmetic && r.dislike(decodes[0]) == neutral:
-		return NoPrefill, true
-	}
-	return "", false
-}
-
-// learnOverhead measures what a first token costs beyond the engine's own stages: the
-// handshake and the network.
-func (r *request) learnOverhead() {
-	if r.streaming && r.timed {
-		r.timed = false
-		r.computer.overhead.add(max(0, r.firstToken-r.dispatched-r.inEngine))
-	}
 }

@@ -11,14 +11,17 @@ const (
 	// demandMemory is the time, in seconds, over which demand is averaged, and within which
 	// the queue should be worked off.
 	demandMemory = 15
+	// fadeInterval spares an exponential for each step.
+	fadeInterval = demandMemory / 100.0
 	// targetUtilization leaves room for bursts.
 	targetUtilization = 0.8
+	maxDesired        = 1e6
 )
 
 // demand is the recent work that the fleet did, for any router, or that this one refused.
 type demand struct {
-	// prefill and decodeTokens are sums that fade with demandMemory.
-	prefill      terms
+	// prefill and decodeTokens are sums that fade with demandMemory, as of the time updated.
+	prefill      prefillSize
 	decodeTokens float64
 	updated      float64
 	// split says that there has been a prefill worker.
@@ -26,31 +29,33 @@ type demand struct {
 }
 
 func (d *demand) fade(now float64) {
-	if now-d.updated < demandMemory/100.0 {
+	if now-d.updated < fadeInterval {
 		return
 	}
 	keep := math.Exp((d.updated - now) / demandMemory)
-	d.updated, d.decodeTokens = now, keep*d.decodeTokens
-	for i := range d.prefill {
-		d.prefill[i] *= keep
-	}
+	d.updated = now
+	d.prefill.steps *= keep
+	d.prefill.tokens *= keep
+	d.prefill.pairs *= keep
+	d.decodeTokens *= keep
 }
 
-func (d *demand) add(now float64, prefill terms, decodeTokens float64) {
+func (d *demand) add(now float64, prefill prefillSize, decodeTokens float64) {
 	d.fade(now)
+	d.prefill.steps += prefill.steps
+	d.prefill.tokens += prefill.tokens
+	d.prefill.pairs += prefill.pairs
 	d.decodeTokens += decodeTokens
-	for i := range prefill {
-		d.prefill[i] += prefill[i]
-	}
 }
 
-func (d *demand) served(now float64, step *batonv1.StepReport) {
-	tokens := float64(step.GetPrefillTokens())
-	d.add(now, terms{min(tokens, 1), tokens, float64(step.GetPrefillPairs())}, float64(step.GetDecodeSequences()))
+func (d *demand) addStep(now float64, step *batonv1.StepReport) {
+	d.add(now, prefillOf(step), float64(step.GetDecodeSequences()))
 }
 
-func (d *demand) unserved(now float64, r *request, f *fleet) {
-	d.add(now, prefillSizes(r.bestCached, r.Tokens, f.chunkTokens), min(f.lengths.mean, float64(r.MaxNewTokens-1)))
+func (d *demand) addRefused(now float64, r *request, stats *fleetStats) {
+	// The first token comes from the prefill.
+	decodeTokens := min(stats.answers.mean, float64(r.MaxNewTokens-1))
+	d.add(now, stats.leastPrefill(r), decodeTokens)
 }
 
 // Desired is the number of workers of each role that the demand calls for. It counts work,
@@ -60,32 +65,42 @@ func (p *Placer) Desired(now time.Duration) (prefill, decode int) {
 	d := p.demand
 	d.fade(now.Seconds())
 	// The queue is counted as average requests, so that the cost does not depend on its length.
-	held := float64(len(p.held))
-	prefillLoad := (p.fleet.prefill.current.dot(d.prefill) + held*p.fleet.prefill.current.dot(p.fleet.prompt)) / demandMemory
+	queued := float64(len(p.held))
+
+	// Each load is in fully busy workers.
+	costs := p.stats.prefill.costs()
+	prefillSeconds := costs.seconds(d.prefill) + queued*costs.seconds(p.stats.meanPrefill)
+	prefillLoad := prefillSeconds / demandMemory
 	decodeLoad := 0.0
 	if len(p.decodes) > 0 {
-		decodeLoad = (d.decodeTokens + held*p.fleet.lengths.mean) / demandMemory / p.decodeThroughput()
+		decodeTokens := d.decodeTokens + queued*p.stats.answers.mean
+		decodeLoad = decodeTokens / demandMemory / p.decodeThroughput()
 	}
-	workers := func(load float64) int { return int(min(max(1, math.Ceil(load/targetUtilization)), 1e6)) }
 	if !d.split {
-		return 0, workers(prefillLoad + decodeLoad)
+		return 0, workersFor(prefillLoad + decodeLoad)
 	}
-	return workers(prefillLoad), workers(decodeLoad)
+	return workersFor(prefillLoad), workersFor(decodeLoad)
+}
+
+func workersFor(load float64) int {
+	return int(min(max(1, math.Ceil(load/targetUtilization)), maxDesired))
 }
 
 // decodeThroughput is the tokens a second of the average decode worker, at the largest
 // batch that its slots, its pages and the TPOT limit allow.
-func (p *Placer) decodeThroughput() (sum float64) {
-	context := p.fleet.promptTokens + p.fleet.lengths.mean
+func (p *Placer) decodeThroughput() float64 {
+	context := p.stats.meanPromptTokens + p.stats.answers.mean
+	limit := p.stats.tpotLimit
+	var sum float64
 	for _, w := range p.decodes {
 		costs := w.decodeCosts()
-		perSequence := costs.dot(terms{0, 1, context})
-		batch := min(float64(w.Capacity.GetMaxRunningRequests()), float64(w.Capacity.GetKvTokens())/context)
-		if p.fleet.tpot > costs[0]+perSequence {
-			batch = min(batch, (p.fleet.tpot-costs[0])/perSequence)
+		perSequence := costs.addedSeconds(singleSequence(context))
+		sequences := min(float64(w.slots()), float64(w.Capacity.GetKvTokens())/context)
+		if limit > costs.step+perSequence {
+			sequences = min(sequences, (limit-costs.step)/perSequence)
 		}
-		batch = max(batch, 1)
-		sum += batch / (costs[0] + batch*perSequence)
+		sequences = max(sequences, 1)
+		sum += sequences / (costs.step + sequences*perSequence)
 	}
 	return sum / float64(len(p.decodes))
 }

@@ -9,78 +9,109 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-// worker is a Worker's load: its last report, plus the placements that the report does not
-// count yet. Without those, a burst would all go to the worker that last looked idle.
+// worker is a Worker with its load and what has been learnt of it. The load is its last
+// report, plus the placements that the report does not count yet. Without those, a burst
+// would all go to the worker that last looked idle.
 type worker struct {
 	Worker
-	costs
-	hash    uint64
-	ready   bool
+	idHash uint64
+	ready  bool
+	// onTrial is a request that was submitted with Alone. Nothing else starts here while it is set.
 	onTrial *request
 
-	// requests are this router's, and unseen those of them that no report has acknowledged.
-	requests, unseen []*request
-	unseenTokens     int
-	reported         gauges
-	backlog          backlog
-	prefixes         prefixIndex
+	// requests are this router's.
+	requests []*request
+	// unseen are those of them that no report has acknowledged, and unseenTokens the sum of their Tokens.
+	unseen       []*request
+	unseenTokens int
+	reported     gauges
+	backlog      backlog
+	prefixes     prefixIndex
 	// decodeSteps counts the steps that gave each stream a token.
 	decodeSteps int
-	// lastPlaced is the Placer's count of placements at the last one here.
+	// lastPlaced is Placer.placed as of the last placement here, or 0.
 	lastPlaced uint64
 
-	plan outlook
+	// stats is shared by all workers of a Placer.
+	stats   *fleetStats
+	prefill prefillModel
+	decode  decodeModel
+	// overhead is the part of TTFT that is spent outside the engine.
+	overhead movingMedian
+	// links are a decode worker's, by prefill worker.
+	links map[*worker]link
+
+	plan workerPlan
 }
 
 // gauges count the requests of all routers.
 type gauges struct {
 	// queued requests are not in the batch yet.
-	queued, running, runningTokens int
+	queued        int
+	running       int
+	runningTokens int
 	// kvTokens are in use, or waited for.
 	kvTokens int
 	// inflight requests have their first token, and hold pages until their KV is across.
 	inflight int
-	// starved says that requests are waiting for pages.
-	starved bool
+	// outOfPages says that requests are waiting for pages.
+	outOfPages bool
 }
 
-func newWorker(w Worker, f *fleet) *worker {
-	return &worker{Worker: w, costs: newCosts(f), hash: xxh3.HashString(w.ID), prefixes: prefixIndex{}}
-}
-
-func (w *worker) update(now float64, report *batonv1.LoadReport) {
-	w.ready = report.GetState() == batonv1.WorkerState_WORKER_STATE_READY
+func gaugesOf(report *batonv1.LoadReport) gauges {
 	q := report.GetQueues()
-	w.reported = gauges{
+	g := gauges{
 		queued:        int(q.GetBootstrap() + q.GetWaiting() + q.GetPrealloc() + q.GetTransfer() + q.GetRetracted()),
 		running:       int(report.GetRunningRequests()),
 		runningTokens: int(report.GetRunningTokens()),
 		kvTokens:      int(report.GetPendingPreallocTokens() + report.GetQueuedTokens()),
 		inflight:      int(q.GetInflight()),
-		starved:       q.GetPrealloc()+q.GetRetracted() > 0,
+		outOfPages:    q.GetPrealloc()+q.GetRetracted() > 0,
 	}
 	if pools := report.GetPools(); len(pools) > 0 {
-		w.reported.kvTokens += int(pools[0].GetUsedTokens())
+		g.kvTokens += int(pools[0].GetUsedTokens())
 	}
+	return g
+}
+
+func newWorker(w Worker, stats *fleetStats) *worker {
+	return &worker{
+		Worker:   w,
+		idHash:   xxh3.HashString(w.ID),
+		prefixes: prefixIndex{},
+		stats:    stats,
+		prefill:  newPrefillModel(workerSpeedSteps),
+		decode:   newDecodeModel(),
+		links:    map[*worker]link{},
+	}
+}
+
+func (w *worker) update(now float64, report *batonv1.LoadReport) {
+	w.ready = report.GetState() == batonv1.WorkerState_WORKER_STATE_READY
+	w.reported = gaugesOf(report)
 	for _, id := range report.GetSeenAttempts() {
-		if at := slices.IndexFunc(w.unseen, func(r *request) bool { return r.ID == id }); at >= 0 {
-			w.acknowledge(at)
-		}
+		w.dropUnseen(slices.IndexFunc(w.unseen, func(r *request) bool { return r.ID == id }))
 	}
 	for _, step := range report.GetSteps() {
-		w.decodeSteps += min(1, int(step.GetDecodeSequences()))
+		if step.GetDecodeSequences() > 0 {
+			w.decodeSteps++
+		}
 	}
 	w.prefixes.apply(report.GetCache())
 	w.backlog.reconcile(now, report, w)
 }
 
-func (w *worker) acknowledge(at int) {
-	w.unseenTokens -= w.unseen[at].Tokens
-	w.unseen = slices.Delete(w.unseen, at, at+1)
+// dropUnseen removes the request at an index of unseen, unless the index is -1.
+func (w *worker) dropUnseen(at int) {
+	if at >= 0 {
+		w.unseenTokens -= w.unseen[at].Tokens
+		w.unseen = slices.Delete(w.unseen, at, at+1)
+	}
 }
 
 func (w *worker) accept(r *request, placed uint64) {
-	w.requests, w.unseen = append(w.requests, r), append(w.unseen, r)
+	w.requests = append(w.requests, r)
+	w.unseen = append(w.unseen, r)
 	w.unseenTokens += r.Tokens
 	w.lastPlaced = placed
 }
@@ -88,9 +119,7 @@ func (w *worker) accept(r *request, placed uint64) {
 func (w *worker) release(r *request) {
 	w.requests = without(w.requests, r)
 	w.backlog.remove(r)
-	if at := slices.Index(w.unseen, r); at >= 0 {
-		w.acknowledge(at)
-	}
+	w.dropUnseen(slices.Index(w.unseen, r))
 }
 
 // sequences counts the requests of all routers that are on the worker or on their way.
@@ -102,31 +131,58 @@ func (w *worker) kvTokens() int { return w.reported.kvTokens + w.unseenTokens }
 
 func (w *worker) chunkTokens() int { return max(1, int(w.Capacity.GetMaxStepTokens())) }
 
+func (w *worker) slots() int { return int(w.Capacity.GetMaxRunningRequests()) }
+
 // canPrefill and canDecode are the conditions that every policy respects.
 func (w *worker) canPrefill(r *request) bool {
 	return w.ready && w.Features.Covers(r.Needs) && r.Tokens < int(w.Capacity.GetMaxSequenceTokens())
 }
 
-func (w *worker) canDecode(r *request) bool {
-	return w.hasSlot() && r.couldRunOn(w)
+func (w *worker) canDecode(r *request) bool { return w.hasSlot() && w.couldDecode(r) }
+
+// couldDecode is canDecode, whatever the load.
+func (w *worker) couldDecode(r *request) bool {
+	return w.ready && w.Features.Covers(r.Needs) && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
 }
 
-func (w *worker) hasSlot() bool {
-	return w.ready && w.onTrial == nil && len(w.requests) < int(w.Capacity.GetMaxRunningRequests())
-}
+func (w *worker) hasSlot() bool { return w.ready && w.onTrial == nil && len(w.requests) < w.slots() }
 
 // hasPagesFor reports that r would get its pages at once. An empty worker takes anything
 // that can fit at all.
 func (w *worker) hasPagesFor(r *request) bool {
-	sequences, growth := w.sequences(), 0.0
+	sequences := w.sequences()
 	if sequences+w.reported.inflight == 0 {
 		return true
 	}
-	if w.Role == stage.Decode {
-		// The average stream is half done.
-		growth = min(w.fleet.lengths.mean, float64(r.MaxNewTokens))/2 + float64(w.Capacity.GetPageSize())
+	if w.reported.outOfPages {
+		return false
 	}
-	lack := w.kvTokens() + r.Tokens + int(float64(sequences+1)*growth) - int(w.Capacity.GetKvTokens())
+	needed := w.kvTokens() + r.Tokens
+	if w.Role == stage.Decode {
+		// The average stream is half done, and its last page is partly empty.
+		growth := w.stats.expectedTokens(r)/2 + float64(w.Capacity.GetPageSize())
+		needed += int(float64(sequences+1) * growth)
+	}
+	lacking := needed - int(w.Capacity.GetKvTokens())
 	// On a full worker, a cached prefix is most likely in use, and so costs no pages.
-	return !w.reported.starved && (lack <= 0 || lack <= w.cachedTokens(r))
+	return lacking <= 0 || lacking <= w.cachedTokens(r)
+}
+
+// tooSlowFor reports that decode steps here would be longer than r's TPOT limit.
+func (w *worker) tooSlowFor(r *request) bool {
+	limited := r.SLO.TPOT > 0 && r.MaxNewTokens > 1
+	return limited && w.stats.decode.measured() && w.stepTimeWith(r) > r.SLO.TPOT.Seconds()
+}
+
+func anyReady(workers []*worker) bool {
+	return slices.ContainsFunc(workers, func(w *worker) bool { return w.ready })
+}
+
+func countReady(workers []*worker) (count int) {
+	for _, w := range workers {
+		if w.ready {
+			count++
+		}
+	}
+	return count
 }

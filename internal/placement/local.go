@@ -1,0 +1,50 @@
+package placement
+
+const (
+	// A local prefill must beat the split by this factor, and then by dispatchAhead.
+	localMargin = 1.25
+	// maxHarm is the most TPOT misses that a local prefill of average length may be expected
+	// to cause, when the queue is one TTFT limit long.
+	maxHarm = 0.2
+	// ttftWeight is tiny, so that TTFT only decides between workers where the harm is equal.
+	ttftWeight = 1e-3
+)
+
+// chooseLocal finds a decode worker that should compute r's prompt itself: one that is clearly
+// sooner than the split, and whose streams can bear the stall. The longer the queue, the more
+// harm is accepted.
+func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, decodes []*worker) (to route, found bool) {
+	splitTTFT := split.wait + split.compute
+	if !splitStartsSoon {
+		splitTTFT = max(splitTTFT, p.pass.queueSeconds)
+	}
+	splitIsProbe := splitStartsSoon && split.worker.plan.probe
+	if splitTTFT <= dispatchAhead || splitIsProbe {
+		return route{}, false
+	}
+	pressure := min(1, splitTTFT/p.missCost(r))
+	scoreToBeat := maxHarm * pressure * r.work / p.stats.meanWork()
+	for _, w := range decodes {
+		if w.backlog.remaining(p.now) > dispatchAhead || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
+			continue
+		}
+		cached := w.cachedTokens(r)
+		ttft := w.timeToFirstToken(p.now, r, cached)
+		if localMargin*ttft+dispatchAhead > splitTTFT || r.becomesLate(p.now+ttft) {
+			continue
+		}
+		stall := w.prefillCosts().seconds(prefillBetween(cached, r.Tokens, w.chunkTokens()))
+		score := w.harm(p.now, r, stall) + ttftWeight*ttft/splitTTFT*pressure
+		if score < scoreToBeat {
+			scoreToBeat = score
+			to = localRoute(w, cached, PrefillBusy)
+			found = true
+		} else if !found {
+			w.plan.harmfulWork = r.work
+		}
+	}
+	if found && r.isPrefixHit(to.cached) {
+		to.reason = PrefixHit
+	}
+	return to, found
+}
