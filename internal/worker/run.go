@@ -22,8 +22,8 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-// lastWords is how long a stopping worker gives its streams to deliver what they hold.
-const lastWords = 2 * time.Second
+// streamFlushGrace is how long a stopping worker gives its streams to deliver what they hold.
+const streamFlushGrace = 2 * time.Second
 
 // Run loads the model and serves until ctx ends or an operator asks for a drain. It then
 // finishes or hands over its work, and returns nil.
@@ -123,7 +123,7 @@ func (w *Worker) serve(stop context.Context, sockets *listeners, role Role) erro
 	}
 	w.drain(ctx)
 	leave()
-	force := time.AfterFunc(lastWords, w.Server.Stop)
+	force := time.AfterFunc(streamFlushGrace, w.Server.Stop)
 	w.Server.GracefulStop()
 	force.Stop()
 	end()
