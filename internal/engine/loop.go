@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 )
 
@@ -110,16 +111,7 @@ func (e *Engine) finish(f *flight) error {
 	size := f.plan.Size
 	duration := e.apply(f, sampled)
 	if e.config.OnStep != nil && !abandoned {
-		e.config.OnStep(Step{
-			Duration:            duration,
-			Tokens:              size.Tokens,
-			PrefillTokens:       size.PrefillTokens,
-			PrefillPairs:        size.PrefillPairs,
-			PartialChunks:       size.PartialChunks,
-			DecodeSequences:     size.DecodeSequences,
-			DecodeContextTokens: size.DecodeContextTokens,
-			Evicting:            f.evicting,
-		})
+		e.config.OnStep(Step{Step: loadreport.Step{Size: size, Duration: duration}, Evicting: f.evicting})
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -159,7 +160,7 @@ func awaitClean(t testing.TB, e *Engine) {
 	await(t, e, "clean", func(s Stats) bool {
 		gauges := s.Waiting + s.Retracted + s.Inflight + s.Prealloc + s.Transfer + s.Running +
 			s.RunningTokens + s.QueuedTokens + s.PendingPrefillTokens + s.PendingPreallocTokens
-		return gauges == 0 && !s.Stepping && !slices.ContainsFunc(s.Pools, func(p PoolUsage) bool { return p.Used > 0 })
+		return gauges == 0 && !s.Stepping && !slices.ContainsFunc(s.Pools, func(p scheduler.PoolUsage) bool { return p.Used > 0 })
 	})
 	if err := e.Verify(); err != nil {
 		t.Error(err)

@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"github.com/baton-serving/baton/internal/engine/kvcache"
+	"github.com/baton-serving/baton/internal/engine/loadreport"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -11,15 +11,14 @@ import (
 type Watcher struct {
 	engine  *Engine
 	changed chan struct{}
-	feed    *kvcache.Feed
-	updates uint64
+	cache   loadreport.CacheFeed
 }
 
 // Watch starts following the engine's state. The caller must close the watcher.
 func (e *Engine) Watch() *Watcher {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	w := &Watcher{engine: e, changed: make(chan struct{}, 1), feed: e.scheduler.Subscribe()}
+	w := &Watcher{engine: e, changed: make(chan struct{}, 1), cache: loadreport.CacheFeed{Feed: e.scheduler.Subscribe()}}
 	e.watchers = append(e.watchers, w)
 	return w
 }
@@ -33,17 +32,11 @@ func (e *Engine) notifyWatchers() {
 // Changed receives a value when Stats or the prefix cache may have changed.
 func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 
-// CacheUpdate returns the changes to the prefix cache since the last call, or nil if
-// there are none. The first is a snapshot, as is one after the reader fell far behind.
+// CacheUpdate is [loadreport.CacheFeed.Next] for the engine's prefix cache.
 func (w *Watcher) CacheUpdate() *batonv1.CacheUpdate {
 	w.engine.mu.Lock()
 	defer w.engine.mu.Unlock()
-	update, ok := w.feed.Drain()
-	if !ok {
-		return nil
-	}
-	w.updates++
-	return &batonv1.CacheUpdate{Sequence: w.updates, Snapshot: update.Snapshot, Stored: update.Stored, Removed: update.Removed}
+	return w.cache.Next()
 }
 
 // Close ends the watch.
@@ -51,6 +44,6 @@ func (w *Watcher) Close() {
 	e := w.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	w.feed.Close()
+	w.cache.Feed.Close()
 	e.watchers = slices.DeleteFunc(e.watchers, func(other *Watcher) bool { return other == w })
 }

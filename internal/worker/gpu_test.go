@@ -66,7 +66,7 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 	t.Cleanup(func() { <-viewed })
 	registered := func() bool { _, ok := view.Lookup(w.id); return ok }
 	w.eventually("the worker joins", registered)
-	w.eventually("the load report has the GPU", func() bool { return w.gauges().GetGpu().GetPowerWatts() == 412.5 })
+	w.eventually("the load report has the GPU", func() bool { return w.gauges().GPU.GetPowerWatts() == 412.5 })
 	mux, page := http.NewServeMux(), httptest.NewRecorder()
 	check(metrics.Mount(mux, w.Metrics, metrics.Options{}))
 	mux.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -26,16 +27,15 @@ func (w *Worker) reportLoad(ctx context.Context, stopping <-chan struct{}, req *
 	defer heartbeat.Stop()
 
 	var seen []string
-	var steps []engine.Step
+	var steps []loadreport.Step
 	for last := false; ; time.Sleep(reportSpacing) {
 		// Acknowledgements are taken first, so the gauges count at least those attempts.
 		seen, steps = w.watchers.take(router, steps[:0])
-		report := w.gauges()
-		report.SeenAttempts, report.Cache = seen, watch.CacheUpdate()
-		for _, step := range steps {
-			report.Steps = append(report.Steps, step.Proto())
-		}
-		if err := send(report); err != nil || last {
+		contents := w.gauges()
+		contents.SeenAttempts = seen
+		contents.Steps = steps
+		contents.Cache = watch.CacheUpdate()
+		if err := send(loadreport.Build(nil, contents)); err != nil || last {
 			return err
 		}
 		select {
@@ -50,17 +50,20 @@ func (w *Worker) reportLoad(ctx context.Context, stopping <-chan struct{}, req *
 	}
 }
 
-func (w *Worker) gauges() *batonv1.LoadReport {
+// gauges is the part of a load report that is the same for every router.
+func (w *Worker) gauges() loadreport.Contents {
 	bootstrapping, tokens := w.bootstrapping.Load(), w.bootstrappingTokens.Load()
 	stats := w.Engine.Stats()
-	report := stats.Report()
-	report.State, report.PeakMemoryBytes = w.state.current(), w.peakMemory()
-	report.Gpu = w.monitor.Telemetry()
-	report.Queues.Bootstrap = uint32(bootstrapping)
-	report.Queues.Grammar = uint32(w.compiling.Load())
-	report.QueuedTokens += uint64(tokens)
-	report.PendingPrefillTokens += uint64(tokens)
-	return report
+	return loadreport.Contents{
+		State:           w.state.current(),
+		Load:            stats.Load,
+		Pools:           stats.Pools,
+		Bootstrap:       int(bootstrapping),
+		BootstrapTokens: int(tokens),
+		Grammar:         int(w.compiling.Load()),
+		GPU:             w.monitor.Telemetry(),
+		PeakMemoryBytes: w.peakMemory(),
+	}
 }
 
 // snapshot is the same state as gauges, for /metrics.
@@ -72,7 +75,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, Held: int(w.heldTransfers.Load()), Grammar: int(w.compiling.Load()),
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
 		QueuedTokens: s.QueuedTokens + tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + tokens,
-		NewTokenRatio: s.NewTokenRatio, SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
+		NewTokenRatio: s.NewTokenRatio(), SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
 		ComputedTokens: s.ComputedTokens, CachedTokens: s.CachedTokens,
 		RecomputedTokens: s.RecomputedTokens, GeneratedTokens: s.GeneratedTokens,
 		CacheQueryTokens: s.CacheQueryTokens, CacheHitTokens: s.CacheHitTokens,
@@ -87,7 +90,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 }
 
 func (w *Worker) stepEnded(step engine.Step) {
-	w.watchers.addStep(step)
+	w.watchers.addStep(step.Step)
 	w.Metrics.ObserveStep(metrics.Step{
 		Duration: step.Duration, Tokens: step.Tokens, PrefillTokens: step.PrefillTokens,
 		DecodeSequences: step.DecodeSequences, PartialChunks: step.PartialChunks, Evicting: step.Evicting,

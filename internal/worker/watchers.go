@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/engine/loadreport"
 )
 
 // maxReportedSteps bounds the steps kept for a router that is slow to read.
@@ -24,7 +24,7 @@ type watcher struct {
 
 	// Guarded by watchers.mu.
 	seen  []string
-	steps []engine.Step
+	steps []loadreport.Step
 }
 
 func (r *watcher) wake() {
@@ -71,7 +71,7 @@ func (ws *watchers) acknowledge(routerID, attempt string) {
 	})
 }
 
-func (ws *watchers) addStep(step engine.Step) {
+func (ws *watchers) addStep(step loadreport.Step) {
 	ws.each(func(r *watcher) {
 		if len(r.steps) == maxReportedSteps {
 			r.steps = r.steps[:copy(r.steps, r.steps[maxReportedSteps/2:])]
@@ -82,7 +82,7 @@ func (ws *watchers) addStep(step engine.Step) {
 
 // take empties r. It appends the steps to a buffer of the caller's, so that the step loop
 // keeps its own and never allocates.
-func (ws *watchers) take(r *watcher, buffer []engine.Step) (seen []string, steps []engine.Step) {
+func (ws *watchers) take(r *watcher, buffer []loadreport.Step) (seen []string, steps []loadreport.Step) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	seen, steps = r.seen, append(buffer, r.steps...)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -113,7 +114,7 @@ func TestHealthFollowsTheEnginesProgress(t *testing.T) {
 	if got := w.probe("/health"); got != http.StatusServiceUnavailable {
 		t.Errorf("/health of a stalled worker is %d", got)
 	}
-	if got := w.gauges().GetState(); got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
+	if got := w.gauges().State; got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
 		t.Errorf("a stalled worker reports %v", got)
 	}
 	w.device.gate.Unlock()
@@ -192,11 +193,11 @@ func TestTheBootstrapQueueIsBoundedAndCounted(t *testing.T) {
 		return result
 	}
 	first := bootstrap("first")
-	w.eventually("the queue counts it", func() bool { return w.gauges().GetQueuedTokens() == 3 })
+	w.eventually("the queue counts it", func() bool { return loadreport.Build(nil, w.gauges()).GetQueuedTokens() == 3 })
 	w.want(bootstrap("second"), codes.ResourceExhausted)
 	close(handshake)
 	w.want(first, codes.OK)
-	if report := w.gauges(); report.GetQueues().GetBootstrap() != 0 || report.GetQueuedTokens() != 0 {
+	if report := loadreport.Build(nil, w.gauges()); report.GetQueues().GetBootstrap() != 0 || report.GetQueuedTokens() != 0 {
 		t.Errorf("left behind: %v", report)
 	}
 }

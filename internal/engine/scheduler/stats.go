@@ -24,6 +24,18 @@ type Load struct {
 	Reserve int
 }
 
+// NewTokenRatio is Reserve as a fraction.
+func (l Load) NewTokenRatio() float64 { return float64(l.Reserve) / 1000 }
+
+// PoolUsage is the state of one layer group's pool, in tokens.
+type PoolUsage struct {
+	Used, Evictable, Free int
+	// Evicted counts what the prefix cache has dropped to make room.
+	Evicted uint64
+	// Window is the group's attention window; 0 is full attention.
+	Window int
+}
+
 // Counters are the scheduler's totals.
 type Counters struct {
 	// QueriedTokens were looked up in the prefix cache, and CachedTokens found there.
@@ -90,8 +102,24 @@ func (s *Scheduler) Load() Load {
 // Counters returns the totals since New.
 func (s *Scheduler) Counters() Counters { return s.counters }
 
-// Usage is the state of a group's pool.
+// Usage is the state of a group's pool, in pages.
 func (s *Scheduler) Usage(group int) kvcache.Usage { return s.cache.Usage(group) }
+
+// AppendPools appends the state of each group's pool to a buffer, which may be nil.
+func (s *Scheduler) AppendPools(buffer []PoolUsage) []PoolUsage {
+	pageSize := s.config.PageSize
+	for g := range s.groups {
+		pages := s.Usage(g)
+		buffer = append(buffer, PoolUsage{
+			Used:      pages.Used * pageSize,
+			Evictable: pages.Evictable * pageSize,
+			Free:      pages.Free * pageSize,
+			Evicted:   pages.Evicted * uint64(pageSize),
+			Window:    s.groups[g].Window,
+		})
+	}
+	return buffer
+}
 
 // Leaks reports, in constant time, pages that are held although no sequence is left.
 func (s *Scheduler) Leaks() bool {
