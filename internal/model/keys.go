@@ -8,6 +8,8 @@ import (
 	"maps"
 	"math"
 	"reflect"
+
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 // maxCount bounds every size in a configuration, so that products of them cannot overflow.
@@ -22,7 +24,7 @@ type keys struct {
 }
 
 func parseKeys(text []byte) (keys, error) {
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	text = bom.Decode(text)
 	var root any
 	if err := json.Unmarshal(text, &root); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {

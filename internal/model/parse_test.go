@@ -27,6 +27,14 @@ func TestSyntaxErrorsNameTheLine(t *testing.T) {
 	}
 }
 
+func TestConfigIsReadAsWindowsSavesIt(t *testing.T) {
+	for _, text := range []string{"\ufeff{\"a\":7}", "\xff\xfe{\x00\"\x00a\x00\"\x00:\x007\x00}\x00"} {
+		if k, err := parseKeys([]byte(text)); err != nil || k.values["a"] != 7.0 {
+			t.Errorf("%q: got %v, %v", text, k.values, err)
+		}
+	}
+}
+
 func FuzzParseConfig(f *testing.F) {
 	paths, _ := filepath.Glob("modeltest/testdata/*/" + configName)
 	for _, path := range paths {

@@ -16,8 +16,7 @@ import (
 	"time"
 	"unicode"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 const (
@@ -143,7 +142,7 @@ func decode(r io.Reader) (io.Reader, error) {
 			return nil, err
 		}
 	}
-	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), nil
+	return bom.NewReader(r), nil
 }
 
 // parse also reports whether the lines were in order of arrival.

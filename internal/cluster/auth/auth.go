@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 // Config holds a process's credentials. The zero value admits every peer, on loopback only.
@@ -66,7 +68,8 @@ func ReadSecret(flag, value, file string) (string, error) {
 		}
 		value, source = string(data), fmt.Sprintf("--%s-file: %s", flag, file)
 	}
-	value = strings.TrimSpace(strings.TrimPrefix(value, "\ufeff"))
+	// A secret is not decoded, as random bytes may begin like UTF-16.
+	value = strings.TrimSpace(string(bom.Trim([]byte(value))))
 	if value == "" {
 		return "", fmt.Errorf("%s is blank", source)
 	}

@@ -149,6 +149,7 @@ func TestSecretFilesAsPeopleSaveThem(t *testing.T) {
 	for content, want := range map[string]string{
 		"abc": "abc", "abc\n": "abc", "abc\r\n": "abc", "\ufeffabc\r\n\r\n": "abc", " a b \n": "a b",
 		"": "", "\n": "", "\xff\xfea\x00b\x00": "",
+		"a\xe9\x80\n": "a\xe9\x80", "\xff\xfeabcd": "\xff\xfeabcd", "\xfe\xffabcd": "\xfe\xffabcd",
 	} {
 		file := filepath.Join(t.TempDir(), "secret")
 		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {

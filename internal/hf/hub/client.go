@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 const (
@@ -39,7 +41,7 @@ func newClient(cfg Config, id string) (*client, error) {
 	c := &client{endpoint: endpoint, id: id, token: cfg.Token, timeout: cmp.Or(cfg.Timeout, defaultTimeout)}
 	if c.token == "" {
 		saved, _ := os.ReadFile(cfg.TokenFile)
-		c.token = strings.TrimPrefix(string(saved), "\uFEFF")
+		c.token = string(bom.Decode(saved))
 	}
 	c.token = strings.TrimSpace(c.token)
 	// Compression would hide a file's size and break ranges.

@@ -3,7 +3,6 @@
 package safetensors
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +13,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 const (
@@ -97,7 +98,7 @@ func (s *Set) addShards(dir string) error {
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &index); err != nil {
+	if err := json.Unmarshal(bom.Decode(text), &index); err != nil {
 		return fmt.Errorf("%s: %w", s.Path, err)
 	}
 	if len(index.WeightMap) == 0 {

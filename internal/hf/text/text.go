@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"github.com/baton-serving/baton/internal/bom"
 	"github.com/baton-serving/baton/internal/hf/chat"
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
 )
@@ -100,7 +101,7 @@ func (f folder) has(name string) bool {
 	return ok
 }
 
-// content returns a file without the byte order mark that some editors add.
+// content returns a file as UTF-8.
 func (f folder) content(name string) ([]byte, error) {
 	data, ok := f[name]
 	switch {
@@ -108,10 +109,8 @@ func (f folder) content(name string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is missing", name)
 	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
 		return nil, fmt.Errorf("%s is a Git LFS pointer: run git lfs pull in the model's folder", name)
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")):
-		return nil, fmt.Errorf("%s is UTF-16: save it as UTF-8", name)
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), nil
+	return bom.Decode(data), nil
 }
 
 // decode parses a JSON file into v, which it leaves alone if the file is absent.

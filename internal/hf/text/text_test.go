@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/baton-serving/baton/internal/hf/chat"
 	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/hf/text/texttest"
@@ -87,8 +89,10 @@ func TestFoldersEqualTransformers(t *testing.T) {
 func TestTemplateFingerprintIgnoresWhereItIsKept(t *testing.T) {
 	fingerprint := func(files map[string]string) string { return mustLoad(t, files).TemplateFingerprint }
 	want := fingerprint(map[string]string{"tokenizer_config.json": `{"chat_template": "a\n{{ eos_token }}"}`})
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("a\r\n{{ eos_token }}")
 	for _, files := range []map[string]string{
 		{"chat_template.jinja": "\uFEFFa\r\n{{ eos_token }}\r\n"},
+		{"chat_template.jinja": utf16},
 		{"chat_template.json": `{"chat_template": "a\n{{ eos_token }}"}`, "tokenizer_config.json": `{"pad_token": "<|im_end|>"}`},
 	} {
 		if fingerprint(files) != want {
@@ -124,7 +128,7 @@ func TestBadFilesAreNamedWithTheKey(t *testing.T) {
 		{"tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
 		{"tokenizer.json", `{"model": {"vocab": `, "not valid JSON"},
 		{"tokenizer.json", `{}`, "model.vocab"},
-		{"tokenizer_config.json", "\xff\xfe{\x00}\x00", "UTF-16"},
+		{"tokenizer_config.json", "{\x00}\x00", "not valid JSON"},
 		{"tokenizer_config.json", `{"chat_template": 5}`, "chat_template"},
 		{"tokenizer_config.json", `{"chat_template": [{"name": "rag", "template": "x"}]}`, `"default"`},
 		{"tokenizer_config.json", `{"split_special_tokens": true}`, "split_special_tokens"},

@@ -12,8 +12,7 @@ import (
 	"reflect"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 // Version changes when a field changes its meaning. Fields may be added without that.
@@ -96,9 +95,7 @@ func Open(nameOrPath string) (Profile, error) {
 // Parse reads and checks a profile's JSON.
 func Parse(data []byte) (p Profile, err error) {
 	// PowerShell saves a command's output as UTF-16.
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return p, err
-	}
+	data = bom.Decode(data)
 	var syntax *json.SyntaxError
 	var mistyped *json.UnmarshalTypeError
 	lineAt := func(offset int64) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }

@@ -7,6 +7,8 @@ import (
 	"iter"
 	"net/http"
 	"unicode/utf8"
+
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 const maxDepth = 128
@@ -17,7 +19,7 @@ const maxDepth = 128
 type value []byte
 
 func parseBody(body []byte) (value, *Error) {
-	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\xef\xbb\xbf")))
+	body = bytes.TrimSpace(bom.Trim(body))
 	malformed := func(format string, args ...any) (value, *Error) {
 		return nil, Errorf(http.StatusBadRequest, "invalid_json", format, args...)
 	}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/baton-serving/baton/internal/bom"
 )
 
 const maxBytes = 64 << 20
@@ -32,7 +32,7 @@ type Page map[string][]Sample
 // Parse reads a page in the text or the OpenMetrics format.
 func Parse(r io.Reader) (Page, error) {
 	limited := &io.LimitedReader{R: r, N: maxBytes + 1}
-	text, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	text, err := io.ReadAll(bom.NewReader(limited))
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,9 @@ func Parse(r io.Reader) (Page, error) {
 		return nil, fmt.Errorf("the page is larger than %d MiB", maxBytes>>20)
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(strings.NewReader(samplesOnly(string(text))))
+	// The parser would refuse the whole page for one label that is not UTF-8.
+	samples := samplesOnly(strings.ToValidUTF8(string(text), "\ufffd"))
+	families, err := parser.TextToMetricFamilies(strings.NewReader(samples))
 	if bad := (expfmt.ParseError{}); errors.As(err, &bad) {
 		return nil, fmt.Errorf("line %d is not a Prometheus sample: %.200s", bad.Line, bad.Msg)
 	} else if err != nil {

@@ -25,6 +25,7 @@ func TestSavedPagesReadTheSame(t *testing.T) {
 		"CR":               strings.ReplaceAll(saved, "\n", "\r"),
 		"byte-order mark":  "\uFEFF" + saved,
 		"UTF-16":           utf16,
+		"Latin-1":          saved + "other{model=\"caf\xe9\"} 1\n",
 		"no final newline": strings.TrimSpace(saved),
 		"indented":         strings.ReplaceAll(saved, "\n", " \n  "),
 		"underscores":      strings.ReplaceAll(saved, "app:", "app_"),
