@@ -10,6 +10,9 @@ BENCH_TARGETS :=
 GENERATE_TARGETS := generate-proto
 FUZZTIME ?= 20s
 
+# `go test` hides what a passing test logs, so the tests also list their retries here.
+RETRY_LOG := bin/retries.log
+
 # The race detector adds nothing where there are no goroutines, and is very slow on arithmetic.
 RACE_PACKAGES := router prefill decode kvtransfer $(addprefix internal/,cluster engine cli/up observe/metrics worker hf/hub)
 
@@ -21,7 +24,8 @@ build: ## Build bin/baton
 	go build -o bin/baton ./cmd/baton
 
 test: ## Run every test that needs only Go
-	go test ./...
+	@mkdir -p bin && rm -f $(RETRY_LOG)
+	trap '[ ! -e $(RETRY_LOG) ] || cat $(RETRY_LOG)' EXIT; E2E_RETRY_LOG="$(CURDIR)/$(RETRY_LOG)" go test ./...
 
 lint: ## Lint the Go, protobuf and Python sources
 	golangci-lint run ./...

@@ -2,14 +2,11 @@ package e2e
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -17,21 +14,6 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
-
-// measured passes if one of several tries does. It is for measurements that a busy machine
-// can spoil, and that wrong code never gets right.
-func measured(t *testing.T, try func(n int) error) {
-	t.Helper()
-	var errs []error
-	for n := range 10 {
-		err := try(n)
-		if err == nil {
-			return
-		}
-		errs = append(errs, err)
-	}
-	t.Error(errors.Join(errs...))
-}
 
 // concurrently sends n requests at once, each with a prompt of its own.
 func concurrently(t *testing.T, r *harness.Router, n, promptTokens, outputTokens int) {
@@ -51,6 +33,19 @@ func timelines(r *harness.Router) (all adminapi.Requests) {
 	r.Call(http.MethodGet, "/admin/requests", nil, &all)
 	return all
 }
+
+// settled returns the router's finished requests, newest first, once none is running.
+func settled(t *testing.T, r *harness.Router) []adminapi.Request {
+	t.Helper()
+	var all adminapi.Requests
+	harness.Await(t, "no request is running", func() bool {
+		all = timelines(r)
+		return len(all.Running) == 0
+	})
+	return all.Recent
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
 // wideKV makes the cluster's model one with 32 KiB of KV for each token, and little arithmetic.
 func wideKV(t *testing.T, c *harness.Cluster) {
@@ -102,40 +97,54 @@ func TestABurstIsCountedOnceAndLeavesNoGaugeBehind(t *testing.T) {
 	}
 }
 
+// firstChunk sends a streamed chat, and returns its first line and the time until that came.
+func firstChunk(t *testing.T, r *harness.Router, content string) (line string, took time.Duration) {
+	began := time.Now()
+	body, err := r.Do(t.Context(), http.MethodPost, "/v1/chat/completions", harness.JSON{
+		"messages":   []harness.JSON{{"role": "user", "content": content}},
+		"max_tokens": 1, "stream": true, "return_token_ids": true,
+	})
+	if err != nil {
+		return err.Error(), time.Since(began)
+	}
+	defer body.Close()
+	line, _ = bufio.NewReader(body).ReadString('\n')
+	return line, time.Since(began)
+}
+
 func TestTheFirstChunkHoldsTheFirstTokenAndTTFTAgreesWithTheClient(t *testing.T) {
+	const held = 400 * time.Millisecond
 	c := harness.New(t)
 	p, _, r := c.Prefill(), c.Decode(), c.Router()
-	total := func() float64 {
-		var seconds float64
+	total := func() (sum float64) {
 		for _, m := range r.Metrics().Families["baton_time_to_first_token_seconds"].GetMetric() {
-			seconds += m.GetHistogram().GetSampleSum()
+			sum += m.GetHistogram().GetSampleSum()
 		}
-		return seconds
+		return sum
 	}
-	measured(t, func(n int) error {
+	harness.Measured(t, func(try int) []harness.UpperBound {
+		settled(t, r)
 		before := total()
-		p.Signal(syscall.SIGSTOP)
-		ahead := r.Begin(t.Context(), harness.Completion(harness.Prompt(100+n, 500), 1))
-		time.AfterFunc(400*time.Millisecond, func() { p.Signal(syscall.SIGCONT) })
-		began := time.Now()
-		body, err := r.Do(t.Context(), http.MethodPost, "/v1/chat/completions", harness.JSON{
-			"messages":   []harness.JSON{{"role": "user", "content": fmt.Sprint(n, strings.Repeat(" long", 200))}},
-			"max_tokens": 1, "stream": true, "return_token_ids": true,
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer body.Close()
-		first, _ := bufio.NewReader(body).ReadString('\n')
-		client := time.Since(began).Seconds()
+		thaw := p.Freeze()
+		ahead := r.Begin(t.Context(), harness.Completion(harness.Prompt(100+try, 500), 1))
+		var first string
+		var client time.Duration
+		var chat sync.WaitGroup
+		chat.Go(func() { first, client = firstChunk(t, r, fmt.Sprint(try, strings.Repeat(" long", 200))) })
+		harness.Await(t, "both requests have arrived", func() bool { return len(timelines(r).Running) == 2 })
+		time.Sleep(held)
+		thaw()
+		chat.Wait()
+
 		if !strings.Contains(first, `"token_ids":[`) || strings.Contains(first, `"token_ids":[]`) {
 			t.Fatalf("the first chunk is %s", first)
 		}
 		other := result(t, ahead).Timings.TTFT
-		if router := total() - before - other; router > client || router < 0.85*client {
-			return fmt.Errorf("TTFT was %.3f s for the router and %.3f s for the client", router, client)
+		router := seconds(total() - before - other)
+		if router < held || router > client {
+			t.Errorf("a request that was held for %v had a TTFT of %v for the router and %v for the client", held, router, client)
 		}
-		return nil
+		return []harness.UpperBound{{What: "the part of the client's wait that TTFT leaves out", Took: client - router, Limit: client * 15 / 100}}
 	})
 }
 
@@ -176,15 +185,18 @@ func TestTransferSpeedIsTheLinks(t *testing.T) {
 	speeds := func(w *harness.Worker) float64 {
 		return w.Metrics().Families["baton_kv_transfer_speed_bytes_per_second"].GetMetric()[0].GetHistogram().GetSampleSum()
 	}
-	measured(t, func(n int) error {
+	harness.Measured(t, func(try int) (bounds []harness.UpperBound) {
 		sent, received := speeds(p), speeds(d)
-		r.Complete(harness.Completion(harness.Prompt(n, 300), 2))
+		r.Complete(harness.Completion(harness.Prompt(try, 300), 2))
 		c.AwaitClean()
-		sent, received = speeds(p)-sent, speeds(d)-received
-		t.Logf("sent at %.1f MB/s, received at %.1f MB/s", sent/1e6, received/1e6)
-		if math.Abs(sent-limit) > 0.15*limit || math.Abs(received-limit) > 0.15*limit {
-			return fmt.Errorf("a link of %v B/s was reported as %v and %v", limit, sent, received)
+		for verb, speed := range map[string]float64{"sending": speeds(p) - sent, "receiving": speeds(d) - received} {
+			t.Logf("%s at %.1f MB/s", verb, speed/1e6)
+			// A busy machine can make a transfer slower than the link, but not faster.
+			if speed <= 0 || speed > 1.15*limit {
+				t.Fatalf("%s on a link of %v B/s was reported as %v", verb, limit, speed)
+			}
+			bounds = append(bounds, harness.UpperBound{What: verb + " what the link carries in a second", Took: seconds(limit / speed), Limit: seconds(1 / 0.85)})
 		}
-		return nil
+		return bounds
 	})
 }

@@ -2,11 +2,9 @@ package e2e
 
 import (
 	"fmt"
-	"math"
 	"net/http"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -23,11 +21,6 @@ type slowable struct {
 	cluster *harness.Cluster
 	p, d    *harness.Worker
 	r       *harness.Router
-}
-
-func freeze(w *harness.Worker) (release func()) {
-	w.Signal(syscall.SIGSTOP)
-	return func() { w.Signal(syscall.SIGCONT) }
 }
 
 // hog starts a request that stays in a stage until it is cancelled.
@@ -57,7 +50,7 @@ func TestADelayShowsInItsOwnStageAndTheStagesAddUpToTTFT(t *testing.T) {
 	}{
 		{stage: "router_queue", cause: "batch_slots", decode: []string{roomy, one},
 			block: func(c slowable, try int) func() { return c.hog(try, 10, 30000, "decode_forward") }},
-		{stage: "prefill_bootstrap", cause: "handshake", block: func(c slowable, _ int) func() { return freeze(c.d) }},
+		{stage: "prefill_bootstrap", cause: "handshake", block: func(c slowable, _ int) func() { return c.d.Freeze() }},
 		{stage: "prefill_waiting", cause: "batch_slots", also: "decode_transfer", prefill: []string{roomy, one}, decode: []string{roomy},
 			block: func(c slowable, try int) func() { return c.hog(try, 30000, 1, "prefill_forward") }},
 		{stage: "prefill_transfer", cause: "link", also: "decode_transfer", block: func(c slowable, _ int) func() {
@@ -79,7 +72,7 @@ func TestADelayShowsInItsOwnStageAndTheStagesAddUpToTTFT(t *testing.T) {
 		t.Run(test.stage, func(t *testing.T) {
 			cluster := harness.New(t)
 			c := slowable{t, cluster, cluster.Proxied(discovery.Prefill, test.prefill...), cluster.Decode(test.decode...), cluster.Router("--policy=least-load")}
-			measured(t, func(try int) error {
+			harness.Measured(t, func(try int) []harness.UpperBound {
 				release := test.block(c, try)
 				pending := c.r.Begin(t.Context(), harness.Completion(harness.Prompt(try, promptTokens), 2))
 				c.awaitOpen(promptTokens, test.stage)
@@ -87,8 +80,9 @@ func TestADelayShowsInItsOwnStageAndTheStagesAddUpToTTFT(t *testing.T) {
 				release()
 				result(t, pending)
 				cluster.AwaitClean()
-				recent := timelines(c.r).Recent
-				return checkDelay(recent[slices.IndexFunc(recent, func(r adminapi.Request) bool { return r.PromptTokens == promptTokens })], test.stage, test.cause, test.also)
+				recent := settled(t, c.r)
+				delayed := slices.IndexFunc(recent, func(r adminapi.Request) bool { return r.PromptTokens == promptTokens })
+				return checkDelay(t, recent[delayed], test.stage, test.cause, test.also)
 			})
 		})
 	}
@@ -108,32 +102,42 @@ func TestWorkShowsInItsOwnStage(t *testing.T) {
 		"prefill_forward": func(size int) { r.Complete(harness.Completion(harness.Prompt(size, size), 2)) },
 		"decode_forward":  func(size int) { r.Complete(harness.Completion(harness.Prompt(size, 10), size)) },
 	} {
+		long := func(s adminapi.Stage) bool { return s.Stage == stage && s.Seconds >= addedDelay.Seconds() }
 		size := 1000
-		measured(t, func(try int) error {
-			long := func(s adminapi.Stage) bool { return s.Stage == stage && s.Seconds >= addedDelay.Seconds() }
-			for send(size + try); !slices.ContainsFunc(timelines(r).Recent[0].Stages, long); send(size) {
-				size += size / 2
+		harness.Measured(t, func(try int) []harness.UpperBound {
+			// If the stage does not grow with its work, the size soon passes a limit and send fails.
+			for ; ; size += size / 2 {
+				send(size + try)
+				if request := settled(t, r)[0]; slices.ContainsFunc(request.Stages, long) {
+					return checkDelay(t, request, stage, "", "decode_transfer")
+				}
 			}
-			return checkDelay(timelines(r).Recent[0], stage, "", "decode_transfer")
 		})
 	}
 }
 
-func checkDelay(request adminapi.Request, stage, cause, also string) error {
-	var delayed, toFirstToken float64
+// checkDelay checks that the whole delay is in its stage, and that the stages before the first
+// token fit in TTFT. It returns the bounds on the time that is anywhere else.
+func checkDelay(t *testing.T, request adminapi.Request, stage, cause, also string) (bounds []harness.UpperBound) {
+	t.Helper()
+	var delayed, toFirstToken time.Duration
 	for _, s := range request.Stages {
+		took := seconds(s.Seconds)
 		if slices.Contains(strings.Fields("tokenize router_queue prefill_bootstrap prefill_waiting prefill_forward"), s.Stage) {
-			toFirstToken += s.Seconds
+			toFirstToken += took
 		}
-		switch {
-		case s.Stage == stage && s.WaitedFor == cause:
-			delayed += s.Seconds
-		case s.Stage != also && s.Seconds > addedDelay.Seconds()/2:
-			return fmt.Errorf("the delay is in the wrong stage: %+v", request.Stages)
+		if s.Stage == stage && s.WaitedFor == cause {
+			delayed += took
+		} else if s.Stage != also {
+			bounds = append(bounds, harness.UpperBound{What: s.Stage, Took: took, Limit: addedDelay / 2})
 		}
 	}
-	if delayed < addedDelay.Seconds() || math.Abs(toFirstToken-request.TTFTSeconds) > addedDelay.Seconds()/4 {
-		return fmt.Errorf("%s has %.3f s; TTFT is %.3f s and its stages have %.3f s: %+v", stage, delayed, request.TTFTSeconds, toFirstToken, request.Stages)
+	if delayed < addedDelay {
+		t.Errorf("%s has only %v of a delay of %v: %+v", stage, delayed, addedDelay, request.Stages)
 	}
-	return nil
+	ttft := seconds(request.TTFTSeconds)
+	if toFirstToken > ttft {
+		t.Errorf("TTFT is %v, but its stages have %v: %+v", ttft, toFirstToken, request.Stages)
+	}
+	return append(bounds, harness.UpperBound{What: "the part of TTFT that is in no stage", Took: ttft - toFirstToken, Limit: addedDelay / 4})
 }

@@ -80,6 +80,17 @@ func (p *Process) Output() string { return p.stderr.String() + p.Stdout() }
 // Signal sends a signal, unless the process has exited.
 func (p *Process) Signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) }
 
+// Freeze returns when SIGSTOP has stopped every thread, which may be well after it was sent.
+func (p *Process) Freeze() (thaw func()) {
+	p.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	if _, err := syscall.Wait4(p.PID(), &status, syscall.WUNTRACED, nil); err != nil || status.Exited() || status.Signaled() {
+		p.t.Fatalf("baton %s did not stop: status %#x, error %v", p.cmd.Args[1], status, err)
+	}
+	return func() { p.Signal(syscall.SIGCONT) }
+}
+
 // Kill ends the process with SIGKILL and waits for that.
 func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
