@@ -26,6 +26,7 @@ build: ## Build bin/baton
 test: ## Run every test that needs only Go
 	@mkdir -p bin && rm -f $(RETRY_LOG)
 	trap '[ ! -e $(RETRY_LOG) ] || cat $(RETRY_LOG)' EXIT; E2E_RETRY_LOG="$(CURDIR)/$(RETRY_LOG)" go test ./...
+	go test ./router -baseline
 
 lint: ## Lint the Go, protobuf and Python sources
 	golangci-lint run ./...

@@ -81,7 +81,7 @@ func TestCordonAndDrain(t *testing.T) {
 func TestOneTimelineFeedsReplyHistoryAndLog(t *testing.T) {
 	t.Parallel()
 	const secret = "a private question"
-	gate, c := newGate(2), newCluster(t)
+	gate, c := newGate(2), newCluster(t, alwaysSplit)
 	p, d := c.add(discovery.Prefill, saying(t, "its answer")), c.add(discovery.Decode, saying(t, "its answer"), gate.guard)
 	done := make(chan answer)
 	go func() {

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"flag"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -26,6 +27,9 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/workertest"
 )
+
+// `make test` runs these tests twice: with the router's defaults, and with this flag.
+var baseline = flag.Bool("baseline", false, "place by least load and split every request, instead of using the defaults")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -74,7 +78,10 @@ func newCluster(t testing.TB, edits ...func(*Config)) *cluster {
 	t.Helper()
 	c := &cluster{t: t, client: &http.Client{Transport: &http.Transport{}, Timeout: 2 * patience}}
 	listening := make(chan struct{})
-	cfg := Config{Address: "127.0.0.1:0", Policy: "least-load", AlwaysSplit: true, Log: slog.New(slog.NewJSONHandler(&c.log, nil))}
+	cfg := Config{Address: "127.0.0.1:0", Log: slog.New(slog.NewJSONHandler(&c.log, nil))}
+	if *baseline {
+		cfg.Policy, cfg.AlwaysSplit = "least-load", true
+	}
 	cfg.OnListen = func(url, adminURL string) {
 		if c.url, c.adminURL = url, adminURL; adminURL == "" {
 			c.adminURL = url
@@ -109,6 +116,9 @@ func newCluster(t testing.TB, edits ...func(*Config)) *cluster {
 	})
 	return c
 }
+
+// alwaysSplit is for a test whose requests must pass through a prefill worker.
+func alwaysSplit(cfg *Config) { cfg.AlwaysSplit = true }
 
 // pair starts a router, a prefill worker and a decode worker.
 func pair(t testing.TB, edits ...func(*worker)) (c *cluster, prefill, decode *worker) {

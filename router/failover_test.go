@@ -79,7 +79,7 @@ func TestStreamSurvivesItsDecodeWorker(t *testing.T) {
 func TestPrefillWorkerIsNeededOnlyUntilDecodeHasTheKV(t *testing.T) {
 	t.Parallel()
 	for decodeHolds, attempts := range map[int]int{0: 2, 5: 1} {
-		prefillGate, decodeGate, c := newGate(0), newGate(decodeHolds), newCluster(t)
+		prefillGate, decodeGate, c := newGate(0), newGate(decodeHolds), newCluster(t, alwaysSplit)
 		p, d := c.add(discovery.Prefill, prefillGate.guard), c.add(discovery.Decode, decodeGate.guard)
 		pending := c.begin(completionsPath, sampled())
 		prefillGate.await(t)

@@ -119,9 +119,9 @@ func TestSamplingDefaultsComeFromTheModelThenOpenAI(t *testing.T) {
 
 func TestChoicesWaitForOnePrefillAndShareItsWorker(t *testing.T) {
 	t.Parallel()
-	gate := newGate(0)
-	c, first, d := pair(t, gate.guard)
-	second := c.add(discovery.Prefill, gate.guard)
+	gate, c := newGate(0), newCluster(t, alwaysSplit)
+	first, second := c.add(discovery.Prefill, gate.guard), c.add(discovery.Prefill, gate.guard)
+	d := c.add(discovery.Decode, gate.guard)
 	pending := c.begin(completionsPath, obj{"prompt": []int{1, 2, 3}, "n": 4, "max_tokens": 12, "seed": 1})
 	gate.await(t)
 	gate.await(t)
@@ -309,8 +309,8 @@ func TestTokenizeAndModels(t *testing.T) {
 func TestDisconnectFreesEverything(t *testing.T) {
 	t.Parallel()
 	for _, after := range []int{0, 3} {
-		gate := newGate(after)
-		c, p, d := pair(t, gate.guard)
+		gate, c := newGate(after), newCluster(t, alwaysSplit)
+		p, d := c.add(discovery.Prefill, gate.guard), c.add(discovery.Decode, gate.guard)
 		for _, stream := range []bool{false, true} {
 			ctx, disconnect := context.WithCancel(t.Context())
 			done := make(chan struct{})
