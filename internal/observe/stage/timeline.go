@@ -52,9 +52,6 @@ func (t *Timeline) Leave(now time.Time) { t.Enter("", now) }
 // Blame records what the open stage is waiting for.
 func (t *Timeline) Blame(cause Cause) { t.open.WaitedFor = cause }
 
-// Add records a span that was measured elsewhere.
-func (t *Timeline) Add(span Span) { t.spans = append(t.spans, span) }
-
 // Open returns the stage that has not ended yet; its Stage is empty if there is none.
 func (t *Timeline) Open() Span { return t.open }
 

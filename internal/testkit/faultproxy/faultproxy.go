@@ -88,9 +88,9 @@ func (p *Proxy) Cut() {
 
 // Stats describe a proxy at one moment.
 type Stats struct {
-	// Accepted counts all connections so far, and Open those that remain.
-	Accepted, Open int
-	Replied        int
+	// Accepted counts all connections so far.
+	Accepted int
+	Replied  int
 	// Holding reports that HoldAfter is keeping bytes back.
 	Holding bool
 }
@@ -99,7 +99,7 @@ type Stats struct {
 func (p *Proxy) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return Stats{Accepted: p.accepted, Open: len(p.links), Replied: p.replied, Holding: p.holding}
+	return Stats{Accepted: p.accepted, Replied: p.replied, Holding: p.holding}
 }
 
 func (p *Proxy) change(f func()) {
