@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestHashesAreTheSameInEveryRelease(t *testing.T) {
+func TestReleasedHashesStay(t *testing.T) {
 	want := []uint64{0x5f0472505fb35d00, 0x4d753d86c103bbc7}
 	if got := Extend(nil, "salt", []int32{1, 2, 3, 4, 5}, 2); !slices.Equal(got, want) {
 		t.Errorf("got %#x, want %#x", got, want)

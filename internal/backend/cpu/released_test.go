@@ -1,0 +1,38 @@
+package cpu_test
+
+import (
+	"testing"
+
+	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/backend/golden"
+	"github.com/baton-serving/baton/internal/model/modeltest"
+)
+
+func freshDevice(t *testing.T, options cpu.Options) backend.Device {
+	t.Helper()
+	options.Threads = 1
+	device, err := cpu.New(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = device.Close() })
+	return device
+}
+
+func TestReleasedArithmeticKeepsItsBits(t *testing.T) {
+	for _, quantization := range []backend.Quantization{backend.QuantizeNone, backend.QuantizeInt8} {
+		for _, name := range modeltest.Names() {
+			golden.Logits(t, freshDevice(t, cpu.Options{Quantization: quantization}), name)
+		}
+		// The portable kernels are slow, and these two use all of them.
+		for _, name := range []string{"qwen3-moe", "gemma3"} {
+			golden.Logits(t, freshDevice(t, cpu.Options{Quantization: quantization, Portable: true}), name)
+		}
+	}
+}
+
+func TestReleasedKVFormatKeepsItsBytes(t *testing.T) {
+	golden.Page(t, freshDevice(t, cpu.Options{}))
+	golden.Page(t, freshDevice(t, cpu.Options{Portable: true}))
+}
