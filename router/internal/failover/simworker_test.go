@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	"github.com/baton-serving/baton/internal/engine/kvcache"
+	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -201,7 +202,7 @@ func (w *worker) finishStep(batch *scheduler.Batch, took time.Duration) {
 			sampled = append(sampled, j)
 		}
 	}
-	step := &batonv1.StepReport{DurationNanos: int64(took), PrefillTokens: uint32(batch.PrefillTokens), DecodeSequences: uint32(batch.DecodeSequences)}
+	step := loadreport.Step{Size: batch.Size, Duration: took}
 	w.scheduler.Finish(batch)
 	w.stepping = false
 	for _, j := range sampled {
@@ -256,17 +257,13 @@ func (w *worker) release(j *job) {
 	w.report("")
 }
 
-func (w *worker) report(seen string, steps ...*batonv1.StepReport) {
-	load, usage := w.scheduler.Load(), w.scheduler.Usage(0)
-	report := &batonv1.LoadReport{
-		State: batonv1.WorkerState_WORKER_STATE_READY, Steps: steps,
-		Queues:          &batonv1.Queues{Waiting: uint32(load.Waiting), Prealloc: uint32(load.Prealloc), Transfer: uint32(load.Transfer)},
-		RunningRequests: uint32(load.Running), RunningTokens: uint64(load.RunningTokens),
-		QueuedTokens: uint64(load.QueuedTokens), PendingPrefillTokens: uint64(load.PendingPrefillTokens),
-		Pools: []*batonv1.PoolUsage{{UsedTokens: uint64(usage.Used * pageSize), FreeTokens: uint64((poolPages - usage.Used) * pageSize)}},
+func (w *worker) report(seen string, steps ...loadreport.Step) {
+	contents := loadreport.Contents{
+		State: batonv1.WorkerState_WORKER_STATE_READY, Load: w.scheduler.Load(), Pools: w.scheduler.AppendPools(nil), Steps: steps,
 	}
 	if seen != "" {
-		report.SeenAttempts = []string{seen}
+		contents.SeenAttempts = []string{seen}
 	}
+	report := loadreport.Build(nil, contents)
 	w.session.send(func() { w.placer.Report(w.Now(), w.id, report); w.decide() })
 }
