@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [cudatest, deploy, integration, screenshot, soak]
+  build-tags: [compat, cudatest, deploy, integration, planted, screenshot, soak]
 linters:
   default: standard
   enable:
