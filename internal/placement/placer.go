@@ -106,7 +106,7 @@ func (p *Placer) Submit(now time.Duration, req Request) {
 }
 
 // FirstToken records that a request's first token came.
-func (p *Placer) FirstToken(now time.Duration, id string, _ int) {
+func (p *Placer) FirstToken(now time.Duration, id string) {
 	r := p.requests[id]
 	if r == nil || r.state != dispatched {
 		return

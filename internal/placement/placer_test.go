@@ -344,7 +344,7 @@ func TestRandomEventsLeaveNoLoadBehind(t *testing.T) {
 			case 0, 1, 2:
 				live = append(live, r.submit(Request{Tokens: 1 + random.IntN(600), SLO: SLO{TTFT: time.Second}, Alone: random.IntN(30) == 0}))
 			case 3:
-				r.FirstToken(r.time, id, 0)
+				r.FirstToken(r.time, id)
 			case 4:
 				r.PrefillEnded(r.time, id)
 				r.Transferred(r.time, id, &batonv1.Transfer{Bytes: 1, ActiveNanos: 1})

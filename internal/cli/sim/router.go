@@ -107,7 +107,7 @@ func (s *simulation) sendFirstToken(r *request, cached int) {
 		placer := r.router.placer
 		placer.Observe(s.Now(), r.id, stage.Span{Stage: stage.PrefillWaiting, Duration: waited})
 		placer.Observe(s.Now(), r.id, stage.Span{Stage: stage.PrefillForward, Duration: computed})
-		placer.FirstToken(s.Now(), r.id, cached)
+		placer.FirstToken(s.Now(), r.id)
 		r.router.decide()
 	})
 }

@@ -140,7 +140,7 @@ func (a *attempt) take(from stage.Role, event *batonv1.AttemptEvent) {
 	a.heardDecode = a.heardDecode || from == stage.Decode && len(tokens) > 0 && a.core.State() == failover.Running
 	a.got = append(a.got, tokens[len(tokens)-up.Tokens:]...)
 	if up.First {
-		a.placer.FirstToken(a.Now(), a.id, 0)
+		a.placer.FirstToken(a.Now(), a.id)
 	}
 	if up.Cleared {
 		a.placer.Cleared(a.Now(), a.id)

@@ -65,9 +65,9 @@ func (l *Lease) tell(event func(placer *placement.Placer, now time.Duration)) {
 	}
 }
 
-// FirstToken reports the attempt's first token, and how much its prefill skipped.
-func (l *Lease) FirstToken(cached int) {
-	l.tell(func(placer *placement.Placer, now time.Duration) { placer.FirstToken(now, l.ID, cached) })
+// FirstToken reports the attempt's first token.
+func (l *Lease) FirstToken() {
+	l.tell(func(placer *placement.Placer, now time.Duration) { placer.FirstToken(now, l.ID) })
 }
 
 // Observe reports the stages that have ended, and the transfer if it has.

@@ -104,7 +104,7 @@ func (a *attempt) take(from *side, event *batonv1.AttemptEvent) error {
 		return err
 	}
 	if up.First {
-		a.lease.FirstToken(int(event.GetCachedTokens()))
+		a.lease.FirstToken()
 	}
 	if up.Cleared {
 		a.lease.Cleared()
