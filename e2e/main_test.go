@@ -11,6 +11,9 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 
+// defaultPlacement is a router's flag that undoes the harness's splitting of every request.
+const defaultPlacement = "--local-prefill=auto"
+
 // reference starts a router and one unsplit worker, whose answers are the right ones.
 func reference(t *testing.T, workerFlags ...string) *harness.Router {
 	t.Helper()

@@ -5,7 +5,7 @@ package e2e
 import (
 	"flag"
 	"math/rand/v2"
-	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -19,52 +19,81 @@ var (
 	soakSeed = flag.Uint64("soak.seed", 1, "seed of the faults")
 )
 
+var soakFaults = []string{"kill", "drain", "freeze", "cut", "damage", "disconnect", "etcd"}
+
 // soak strikes a 2+2 cluster at random, one worker at a time.
 type soak struct {
 	*harness.Cluster
-	t       *testing.T
-	router  *harness.Router
-	random  *rand.Rand
+	t      *testing.T
+	router *harness.Router
+	random *rand.Rand
+	// workers are prefill, decode, prefill, decode. The first two are never replaced.
 	workers []*harness.Worker
 	struck  map[string]int
 }
 
 func TestSoak(t *testing.T) {
 	c := harness.New(t)
-	s := &soak{Cluster: c, t: t, router: c.Router(), random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}}
+	c.Env = append(c.Env, "BATON_PPROF=true") // to force a garbage collection
+	s := &soak{Cluster: c, t: t, router: c.Router(defaultPlacement), random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}}
 	for _, role := range []discovery.Role{discovery.Prefill, discovery.Decode, discovery.Prefill, discovery.Decode} {
 		s.workers = append(s.workers, s.start(role))
 	}
-	load := s.router.StartLoad(8, cases(t, 96, 300))
+	known := cases(t, 96, 300)
 
-	// The first two workers are never replaced, so their memory tells of the whole run.
-	scrapes := map[string]func() harness.Metrics{"router": s.router.Metrics, "prefill": s.workers[0].Metrics, "decode": s.workers[1].Metrics}
-	resident := map[string][]float64{}
-	for end := time.Now().Add(*soakTime); time.Now().Before(end); {
-		s.strike()
-		load.AwaitMore(8 + s.random.IntN(24))
-		for name, scrape := range scrapes {
-			resident[name] = append(resident[name], scrape().Sum("process_resident_memory_bytes")/1e6)
-		}
-	}
-	completed, retried := load.Stop()
-	c.AwaitClean()
+	s.run(known, *soakTime/4) // warm-up
+	early, transfersBefore := s.footprints(), s.transfers()
+	answers, retried := s.run(known, *soakTime*3/4)
+	transfers := s.transfers() - transfersBefore
 
-	t.Logf("%d answers were exact; %d took more than one attempt; faults: %v", completed, retried, s.struck)
+	t.Logf("after the warm-up, %d answers were exact and %d took more than one attempt", answers, retried)
+	t.Logf("the lasting decode worker received %d KV transfers; all faults: %v", transfers, s.struck)
 	if retried == 0 {
 		t.Error("no fault hit a request")
 	}
-	for name, samples := range resident {
-		quarter := len(samples) / 4 // the first is warm-up
-		early, late := median(samples[quarter:2*quarter]), median(samples[3*quarter:])
-		t.Logf("%s: %.0f MB in the second quarter, %.0f MB in the last", name, early, late)
-		if late > 1.1*early+5 {
-			t.Errorf("the memory of %s grows", name)
+	if transfers == 0 {
+		t.Error("no KV was transferred")
+	}
+	for name, late := range s.footprints() {
+		t.Logf("%s: from %v to %v", name, early[name], late)
+		if err := late.grownFrom(early[name], answers); err != nil {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }
 
-func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
+// run keeps the cluster under load and faults for at least so long. Faults come in shuffled
+// rounds of one of each kind, so that a short run misses none.
+func (s *soak) run(known []harness.Case, length time.Duration) (answers, retried int) {
+	load := s.router.StartLoad(8, known)
+	for end := time.Now().Add(length); time.Now().Before(end); {
+		for _, i := range s.random.Perm(len(soakFaults)) {
+			load.AwaitMore(8 + s.random.IntN(24))
+			s.strike(soakFaults[i])
+		}
+	}
+	return load.Stop()
+}
+
+func (s *soak) transfers() int { return int(s.workers[1].Metrics().Sum("baton_kv_transfer_seconds")) }
+
+// footprints measures the processes that are never replaced, at rest.
+func (s *soak) footprints() map[string]footprint {
+	// The router keeps its last 1,000 requests, which must not look like a leak. These fill
+	// that list, and put enough requests between two measurements on however slow a machine.
+	brief := harness.Completion(harness.Prompt(0, 20), 2)
+	load := s.router.StartLoad(8, []harness.Case{{Request: brief, Want: s.router.Complete(brief)}})
+	for range 10 {
+		load.AwaitMore(100)
+	}
+	load.Stop()
+	s.AwaitClean()
+	return map[string]footprint{
+		"router":  footprintOf(s.t, s.router.URL),
+		"prefill": footprintOf(s.t, strings.TrimSuffix(s.workers[0].MetricsURL, "/metrics")),
+		"decode":  footprintOf(s.t, strings.TrimSuffix(s.workers[1].MetricsURL, "/metrics")),
+	}
+}
 
 // start proxies prefill workers, whose KV links can then be damaged.
 func (s *soak) start(role discovery.Role) *harness.Worker {
@@ -74,10 +103,8 @@ func (s *soak) start(role discovery.Role) *harness.Worker {
 	return s.Decode()
 }
 
-func (s *soak) strike() {
+func (s *soak) strike(fault string) {
 	mortal, anyone, prefill := 2+s.random.IntN(2), s.workers[s.random.IntN(4)], s.workers[2*s.random.IntN(2)]
-	faults := []string{"kill", "drain", "freeze", "cut", "damage", "disconnect", "etcd"}
-	fault := faults[s.random.IntN(len(faults))]
 	s.struck[fault]++
 	switch fault {
 	case "kill":
