@@ -1,0 +1,2 @@
+// Package layout holds the source tree to the boundaries and the map in docs/architecture.md.
+package layout
