@@ -36,6 +36,18 @@ func TestARequestGoesOnlyToWorkersWithItsFeatures(t *testing.T) {
 	equal(t, c.view(grammar).Features, []string{"grammar", "of_a_later_release"})
 }
 
+func TestARequestGoesToTheFingerprintThatHasItsFeatures(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	grammar := c.add(discovery.Decode, having("grammar"))
+	scoring := c.add(discovery.Decode, having("prompt_logprobs"), func(w *worker) { w.Description.Model.Fingerprint.Weights = "other" })
+	for range 16 {
+		c.post(completionsPath, constrained()).chunks()
+		c.post(completionsPath, sampled()).chunks()
+	}
+	equal(t, []int{len(grammar.Attempts()), len(scoring.Attempts())}, []int{16, 16})
+}
+
 func TestAFeatureThatNoWorkerHasIsNamedAtOnce(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -3,7 +3,7 @@
 // A worker ignores the fields of an attempt that it does not know, and would then give a
 // wrong answer with no error. So a worker lists its features, an attempt lists those that
 // it needs, and placement matches the two. A field that changes an answer comes with a new
-// name here, a case in Needed, and a place in Native.
+// name here, a case in Needed and in the router's generate.Needs, and a place in Native.
 package feature
 
 import (

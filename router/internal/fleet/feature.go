@@ -22,6 +22,9 @@ func (p *Pool) lacks(needs feature.Set) bool {
 	return true
 }
 
+// offers reports whether some ready decode worker has all the needed features.
+func (p *Pool) offers(needs feature.Set) bool { return p.readyDecode > 0 && !p.lacks(needs) }
+
 func (p *Pool) featureUnavailable(needs feature.Set) error {
 	return noWorker("no ready decode worker of the model %q has the features that this request needs: %s",
 		p.Model.GetName(), strings.Join(needs, ", "))

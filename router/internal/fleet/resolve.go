@@ -9,18 +9,22 @@ import (
 	"strings"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/router/internal/api"
 )
 
 // Serving returns the pool for a new request. An empty name stands for the only model.
-// When several fingerprints serve the name, each gets requests in proportion to its
-// decode workers.
-func (f *Fleet) Serving(name string) (*Pool, error) {
+// When several fingerprints serve the name, those that have the needed features get
+// requests in proportion to their decode workers.
+func (f *Fleet) Serving(name string, needs feature.Set) (*Pool, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	pools, err := f.named(name)
 	if err != nil {
 		return nil, err
+	}
+	if able := slices.DeleteFunc(slices.Clone(pools), func(p *Pool) bool { return !p.offers(needs) }); len(able) > 0 {
+		pools = able
 	}
 	var chosen *Pool
 	seen := 0

@@ -7,6 +7,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/feature"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/api"
 )
 
 // newAttempt is all that workers are told of a choice that has generated these tokens so
@@ -53,6 +54,19 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 	}
 	attempt.NeededFeatures = feature.Needed(attempt)
 	return attempt
+}
+
+// Needs foresees the features that a request's attempts will call for. Its pool is chosen
+// by them, and no attempt can be built before that.
+func Needs(req *api.Request) feature.Set {
+	var needs feature.Set
+	if needsGrammar(req) {
+		needs = append(needs, feature.Grammar)
+	}
+	if req.PromptLogprobs {
+		needs = append(needs, feature.PromptLogprobs)
+	}
+	return needs
 }
 
 func firstOf[T any](otherwise T, given ...*T) T {

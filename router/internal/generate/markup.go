@@ -64,11 +64,13 @@ func (p *Plan) shapeAnswer(format outputFormat) error {
 	for _, tool := range tools.Offered {
 		p.output.Markup.Tools = append(p.output.Markup.Tools, tool.Name)
 	}
-	if req.Schema == nil && !tools.Required {
+	if !needsGrammar(req) {
 		return nil
 	}
 	return p.constrain(format)
 }
+
+func needsGrammar(req *api.Request) bool { return req.Schema != nil || req.Tools.Required }
 
 func (p *Plan) constrain(format outputFormat) error {
 	req := p.Request

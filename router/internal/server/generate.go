@@ -45,7 +45,7 @@ func (s *Server) plan(parse func([]byte) (*api.Request, error), body []byte) (*g
 	if err != nil {
 		return nil, err
 	}
-	pool, err := s.Fleet.Serving(req.Model)
+	pool, err := s.Fleet.Serving(req.Model, generate.Needs(req))
 	if err != nil {
 		return nil, err
 	}
