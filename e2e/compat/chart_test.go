@@ -16,12 +16,23 @@ const chart = "deploy/helm/baton"
 func TestChartDefaults(t *testing.T) {
 	keeps(t, "values.workers.drainSeconds = 60", func(t *testing.T, tr tree) (found facts) {
 		for _, file := range []string{"values", "values-cpu"} {
-			var values any
+			var values map[string]any
 			must(t, yaml.Unmarshal([]byte(tr.read(t, chart+"/"+file+".yaml")), &values))
-			walk(file, values, func(path string, leaf any) { found.add("%s = %v", path, leaf) })
+			listDefaults(&found, file, values)
 		}
 		return found
 	})
+}
+
+// listDefaults takes a list or an empty map whole, since an addition to it changes a default.
+func listDefaults(found *facts, path string, values map[string]any) {
+	for key, value := range values {
+		if group, ok := value.(map[string]any); ok && len(group) > 0 {
+			listDefaults(found, path+"."+key, group)
+		} else {
+			found.add("%s.%s = %v", path, key, value)
+		}
+	}
 }
 
 // walk calls visit for each leaf of a decoded document. All items of a list share a path.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,6 +23,8 @@ func TestReplyFields(t *testing.T) {
 		chat     = options + `, "logprobs": true, "top_logprobs": 1, ` + messages
 		call     = `"seed": 1, "tool_choice": "required", "parallel_tool_calls": false, "chat_template_kwargs": {"enable_thinking": false}, ` +
 			`"tools": [{"type": "function", "function": {"name": "f"}}], ` + messages
+		reason   = options + `, "continue_final_message": true, "add_generation_prompt": false, ` +
+			`"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<think>"}]`
 		complete = options + `, "logprobs": 0, "echo": true, "prompt": "a b"`
 		generate = `"text": "a b", "return_logprob": true, "logprob_start_len": 0, "top_logprobs_num": 1, ` +
 			`"sampling_params": {"temperature": 0, "max_new_tokens": 3, "ignore_eos": true}`
@@ -31,11 +34,14 @@ func TestReplyFields(t *testing.T) {
 		{"streamed chat", "POST /v1/chat/completions", chat + streamed},
 		{"tool call", "POST /v1/chat/completions", call},
 		{"streamed tool call", "POST /v1/chat/completions", call + streamed},
+		{"reasoning", "POST /v1/chat/completions", reason},
+		{"streamed reasoning", "POST /v1/chat/completions", reason + streamed},
 		{"completion", "POST /v1/completions", complete},
 		{"streamed completion", "POST /v1/completions", complete + streamed},
 		{"generation", "POST /generate", generate},
 		{"streamed generation", "POST /generate", generate + `, "stream": true`},
 		{"bad value", "POST /v1/completions", `"prompt": "a", "top_p": 2`},
+		{"long answer", "POST /v1/completions", `"prompt": "a", "max_tokens": 1000000`},
 		{"unknown model", "POST /v1/completions", `"prompt": "a", "model": "other"`},
 		{"tokens", "POST /tokenize", `"prompt": "a b"`},
 		{"text", "POST /detokenize", `"tokens": [70, 71]`},
@@ -46,20 +52,28 @@ func TestReplyFields(t *testing.T) {
 		{"readiness", "GET /ready", ""},
 		{"workers", "GET /admin/workers", ""},
 		{"profile", "GET /admin/profile", ""},
+		{"request", "GET /admin/requests/chat", ""},
 		{"requests", "GET /admin/requests", ""},
 		{"trace", "GET /admin/requests?format=trace", ""},
 		{"status", "GET /admin/status", ""},
+		{"cordon", "POST /admin/workers/{id}/cordon", ""},
+		{"uncordon", "POST /admin/workers/{id}/uncordon", ""},
+		{"drain", "POST /admin/workers/{id}/drain", ""},
 	}
 	keeps(t, "streamed tool call.choices[].delta.tool_calls[].function.name is a string", func(t *testing.T, tr tree) (found facts) {
 		r := tr.up(t)
+		worker := r.Workers()[0].ID
 		for _, exchange := range exchanges {
-			method, path, _ := strings.Cut(exchange.route, " ")
+			method, path, _ := strings.Cut(strings.Replace(exchange.route, "{id}", worker, 1), " ")
 			key := apiKey
 			if strings.HasPrefix(path, "/admin/") {
 				key = adminKey
 			}
-			got := send(t, method, r.URL+path, key, "{"+exchange.fields+"}")
+			got := send(t, method, r.URL+path, key, "{"+exchange.fields+"}", "X-Request-Id", exchange.name)
 			found.add("%s has the status %d and the type %s", exchange.name, got.status, got.header.Get("Content-Type"))
+			if strings.Contains(exchange.route, "{id}") {
+				continue // the reply is an entry of "workers", caught in mid-change
+			}
 			for line := range strings.Lines(got.body) {
 				listFields(&found, exchange.name, strings.TrimSpace(strings.TrimPrefix(line, "data: ")))
 			}
@@ -67,6 +81,9 @@ func TestReplyFields(t *testing.T) {
 		return found
 	})
 }
+
+// keyword matches the fields whose values programs branch on.
+var keyword = regexp.MustCompile(`\.(object|code|type|param|finish_reason|role|state|status)$`)
 
 func listFields(found *facts, name, line string) {
 	var document harness.JSON
@@ -77,13 +94,16 @@ func listFields(found *facts, name, line string) {
 	for key := range document {
 		found.add("%s has %s", name, key)
 	}
-	// What lies deeper in these two depends on timing. TestAdminAndReportFields has all of it.
-	if name == "status" || name == "requests" {
+	// What lies deeper in these depends on timing. TestAdminAndReportFields has all of it.
+	if slices.Contains([]string{"status", "request", "requests"}, name) {
 		return
 	}
 	walk(name, document, func(path string, leaf any) {
 		if leaf != nil && !strings.HasSuffix(path, ".waited_for") && !strings.HasSuffix(path, ".open") {
 			found.add("%s is a %T", path, leaf)
+		}
+		if word, ok := leaf.(string); ok && keyword.MatchString(path) {
+			found.add("%s is %q", path, word)
 		}
 	})
 }

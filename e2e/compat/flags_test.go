@@ -27,11 +27,8 @@ func TestCommandsAndFlags(t *testing.T) {
 func TestOtherVariables(t *testing.T) {
 	variable := regexp.MustCompile(`"((?:HF|HUGGING_?FACE|TRANSFORMERS|OTEL|XDG|CUDA|CONDA|VIRTUAL|BATON)_[A-Z_]+)"`)
 	keeps(t, "baton reads $HF_TOKEN", func(t *testing.T, tr tree) (found facts) {
-		const listFiles = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}{{end}}`
-		for _, file := range strings.Fields(tr.run(t, "go", "list", "-buildvcs=false", "-deps", "-f", listFiles, "./cmd/baton")) {
-			for _, match := range variable.FindAllStringSubmatch(tr.read(t, strings.TrimPrefix(file, module)), -1) {
-				found.add("baton reads $%s", match[1])
-			}
+		for _, match := range variable.FindAllStringSubmatch(tr.sources(t), -1) {
+			found.add("baton reads $%s", match[1])
 		}
 		return found
 	})

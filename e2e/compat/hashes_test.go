@@ -7,19 +7,24 @@ import (
 	"testing"
 )
 
-// Release 3e08e8c has no such file. Each later one holds its successors to its lines.
+// The golden tests would pass if a hash were rewritten along with the bits.
 func TestGoldenHashesAreNotRewritten(t *testing.T) {
-	lines := func(tr tree) (found facts) {
-		for line := range strings.Lines(tr.read(t, "internal/backend/golden/hashes.txt")) {
+	const path = "internal/backend/golden/hashes.txt"
+	keeps(t, "the golden hashes cover a page", func(t *testing.T, tr tree) (found facts) {
+		hashes := tr.read(t, path)
+		if tr == release && hashes == "" {
+			// The hashes of release 3e08e8c were recorded after it, in the commit that added the file.
+			added := strings.Fields(current().run(t, "git", "log", "--reverse", "--format=%H", "--", path))[0]
+			hashes = current().run(t, "git", "show", added+":"+path)
+		}
+		for line := range strings.Lines(hashes) {
+			if strings.HasPrefix(line, "page ") {
+				found.add("the golden hashes cover a page")
+			}
 			if !strings.HasPrefix(line, "#") {
 				found.add("the golden hash %s", strings.TrimSpace(line))
 			}
 		}
 		return found
-	}
-	now := lines(current())
-	if len(now) == 0 {
-		t.Fatal("the golden hashes are gone")
-	}
-	compare(t, lines(release), now)
+	})
 }

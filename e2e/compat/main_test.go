@@ -92,6 +92,17 @@ func (tr tree) read(t *testing.T, pattern string) string {
 	return string(all)
 }
 
+// sources returns the module's Go files that go into the binary, one after another.
+func (tr tree) sources(t *testing.T) string {
+	t.Helper()
+	const listFiles = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}{{end}}`
+	var all strings.Builder
+	for _, file := range strings.Fields(tr.run(t, "go", "list", "-buildvcs=false", "-deps", "-f", listFiles, "./cmd/baton")) {
+		all.WriteString(tr.read(t, strings.TrimPrefix(file, module)))
+	}
+	return all.String()
+}
+
 // facts are lines that each say one thing that a user may rely on.
 type facts []string
 

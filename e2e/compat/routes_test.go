@@ -20,7 +20,7 @@ const apiKey, adminKey = "client", "operator"
 // up starts a split cluster that is all of one version, with its optional routes on.
 func (tr tree) up(t *testing.T) *harness.Router {
 	t.Helper()
-	flags := []string{"--api-key=" + apiKey, "--admin-key=" + adminKey, "--pprof", "--local-prefill=never"}
+	flags := []string{"--api-key=" + apiKey, "--admin-key=" + adminKey, "--pprof", "--custom-labels=team", "--local-prefill=never"}
 	return harness.UpBinary(t, tr.binary, nil, slices.Concat(harness.WorkerFlags(harness.Model(t, nil)), flags)...)
 }
 
@@ -30,12 +30,16 @@ type reply struct {
 	body   string
 }
 
-func send(t *testing.T, method, url, key, body string) reply {
+// send takes further headers as names and values in turn.
+func send(t *testing.T, method, url, key, body string, headers ...string) reply {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	must(t, err)
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Authorization", "Bearer "+key)
+	for header := range slices.Chunk(headers, 2) {
+		request.Header.Set(header[0], header[1])
+	}
 	response, err := (&http.Client{Timeout: harness.Patience}).Do(request)
 	must(t, err)
 	defer response.Body.Close()
@@ -56,17 +60,13 @@ func TestRoutes(t *testing.T) {
 	// The router lists the others itself, since each has a series from the start.
 	uncounted := []string{"/metrics", "/metrics/baton", "/metrics/sglang", "/metrics/vllm", "/metrics/vllm-omni", "/debug/pprof/", "/debug/pprof/symbol"}
 	wildcard := regexp.MustCompile(`\{.*\}`)
-	keeps(t, "router: POST /admin/workers/*/drain admits the key operator", func(t *testing.T, tr tree) (found facts) {
+	keeps(t, "router: POST /admin/workers/*/drain with the key operator gives 404", func(t *testing.T, tr tree) (found facts) {
 		r := tr.up(t)
 		for _, series := range r.Metrics().Families["baton_http_requests_total"].GetMetric() {
 			labels := labelsOf(series)
 			method, path := labels["method"], wildcard.ReplaceAllString(labels["endpoint"], "*")
 			for _, key := range []string{"none", apiKey, adminKey} {
-				if status := send(t, method, r.URL+path, key, "").status; status == http.StatusUnauthorized {
-					found.add("router: %s %s refuses the key %s", method, path, key)
-				} else {
-					found.add("router: %s %s admits the key %s", method, path, key)
-				}
+				found.add("router: %s %s with the key %s gives %d", method, path, key, send(t, method, r.URL+path, key, "").status)
 			}
 		}
 		for _, path := range uncounted {
