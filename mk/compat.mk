@@ -1,4 +1,4 @@
-# The gates that keep the last release working. See docs/compatibility.md.
+# The gates that keep the last release working. See docs/contributing.md.
 
 CI_TARGETS += check-compat
 
