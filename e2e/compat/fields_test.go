@@ -23,7 +23,7 @@ func TestReplyFields(t *testing.T) {
 		chat     = options + `, "logprobs": true, "top_logprobs": 1, ` + messages
 		call     = `"seed": 1, "tool_choice": "required", "parallel_tool_calls": false, "chat_template_kwargs": {"enable_thinking": false}, ` +
 			`"tools": [{"type": "function", "function": {"name": "f"}}], ` + messages
-		reason   = options + `, "continue_final_message": true, "add_generation_prompt": false, ` +
+		reason = options + `, "continue_final_message": true, "add_generation_prompt": false, ` +
 			`"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<think>"}]`
 		complete = options + `, "logprobs": 0, "echo": true, "prompt": "a b"`
 		generate = `"text": "a b", "return_logprob": true, "logprob_start_len": 0, "top_logprobs_num": 1, ` +
