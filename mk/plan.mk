@@ -11,15 +11,20 @@ bench-placement-live: ## Check predictions, plans and a slowed worker on a real 
 	go test ./e2e -run '^$$' -bench 'PlanAgainstCluster|SlowedWorker' -benchtime 1x
 
 POLICIES ?= latency,round-robin,least-load,cache-aware,kv-cost,weighted
-PLAN_SETTINGS := '' '--slow prefill:1=3' '--local-prefill never' '--slow prefill:1=3 --local-prefill never' '--prefill 0 --decode 8'
+# The slow worker is a decode worker, because every ratio has one.
+PLAN_FLEETS := '' '--slow decode:0=3'
+
+# Only these two policies ever choose a local prefill.
+PLAN_POLICIES := '--policy $(POLICIES)' '--policy latency,kv-cost --local-prefill never'
 
 # compare-on TRACE,TTFT
-compare-on = for admission in observe enforce; do for setting in $(PLAN_SETTINGS); do \
-	echo "== $(notdir $(1)) --admission $$admission $$setting"; \
-	go run ./cmd/baton plan --trace '$(1)' --slo-ttft $(2) --slo-tpot 40ms --policy $(POLICIES) --admission $$admission $$setting || exit; \
-	done; done
+compare-on = for fleet in $(PLAN_FLEETS); do for admission in observe enforce; do for policies in $(PLAN_POLICIES); do \
+	echo "== $(notdir $(1)) $$policies --admission $$admission $$fleet" >&2; \
+	go run ./cmd/baton plan --trace '$(1)' --requests 6000 --workers 8 --slo-ttft $(2) --slo-tpot 40ms \
+		$$policies --admission $$admission $$fleet --json || exit; \
+	done; done; done
 
-compare-policies: ## Simulate every policy on MOONCAKE_TRACE=FILE, AZURE_TRACE=FILE or both
+compare-policies: ## Simulate every policy and ratio of 8 workers on MOONCAKE_TRACE=FILE, AZURE_TRACE=FILE or both
 	$(if $(MOONCAKE_TRACE)$(AZURE_TRACE),,$(error set MOONCAKE_TRACE or AZURE_TRACE to a trace file; docs/performance.md says where they are published))
 	@$(if $(MOONCAKE_TRACE),$(call compare-on,$(MOONCAKE_TRACE),10s))
 	@$(if $(AZURE_TRACE),$(call compare-on,$(AZURE_TRACE),1s))
