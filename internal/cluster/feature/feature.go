@@ -16,6 +16,17 @@ import (
 const (
 	Grammar        = "grammar"
 	PromptLogprobs = "prompt_logprobs"
+	// Pause is a feature of routers too. No attempt needs it or UpdateWeights: operators do.
+	Pause         = "pause"
+	UpdateWeights = "update_weights"
+)
+
+// The values of a load report's state_detail.
+const (
+	// StatePaused goes with WORKER_STATE_CORDONED.
+	StatePaused = "paused"
+	// StateUpdating goes with WORKER_STATE_DRAINING. The worker returns under a new id.
+	StateUpdating = "updating_weights"
 )
 
 // Set is a list of names. It may hold names of a later release.

@@ -13,6 +13,8 @@ import (
 // Contents is all that one report says.
 type Contents struct {
 	State batonv1.WorkerState
+	// StateDetail names a state that State only comes close to.
+	StateDetail string
 	// Load and Pools are the scheduler's, taken at one moment.
 	Load  scheduler.Load
 	Pools []scheduler.PoolUsage
@@ -30,6 +32,9 @@ type Contents struct {
 
 	GPU             *batonv1.GpuTelemetry
 	PeakMemoryBytes uint64
+
+	RoutersWithoutPause []string
+	WeightsProblem      *batonv1.WeightsProblem
 }
 
 // Step is a step that has ended.
@@ -47,6 +52,9 @@ func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 		report = &batonv1.LoadReport{Queues: &batonv1.Queues{}}
 	}
 	report.State = c.State
+	report.StateDetail = c.StateDetail
+	report.RoutersWithoutPause = c.RoutersWithoutPause
+	report.WeightsProblem = c.WeightsProblem
 
 	report.Queues.Bootstrap = uint32(c.Bootstrap)
 	report.Queues.Grammar = uint32(c.Grammar)

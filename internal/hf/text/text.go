@@ -6,6 +6,8 @@ package text
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -67,6 +69,16 @@ func ReadFiles(dir string) (map[string][]byte, error) {
 		return nil, fmt.Errorf("%s has no %s; loading and saving the tokenizer with transformers makes one", dir, tokenizerFile)
 	}
 	return files, nil
+}
+
+// Digest names what ReadFiles returned, byte for byte.
+func Digest(files map[string][]byte) string {
+	hash := sha256.New()
+	for _, name := range FileNames() {
+		fmt.Fprintln(hash, name, len(files[name]))
+		hash.Write(files[name])
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
 // Load parses what ReadFiles returned. An error names the file and the key at fault.

@@ -101,8 +101,16 @@ type Attempt struct {
 	RoutingKey string `protobuf:"bytes,14,opt,name=routing_key,json=routingKey,proto3" json:"routing_key,omitempty"`
 	// The features that a worker must have to serve the attempt. One that lacks any declines it.
 	NeededFeatures []string `protobuf:"bytes,15,rep,name=needed_features,json=neededFeatures,proto3" json:"needed_features,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Offline work runs on spare capacity, and gives up its slot and pages first. It comes with
+	// the worst priority, which is all that a worker of release 3e08e8c sees of it.
+	Offline bool `protobuf:"varint,16,opt,name=offline,proto3" json:"offline,omitempty"`
+	// Fingerprint.weights of the worker that the router chose. A worker with others declines
+	// the attempt. Empty is any.
+	Weights string `protobuf:"bytes,17,opt,name=weights,proto3" json:"weights,omitempty"`
+	// No other worker can take the attempt, so one whose drain is held takes it.
+	LastResort    bool `protobuf:"varint,18,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
@@ -238,6 +246,27 @@ func (x *Attempt) GetNeededFeatures() []string {
 		return x.NeededFeatures
 	}
 	return nil
+}
+
+func (x *Attempt) GetOffline() bool {
+	if x != nil {
+		return x.Offline
+	}
+	return false
+}
+
+func (x *Attempt) GetWeights() string {
+	if x != nil {
+		return x.Weights
+	}
+	return ""
+}
+
+func (x *Attempt) GetLastResort() bool {
+	if x != nil {
+		return x.LastResort
+	}
+	return false
 }
 
 // Sampling has no defaults: the router fills in every field.
@@ -743,7 +772,7 @@ var File_baton_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xee\x03\n" +
+	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xc3\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\trouter_id\x18\x02 \x01(\tR\brouterId\x12\x16\n" +
@@ -766,7 +795,11 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\btrace_id\x18\r \x01(\tR\atraceId\x12\x1f\n" +
 	"\vrouting_key\x18\x0e \x01(\tR\n" +
 	"routingKey\x12'\n" +
-	"\x0fneeded_features\x18\x0f \x03(\tR\x0eneededFeatures\"\x86\x04\n" +
+	"\x0fneeded_features\x18\x0f \x03(\tR\x0eneededFeatures\x12\x18\n" +
+	"\aoffline\x18\x10 \x01(\bR\aoffline\x12\x18\n" +
+	"\aweights\x18\x11 \x01(\tR\aweights\x12\x1f\n" +
+	"\vlast_resort\x18\x12 \x01(\bR\n" +
+	"lastResort\"\x86\x04\n" +
 	"\bSampling\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\x04R\x04seed\x12\x16\n" +
 	"\x06choice\x18\x02 \x01(\rR\x06choice\x12 \n" +

@@ -106,9 +106,15 @@ type LoadReport struct {
 	PeakMemoryBytes uint64 `protobuf:"varint,13,opt,name=peak_memory_bytes,json=peakMemoryBytes,proto3" json:"peak_memory_bytes,omitempty"`
 	// Names a state that WorkerState has no value for. A router that does not know the name
 	// shows it, and acts on the field state alone.
-	StateDetail   string `protobuf:"bytes,14,opt,name=state_detail,json=stateDetail,proto3" json:"state_detail,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	StateDetail string `protobuf:"bytes,14,opt,name=state_detail,json=stateDetail,proto3" json:"state_detail,omitempty"`
+	// The part of the gauges above that is offline work.
+	Offline *OfflineLoad `protobuf:"bytes,15,opt,name=offline,proto3" json:"offline,omitempty"`
+	// The ids of the watching routers that cannot hold requests through a pause.
+	RoutersWithoutPause []string `protobuf:"bytes,16,rep,name=routers_without_pause,json=routersWithoutPause,proto3" json:"routers_without_pause,omitempty"`
+	// Set while the worker cannot take the wanted weights, and so keeps its own.
+	WeightsProblem *WeightsProblem `protobuf:"bytes,17,opt,name=weights_problem,json=weightsProblem,proto3" json:"weights_problem,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LoadReport) Reset() {
@@ -239,6 +245,174 @@ func (x *LoadReport) GetStateDetail() string {
 	return ""
 }
 
+func (x *LoadReport) GetOffline() *OfflineLoad {
+	if x != nil {
+		return x.Offline
+	}
+	return nil
+}
+
+func (x *LoadReport) GetRoutersWithoutPause() []string {
+	if x != nil {
+		return x.RoutersWithoutPause
+	}
+	return nil
+}
+
+func (x *LoadReport) GetWeightsProblem() *WeightsProblem {
+	if x != nil {
+		return x.WeightsProblem
+	}
+	return nil
+}
+
+// OfflineLoad has the meanings of the fields of LoadReport.
+type OfflineLoad struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	RunningRequests uint32                 `protobuf:"varint,1,opt,name=running_requests,json=runningRequests,proto3" json:"running_requests,omitempty"`
+	RunningTokens   uint64                 `protobuf:"varint,2,opt,name=running_tokens,json=runningTokens,proto3" json:"running_tokens,omitempty"`
+	// Requests in any queue.
+	QueuedRequests        uint32 `protobuf:"varint,3,opt,name=queued_requests,json=queuedRequests,proto3" json:"queued_requests,omitempty"`
+	QueuedTokens          uint64 `protobuf:"varint,4,opt,name=queued_tokens,json=queuedTokens,proto3" json:"queued_tokens,omitempty"`
+	PendingPrefillTokens  uint64 `protobuf:"varint,5,opt,name=pending_prefill_tokens,json=pendingPrefillTokens,proto3" json:"pending_prefill_tokens,omitempty"`
+	PendingPreallocTokens uint64 `protobuf:"varint,6,opt,name=pending_prealloc_tokens,json=pendingPreallocTokens,proto3" json:"pending_prealloc_tokens,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *OfflineLoad) Reset() {
+	*x = OfflineLoad{}
+	mi := &file_baton_v1_load_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OfflineLoad) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OfflineLoad) ProtoMessage() {}
+
+func (x *OfflineLoad) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_load_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OfflineLoad.ProtoReflect.Descriptor instead.
+func (*OfflineLoad) Descriptor() ([]byte, []int) {
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OfflineLoad) GetRunningRequests() uint32 {
+	if x != nil {
+		return x.RunningRequests
+	}
+	return 0
+}
+
+func (x *OfflineLoad) GetRunningTokens() uint64 {
+	if x != nil {
+		return x.RunningTokens
+	}
+	return 0
+}
+
+func (x *OfflineLoad) GetQueuedRequests() uint32 {
+	if x != nil {
+		return x.QueuedRequests
+	}
+	return 0
+}
+
+func (x *OfflineLoad) GetQueuedTokens() uint64 {
+	if x != nil {
+		return x.QueuedTokens
+	}
+	return 0
+}
+
+func (x *OfflineLoad) GetPendingPrefillTokens() uint64 {
+	if x != nil {
+		return x.PendingPrefillTokens
+	}
+	return 0
+}
+
+func (x *OfflineLoad) GetPendingPreallocTokens() uint64 {
+	if x != nil {
+		return x.PendingPreallocTokens
+	}
+	return 0
+}
+
+type WeightsProblem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of the wanted weights.
+	Digest        string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	Version       string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WeightsProblem) Reset() {
+	*x = WeightsProblem{}
+	mi := &file_baton_v1_load_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WeightsProblem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WeightsProblem) ProtoMessage() {}
+
+func (x *WeightsProblem) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_load_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WeightsProblem.ProtoReflect.Descriptor instead.
+func (*WeightsProblem) Descriptor() ([]byte, []int) {
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *WeightsProblem) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *WeightsProblem) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *WeightsProblem) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 type Queues struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Bootstrap     uint32                 `protobuf:"varint,1,opt,name=bootstrap,proto3" json:"bootstrap,omitempty"`
@@ -254,7 +428,7 @@ type Queues struct {
 
 func (x *Queues) Reset() {
 	*x = Queues{}
-	mi := &file_baton_v1_load_proto_msgTypes[1]
+	mi := &file_baton_v1_load_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -266,7 +440,7 @@ func (x *Queues) String() string {
 func (*Queues) ProtoMessage() {}
 
 func (x *Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[1]
+	mi := &file_baton_v1_load_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -279,7 +453,7 @@ func (x *Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queues.ProtoReflect.Descriptor instead.
 func (*Queues) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{1}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Queues) GetBootstrap() uint32 {
@@ -342,7 +516,7 @@ type PoolUsage struct {
 
 func (x *PoolUsage) Reset() {
 	*x = PoolUsage{}
-	mi := &file_baton_v1_load_proto_msgTypes[2]
+	mi := &file_baton_v1_load_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -354,7 +528,7 @@ func (x *PoolUsage) String() string {
 func (*PoolUsage) ProtoMessage() {}
 
 func (x *PoolUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[2]
+	mi := &file_baton_v1_load_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -367,7 +541,7 @@ func (x *PoolUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolUsage.ProtoReflect.Descriptor instead.
 func (*PoolUsage) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{2}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PoolUsage) GetUsedTokens() uint64 {
@@ -406,7 +580,7 @@ type StepReport struct {
 
 func (x *StepReport) Reset() {
 	*x = StepReport{}
-	mi := &file_baton_v1_load_proto_msgTypes[3]
+	mi := &file_baton_v1_load_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +592,7 @@ func (x *StepReport) String() string {
 func (*StepReport) ProtoMessage() {}
 
 func (x *StepReport) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[3]
+	mi := &file_baton_v1_load_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +605,7 @@ func (x *StepReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepReport.ProtoReflect.Descriptor instead.
 func (*StepReport) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{3}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StepReport) GetDurationNanos() int64 {
@@ -486,7 +660,7 @@ type CacheUpdate struct {
 
 func (x *CacheUpdate) Reset() {
 	*x = CacheUpdate{}
-	mi := &file_baton_v1_load_proto_msgTypes[4]
+	mi := &file_baton_v1_load_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +672,7 @@ func (x *CacheUpdate) String() string {
 func (*CacheUpdate) ProtoMessage() {}
 
 func (x *CacheUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[4]
+	mi := &file_baton_v1_load_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +685,7 @@ func (x *CacheUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheUpdate.ProtoReflect.Descriptor instead.
 func (*CacheUpdate) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{4}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CacheUpdate) GetSequence() uint64 {
@@ -558,7 +732,7 @@ type GpuTelemetry struct {
 
 func (x *GpuTelemetry) Reset() {
 	*x = GpuTelemetry{}
-	mi := &file_baton_v1_load_proto_msgTypes[5]
+	mi := &file_baton_v1_load_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +744,7 @@ func (x *GpuTelemetry) String() string {
 func (*GpuTelemetry) ProtoMessage() {}
 
 func (x *GpuTelemetry) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[5]
+	mi := &file_baton_v1_load_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +757,7 @@ func (x *GpuTelemetry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuTelemetry.ProtoReflect.Descriptor instead.
 func (*GpuTelemetry) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{5}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GpuTelemetry) GetUuid() string {
@@ -639,7 +813,7 @@ var File_baton_v1_load_proto protoreflect.FileDescriptor
 
 const file_baton_v1_load_proto_rawDesc = "" +
 	"\n" +
-	"\x13baton/v1/load.proto\x12\bbaton.v1\"\xea\x04\n" +
+	"\x13baton/v1/load.proto\x12\bbaton.v1\"\x92\x06\n" +
 	"\n" +
 	"LoadReport\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.baton.v1.WorkerStateR\x05state\x12(\n" +
@@ -656,7 +830,21 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	"\x05cache\x18\v \x01(\v2\x15.baton.v1.CacheUpdateR\x05cache\x12(\n" +
 	"\x03gpu\x18\f \x01(\v2\x16.baton.v1.GpuTelemetryR\x03gpu\x12*\n" +
 	"\x11peak_memory_bytes\x18\r \x01(\x04R\x0fpeakMemoryBytes\x12!\n" +
-	"\fstate_detail\x18\x0e \x01(\tR\vstateDetail\"\xcc\x01\n" +
+	"\fstate_detail\x18\x0e \x01(\tR\vstateDetail\x12/\n" +
+	"\aoffline\x18\x0f \x01(\v2\x15.baton.v1.OfflineLoadR\aoffline\x122\n" +
+	"\x15routers_without_pause\x18\x10 \x03(\tR\x13routersWithoutPause\x12A\n" +
+	"\x0fweights_problem\x18\x11 \x01(\v2\x18.baton.v1.WeightsProblemR\x0eweightsProblem\"\x9b\x02\n" +
+	"\vOfflineLoad\x12)\n" +
+	"\x10running_requests\x18\x01 \x01(\rR\x0frunningRequests\x12%\n" +
+	"\x0erunning_tokens\x18\x02 \x01(\x04R\rrunningTokens\x12'\n" +
+	"\x0fqueued_requests\x18\x03 \x01(\rR\x0equeuedRequests\x12#\n" +
+	"\rqueued_tokens\x18\x04 \x01(\x04R\fqueuedTokens\x124\n" +
+	"\x16pending_prefill_tokens\x18\x05 \x01(\x04R\x14pendingPrefillTokens\x126\n" +
+	"\x17pending_prealloc_tokens\x18\x06 \x01(\x04R\x15pendingPreallocTokens\"\\\n" +
+	"\x0eWeightsProblem\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\xcc\x01\n" +
 	"\x06Queues\x12\x1c\n" +
 	"\tbootstrap\x18\x01 \x01(\rR\tbootstrap\x12\x18\n" +
 	"\awaiting\x18\x02 \x01(\rR\awaiting\x12\x1a\n" +
@@ -712,28 +900,32 @@ func file_baton_v1_load_proto_rawDescGZIP() []byte {
 }
 
 var file_baton_v1_load_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_baton_v1_load_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_baton_v1_load_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_baton_v1_load_proto_goTypes = []any{
-	(WorkerState)(0),     // 0: baton.v1.WorkerState
-	(*LoadReport)(nil),   // 1: baton.v1.LoadReport
-	(*Queues)(nil),       // 2: baton.v1.Queues
-	(*PoolUsage)(nil),    // 3: baton.v1.PoolUsage
-	(*StepReport)(nil),   // 4: baton.v1.StepReport
-	(*CacheUpdate)(nil),  // 5: baton.v1.CacheUpdate
-	(*GpuTelemetry)(nil), // 6: baton.v1.GpuTelemetry
+	(WorkerState)(0),       // 0: baton.v1.WorkerState
+	(*LoadReport)(nil),     // 1: baton.v1.LoadReport
+	(*OfflineLoad)(nil),    // 2: baton.v1.OfflineLoad
+	(*WeightsProblem)(nil), // 3: baton.v1.WeightsProblem
+	(*Queues)(nil),         // 4: baton.v1.Queues
+	(*PoolUsage)(nil),      // 5: baton.v1.PoolUsage
+	(*StepReport)(nil),     // 6: baton.v1.StepReport
+	(*CacheUpdate)(nil),    // 7: baton.v1.CacheUpdate
+	(*GpuTelemetry)(nil),   // 8: baton.v1.GpuTelemetry
 }
 var file_baton_v1_load_proto_depIdxs = []int32{
 	0, // 0: baton.v1.LoadReport.state:type_name -> baton.v1.WorkerState
-	2, // 1: baton.v1.LoadReport.queues:type_name -> baton.v1.Queues
-	3, // 2: baton.v1.LoadReport.pools:type_name -> baton.v1.PoolUsage
-	4, // 3: baton.v1.LoadReport.steps:type_name -> baton.v1.StepReport
-	5, // 4: baton.v1.LoadReport.cache:type_name -> baton.v1.CacheUpdate
-	6, // 5: baton.v1.LoadReport.gpu:type_name -> baton.v1.GpuTelemetry
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 1: baton.v1.LoadReport.queues:type_name -> baton.v1.Queues
+	5, // 2: baton.v1.LoadReport.pools:type_name -> baton.v1.PoolUsage
+	6, // 3: baton.v1.LoadReport.steps:type_name -> baton.v1.StepReport
+	7, // 4: baton.v1.LoadReport.cache:type_name -> baton.v1.CacheUpdate
+	8, // 5: baton.v1.LoadReport.gpu:type_name -> baton.v1.GpuTelemetry
+	2, // 6: baton.v1.LoadReport.offline:type_name -> baton.v1.OfflineLoad
+	3, // 7: baton.v1.LoadReport.weights_problem:type_name -> baton.v1.WeightsProblem
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_load_proto_init() }
@@ -747,7 +939,7 @@ func file_baton_v1_load_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_baton_v1_load_proto_rawDesc), len(file_baton_v1_load_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

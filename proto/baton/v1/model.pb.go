@@ -33,8 +33,12 @@ type Model struct {
 	ContextLength uint32       `protobuf:"varint,6,opt,name=context_length,json=contextLength,proto3" json:"context_length,omitempty"`
 	// Over all layers.
 	KvBytesPerToken uint64 `protobuf:"varint,7,opt,name=kv_bytes_per_token,json=kvBytesPerToken,proto3" json:"kv_bytes_per_token,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Equal on workers whose GetTextFiles are. Absent from release 3e08e8c.
+	TextDigest string `protobuf:"bytes,8,opt,name=text_digest,json=textDigest,proto3" json:"text_digest,omitempty"`
+	// The operator's name for weights that replaced those of source. Empty until then.
+	WeightVersion string `protobuf:"bytes,9,opt,name=weight_version,json=weightVersion,proto3" json:"weight_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Model) Reset() {
@@ -114,6 +118,20 @@ func (x *Model) GetKvBytesPerToken() uint64 {
 		return x.KvBytesPerToken
 	}
 	return 0
+}
+
+func (x *Model) GetTextDigest() string {
+	if x != nil {
+		return x.TextDigest
+	}
+	return ""
+}
+
+func (x *Model) GetWeightVersion() string {
+	if x != nil {
+		return x.WeightVersion
+	}
+	return ""
 }
 
 // Fingerprint is everything that two workers must share to work on one request. Fields
@@ -363,7 +381,7 @@ var File_baton_v1_model_proto protoreflect.FileDescriptor
 
 const file_baton_v1_model_proto_rawDesc = "" +
 	"\n" +
-	"\x14baton/v1/model.proto\x12\bbaton.v1\"\x83\x02\n" +
+	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xcb\x02\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\"\n" +
@@ -372,7 +390,10 @@ const file_baton_v1_model_proto_rawDesc = "" +
 	"\n" +
 	"vocab_size\x18\x05 \x01(\rR\tvocabSize\x12%\n" +
 	"\x0econtext_length\x18\x06 \x01(\rR\rcontextLength\x12+\n" +
-	"\x12kv_bytes_per_token\x18\a \x01(\x04R\x0fkvBytesPerToken\"\xfc\x01\n" +
+	"\x12kv_bytes_per_token\x18\a \x01(\x04R\x0fkvBytesPerToken\x12\x1f\n" +
+	"\vtext_digest\x18\b \x01(\tR\n" +
+	"textDigest\x12%\n" +
+	"\x0eweight_version\x18\t \x01(\tR\rweightVersion\"\xfc\x01\n" +
 	"\vFingerprint\x12\x18\n" +
 	"\aweights\x18\x01 \x01(\tR\aweights\x12\"\n" +
 	"\fquantization\x18\x02 \x01(\tR\fquantization\x12\x1c\n" +

@@ -515,8 +515,10 @@ type WatchLoadRequest struct {
 	// Reports acknowledge only the attempts that carry this router id.
 	RouterId string `protobuf:"bytes,1,opt,name=router_id,json=routerId,proto3" json:"router_id,omitempty"`
 	// The router's limits; 0 is none.
-	SloTtftNanos  int64 `protobuf:"varint,2,opt,name=slo_ttft_nanos,json=sloTtftNanos,proto3" json:"slo_ttft_nanos,omitempty"`
-	SloTpotNanos  int64 `protobuf:"varint,3,opt,name=slo_tpot_nanos,json=sloTpotNanos,proto3" json:"slo_tpot_nanos,omitempty"`
+	SloTtftNanos int64 `protobuf:"varint,2,opt,name=slo_ttft_nanos,json=sloTtftNanos,proto3" json:"slo_ttft_nanos,omitempty"`
+	SloTpotNanos int64 `protobuf:"varint,3,opt,name=slo_tpot_nanos,json=sloTpotNanos,proto3" json:"slo_tpot_nanos,omitempty"`
+	// What the router can do. Absent from release 3e08e8c.
+	Features      *Features `protobuf:"bytes,4,opt,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -570,6 +572,13 @@ func (x *WatchLoadRequest) GetSloTpotNanos() int64 {
 		return x.SloTpotNanos
 	}
 	return 0
+}
+
+func (x *WatchLoadRequest) GetFeatures() *Features {
+	if x != nil {
+		return x.Features
+	}
+	return nil
 }
 
 type WatchLoadResponse struct {
@@ -722,11 +731,12 @@ const file_baton_v1_worker_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\v2\x11.baton.v1.AttemptR\aattempt\x12*\n" +
 	"\x11prefill_worker_id\x18\x02 \x01(\tR\x0fprefillWorkerId\">\n" +
 	"\x0eDecodeResponse\x12,\n" +
-	"\x05event\x18\x01 \x01(\v2\x16.baton.v1.AttemptEventR\x05event\"{\n" +
+	"\x05event\x18\x01 \x01(\v2\x16.baton.v1.AttemptEventR\x05event\"\xab\x01\n" +
 	"\x10WatchLoadRequest\x12\x1b\n" +
 	"\trouter_id\x18\x01 \x01(\tR\brouterId\x12$\n" +
 	"\x0eslo_ttft_nanos\x18\x02 \x01(\x03R\fsloTtftNanos\x12$\n" +
-	"\x0eslo_tpot_nanos\x18\x03 \x01(\x03R\fsloTpotNanos\"A\n" +
+	"\x0eslo_tpot_nanos\x18\x03 \x01(\x03R\fsloTpotNanos\x12.\n" +
+	"\bfeatures\x18\x04 \x01(\v2\x12.baton.v1.FeaturesR\bfeatures\"A\n" +
 	"\x11WatchLoadResponse\x12,\n" +
 	"\x06report\x18\x01 \x01(\v2\x14.baton.v1.LoadReportR\x06report\"=\n" +
 	"\x0eControlRequest\x12+\n" +
@@ -791,25 +801,26 @@ var file_baton_v1_worker_proto_depIdxs = []int32{
 	18, // 5: baton.v1.PrefillResponse.event:type_name -> baton.v1.AttemptEvent
 	17, // 6: baton.v1.DecodeRequest.attempt:type_name -> baton.v1.Attempt
 	18, // 7: baton.v1.DecodeResponse.event:type_name -> baton.v1.AttemptEvent
-	19, // 8: baton.v1.WatchLoadResponse.report:type_name -> baton.v1.LoadReport
-	0,  // 9: baton.v1.ControlRequest.command:type_name -> baton.v1.Command
-	1,  // 10: baton.v1.WorkerService.Describe:input_type -> baton.v1.DescribeRequest
-	4,  // 11: baton.v1.WorkerService.GetTextFiles:input_type -> baton.v1.GetTextFilesRequest
-	6,  // 12: baton.v1.WorkerService.Prefill:input_type -> baton.v1.PrefillRequest
-	8,  // 13: baton.v1.WorkerService.Decode:input_type -> baton.v1.DecodeRequest
-	10, // 14: baton.v1.WorkerService.WatchLoad:input_type -> baton.v1.WatchLoadRequest
-	12, // 15: baton.v1.WorkerService.Control:input_type -> baton.v1.ControlRequest
-	2,  // 16: baton.v1.WorkerService.Describe:output_type -> baton.v1.DescribeResponse
-	5,  // 17: baton.v1.WorkerService.GetTextFiles:output_type -> baton.v1.GetTextFilesResponse
-	7,  // 18: baton.v1.WorkerService.Prefill:output_type -> baton.v1.PrefillResponse
-	9,  // 19: baton.v1.WorkerService.Decode:output_type -> baton.v1.DecodeResponse
-	11, // 20: baton.v1.WorkerService.WatchLoad:output_type -> baton.v1.WatchLoadResponse
-	13, // 21: baton.v1.WorkerService.Control:output_type -> baton.v1.ControlResponse
-	16, // [16:22] is the sub-list for method output_type
-	10, // [10:16] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	3,  // 8: baton.v1.WatchLoadRequest.features:type_name -> baton.v1.Features
+	19, // 9: baton.v1.WatchLoadResponse.report:type_name -> baton.v1.LoadReport
+	0,  // 10: baton.v1.ControlRequest.command:type_name -> baton.v1.Command
+	1,  // 11: baton.v1.WorkerService.Describe:input_type -> baton.v1.DescribeRequest
+	4,  // 12: baton.v1.WorkerService.GetTextFiles:input_type -> baton.v1.GetTextFilesRequest
+	6,  // 13: baton.v1.WorkerService.Prefill:input_type -> baton.v1.PrefillRequest
+	8,  // 14: baton.v1.WorkerService.Decode:input_type -> baton.v1.DecodeRequest
+	10, // 15: baton.v1.WorkerService.WatchLoad:input_type -> baton.v1.WatchLoadRequest
+	12, // 16: baton.v1.WorkerService.Control:input_type -> baton.v1.ControlRequest
+	2,  // 17: baton.v1.WorkerService.Describe:output_type -> baton.v1.DescribeResponse
+	5,  // 18: baton.v1.WorkerService.GetTextFiles:output_type -> baton.v1.GetTextFilesResponse
+	7,  // 19: baton.v1.WorkerService.Prefill:output_type -> baton.v1.PrefillResponse
+	9,  // 20: baton.v1.WorkerService.Decode:output_type -> baton.v1.DecodeResponse
+	11, // 21: baton.v1.WorkerService.WatchLoad:output_type -> baton.v1.WatchLoadResponse
+	13, // 22: baton.v1.WorkerService.Control:output_type -> baton.v1.ControlResponse
+	17, // [17:23] is the sub-list for method output_type
+	11, // [11:17] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_worker_proto_init() }
