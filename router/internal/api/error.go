@@ -18,6 +18,8 @@ type Error struct {
 	Param      string
 	Code       string
 	RetryAfter time.Duration
+	// Final tells clients that retry by themselves not to send the request again.
+	Final bool
 }
 
 // Errorf returns an error that no field is to blame for.

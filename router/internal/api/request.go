@@ -51,6 +51,8 @@ type Request struct {
 	Sampling         Sampling
 	CacheSalt        string
 	Priority         int64
+	// Offline work runs only on spare capacity.
+	Offline bool
 
 	Tools ToolUse
 	// Schema is the JSON Schema that the answer must fit, if any.
@@ -141,6 +143,9 @@ func (r *Request) readServing(f fields) {
 		f.invalid("extra_key", "and cache_salt are one option: give either")
 	}
 	r.Priority = int64(or(f.integer("priority", math.MinInt, math.MaxInt), 0))
+	if f.has("service_tier") {
+		r.Offline = f.oneOf("service_tier", "auto", "default", "flex", "scale", "priority", "fast") == "flex"
+	}
 	r.ReturnTokenIDs = f.boolean("return_token_ids", false)
 	r.ReturnTimings = f.boolean("return_timings", false)
 	f.refuse("lora_path", "lora_id", "lora_request", "session_params", "custom_logit_processor",

@@ -13,6 +13,8 @@ const (
 	Stop      Finish = "stop"
 	Length    Finish = "length"
 	ToolCalls Finish = "tool_calls"
+	// Abort is SGLang's, for a choice that a pause has ended. It may have no token.
+	Abort Finish = "abort"
 )
 
 // Delta is the next part of a choice, or several parts merged.
@@ -20,6 +22,10 @@ type Delta struct {
 	Index int
 	// Prompt comes with the first part only.
 	Prompt *Prompt
+	// Source computed the tokens, or the last of them. It is nil if no worker took the choice.
+	Source *Source
+	// Versions is kept by Merge.
+	Versions Versions
 
 	Text, Reasoning []byte
 	Calls           []Call
@@ -38,7 +44,7 @@ type Delta struct {
 type Prompt struct {
 	Tokens []int32
 	Cached int
-	// Logprobs start at the second token.
+	// Logprobs start at the second token. A choice that was aborted early has none.
 	Logprobs []*batonv1.Logprobs
 	// Offsets has an entry for each token when the prompt is echoed.
 	Offsets []int
@@ -51,12 +57,16 @@ type Call struct {
 	Arguments []byte
 }
 
-// Merge appends a copy of next.
+// Merge appends a copy of next, which is a single part.
 func (d *Delta) Merge(next *Delta) {
 	d.Index, d.Finish, d.StopString = next.Index, next.Finish, next.StopString
 	if next.Prompt != nil {
 		d.Prompt = next.Prompt
 	}
+	if next.Source != nil {
+		d.Source = next.Source
+	}
+	d.Versions = d.Versions.Add(next.Source, len(next.Tokens))
 	d.Text = append(d.Text, next.Text...)
 	d.Reasoning = append(d.Reasoning, next.Reasoning...)
 	d.Tokens = append(d.Tokens, next.Tokens...)
@@ -75,10 +85,10 @@ func (d *Delta) addCall(index int, name string, arguments []byte) {
 	last.Arguments = append(last.Arguments, arguments...)
 }
 
-// Reset empties the delta and keeps its buffers.
+// Reset empties the delta and keeps its source and its buffers.
 func (d *Delta) Reset() {
 	*d = Delta{
-		Index: d.Index, Text: d.Text[:0], Reasoning: d.Reasoning[:0],
+		Index: d.Index, Source: d.Source, Text: d.Text[:0], Reasoning: d.Reasoning[:0],
 		Tokens: d.Tokens[:0], Logprobs: d.Logprobs[:0], Offsets: d.Offsets[:0],
 	}
 }

@@ -83,9 +83,12 @@ func (o *openAI) appendTop(dst []byte, chosen int32, logprobs *batonv1.Logprobs)
 	return append(dst, '}')
 }
 
-// promptLogprobs has an entry for each token of the prompt; the first is nil.
+// promptLogprobs has an entry for each token of the prompt; the first is nil, as are all
+// of a prompt that was never computed.
 func promptLogprobs(prompt *output.Prompt) []*batonv1.Logprobs {
-	return append([]*batonv1.Logprobs{nil}, prompt.Logprobs...)
+	all := make([]*batonv1.Logprobs, len(prompt.Tokens))
+	copy(all[1:], prompt.Logprobs)
+	return all
 }
 
 func appendOwnLogprob(dst []byte, logprobs *batonv1.Logprobs) []byte {

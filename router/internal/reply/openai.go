@@ -1,6 +1,7 @@
 package reply
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 
@@ -13,8 +14,11 @@ import (
 type openAI struct {
 	req       *api.Request
 	tokenizer *tokenizer.Tokenizer
-	// head is a reply or a chunk, up to the first of its choices.
-	head []byte
+	// identity is how a reply or a chunk starts. Head adds what source says, up to the first choice.
+	identity, head []byte
+	source         *output.Source
+	// versions has an entry for each choice of a stream.
+	versions []output.Versions
 }
 
 func newOpenAI(req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI {
@@ -25,9 +29,21 @@ func newOpenAI(req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI 
 			object += ".chunk"
 		}
 	}
-	head := fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s,"choices":[`,
+	identity := fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s`,
 		appendString(nil, []byte(prefix+header.ID)), object, header.Created, appendString(nil, []byte(header.Model)))
-	return &openAI{req: req, tokenizer: t, head: head}
+	if req.Offline {
+		identity = append(identity, `,"service_tier":"flex"`...)
+	}
+	return &openAI{req: req, tokenizer: t, identity: identity}
+}
+
+// appendHead names the source, or if that is nil the one before.
+func (o *openAI) appendHead(dst []byte, source *output.Source) []byte {
+	if o.head == nil || source != nil && source != o.source {
+		o.source = source
+		o.head = append(appendFingerprint(append(o.head[:0], o.identity...), source), `,"choices":[`...)
+	}
+	return append(dst, o.head...)
 }
 
 func (o *openAI) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
@@ -35,8 +51,12 @@ func (o *openAI) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timi
 		// The openai package's stream helper counts twice the logprobs of a choice's first chunk.
 		rest := *d
 		rest.Prompt = nil
-		return o.AppendChunk(o.appendEvent(dst, &output.Delta{Index: d.Index, Prompt: d.Prompt}, nil), &rest, timings)
+		return o.AppendChunk(o.appendEvent(dst, &output.Delta{Index: d.Index, Prompt: d.Prompt, Source: d.Source}, nil), &rest, timings)
 	}
+	for len(o.versions) <= d.Index {
+		o.versions = append(o.versions, nil)
+	}
+	o.versions[d.Index] = o.versions[d.Index].Add(d.Source, len(d.Tokens))
 	showsTokens := len(d.Tokens) > 0 && (o.req.Logprobs || o.req.ReturnTokenIDs)
 	if len(d.Text)+len(d.Reasoning)+len(d.Calls) == 0 && d.Prompt == nil && d.Finish == "" && !showsTokens {
 		return dst
@@ -45,7 +65,7 @@ func (o *openAI) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timi
 }
 
 func (o *openAI) appendEvent(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
-	dst = append(append(dst, "data: "...), o.head...)
+	dst = o.appendHead(append(dst, "data: "...), d.Source)
 	dst = append(o.appendChoice(dst, d), ']')
 	if o.req.IncludeUsage {
 		dst = append(dst, `,"usage":null`...)
@@ -58,7 +78,11 @@ func (o *openAI) AppendUsage(dst []byte, usage Usage, timings *adminapi.Timings)
 }
 
 func (o *openAI) AppendWhole(dst []byte, choices []output.Delta, usage Usage, timings *adminapi.Timings) []byte {
-	dst = append(dst, o.head...)
+	var source *output.Source
+	for i := range choices {
+		source = cmp.Or(choices[i].Source, source)
+	}
+	dst = o.appendHead(dst, source)
 	for i := range choices {
 		dst = o.appendChoice(comma(dst), &choices[i])
 	}
@@ -96,6 +120,13 @@ func (o *openAI) appendChoice(dst []byte, d *output.Delta) []byte {
 	}
 	if d.Finish == "" {
 		return append(dst, `,"finish_reason":null}`...)
+	}
+	versions := d.Versions
+	if o.req.Stream {
+		versions = o.versions[d.Index]
+	}
+	if versions.Updated() {
+		dst = appendVersions(dst, d.Source, versions)
 	}
 	return append(append(append(dst, `,"finish_reason":"`...), d.Finish...), `"}`...)
 }

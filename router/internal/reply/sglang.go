@@ -58,6 +58,7 @@ func (s *sglang) appendChoice(dst []byte, d *output.Delta, timings *adminapi.Tim
 	dst = appendField(dst, `,"prompt_tokens":`, len(d.Prompt.Tokens))
 	dst = appendField(dst, `,"completion_tokens":`, len(d.Tokens))
 	dst = appendField(dst, `,"cached_tokens":`, d.Prompt.Cached)
+	dst = appendVersions(appendFingerprint(dst, d.Source), d.Source, d.Versions)
 	if s.req.Logprobs {
 		var tokens []int32
 		var logprobs []*batonv1.Logprobs
@@ -74,6 +75,8 @@ func appendFinish(dst []byte, d *output.Delta) []byte {
 	switch {
 	case d.Finish == "":
 		return append(dst, "null"...)
+	case d.Finish == output.Abort:
+		dst = append(dst, `{"type":"abort","message":"generation was paused with mode abort"`...)
 	case d.Finish == output.Length:
 		dst = appendField(dst, `{"type":"length","length":`, len(d.Tokens))
 	case d.StopString != "":

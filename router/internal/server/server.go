@@ -161,6 +161,9 @@ func writeError(w http.ResponseWriter, failure *api.Error) {
 	if failure.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(failure.RetryAfter.Seconds()))))
 	}
+	if failure.Final {
+		w.Header().Set("X-Should-Retry", "false")
+	}
 	writeBody(w, failure.Status, failure.JSON())
 }
 
