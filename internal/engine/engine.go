@@ -34,6 +34,8 @@ type Engine struct {
 	jobs      map[*Job]struct{} // those not yet released
 	watchers  []*Watcher
 	stopped   error
+	// lent says that a call of Exclusive has the device, or waits for it.
+	lent bool
 	// launched counts the unfinished steps, the oldest of which began at stepStart.
 	launched   int
 	stepStart  time.Time
@@ -124,6 +126,9 @@ func (e *Engine) start(request Request, role scheduler.Role) (*Job, error) {
 	defer e.mu.Unlock()
 	if e.stopped != nil {
 		return nil, e.stopped
+	}
+	if e.lent {
+		return nil, errLent
 	}
 	if err := e.scheduler.Add(&job.sequence); err != nil { // the length has been checked
 		return nil, fmt.Errorf("%w: %d requests are waiting", ErrQueueFull, e.config.MaxQueued)

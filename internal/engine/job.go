@@ -68,6 +68,7 @@ func (e *Engine) newJob(request Request, role scheduler.Role) *Job {
 		Length:    j.arrived,
 		MaxLength: maxLength,
 		Priority:  attempt.GetPriority(),
+		Offline:   attempt.GetOffline(),
 		Score:     attempt.GetSampling().GetPromptLogprobs() && role != scheduler.Decode && !resumed,
 		Owner:     j,
 	}

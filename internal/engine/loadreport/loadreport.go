@@ -24,6 +24,9 @@ type Contents struct {
 	Bootstrap, Grammar int
 	// BootstrapTokens sums the lengths of the Bootstrap requests.
 	BootstrapTokens int
+	// OfflineRequests of the Bootstrap and Grammar requests are offline work, and so are
+	// OfflineTokens of BootstrapTokens.
+	OfflineRequests, OfflineTokens int
 
 	// SeenAttempts, Steps and Cache are what is new since the last report to the same router.
 	SeenAttempts []string
@@ -49,7 +52,7 @@ type Step struct {
 func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 	report := reuse
 	if report == nil {
-		report = &batonv1.LoadReport{Queues: &batonv1.Queues{}}
+		report = &batonv1.LoadReport{Queues: &batonv1.Queues{}, Offline: &batonv1.OfflineLoad{}}
 	}
 	report.State = c.State
 	report.StateDetail = c.StateDetail
@@ -69,6 +72,14 @@ func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 	report.QueuedTokens = uint64(c.Load.QueuedTokens + c.BootstrapTokens)
 	report.PendingPrefillTokens = uint64(c.Load.PendingPrefillTokens + c.BootstrapTokens)
 	report.PendingPreallocTokens = uint64(c.Load.PendingPreallocTokens)
+
+	offline := c.Load.Offline
+	report.Offline.RunningRequests = uint32(offline.Running)
+	report.Offline.RunningTokens = uint64(offline.RunningTokens)
+	report.Offline.QueuedRequests = uint32(offline.Queued + c.OfflineRequests)
+	report.Offline.QueuedTokens = uint64(offline.QueuedTokens + c.OfflineTokens)
+	report.Offline.PendingPrefillTokens = uint64(offline.PendingPrefillTokens + c.OfflineTokens)
+	report.Offline.PendingPreallocTokens = uint64(offline.PendingPreallocTokens)
 
 	report.Pools = resize(report.Pools, len(c.Pools))
 	for i, pool := range c.Pools {

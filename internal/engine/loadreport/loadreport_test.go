@@ -15,9 +15,12 @@ func busy() Contents {
 		Load: scheduler.Load{
 			Waiting: 1, Retracted: 2, Inflight: 3, Prealloc: 4, Transfer: 5, Running: 6,
 			RunningTokens: 7, QueuedTokens: 8, PendingPrefillTokens: 9, PendingPreallocTokens: 10,
+			Offline: scheduler.OfflineLoad{
+				Running: 26, Queued: 27, RunningTokens: 28, QueuedTokens: 29, PendingPrefillTokens: 30, PendingPreallocTokens: 31,
+			},
 		},
 		Pools:     []scheduler.PoolUsage{{Used: 11, Evictable: 12, Free: 13}, {Used: 14}},
-		Bootstrap: 15, Grammar: 16, BootstrapTokens: 100,
+		Bootstrap: 15, Grammar: 16, BootstrapTokens: 100, OfflineRequests: 200, OfflineTokens: 300,
 		SeenAttempts: []string{"a"},
 		Steps: []Step{
 			{Duration: 17, Size: scheduler.Size{PrefillTokens: 18, PrefillPairs: 19, DecodeSequences: 20, DecodeContextTokens: 21}},
@@ -41,6 +44,9 @@ func TestEachValueReachesItsField(t *testing.T) {
 		},
 		Cache: &batonv1.CacheUpdate{Sequence: 23},
 		Gpu:   &batonv1.GpuTelemetry{PowerWatts: 24}, PeakMemoryBytes: 25,
+		Offline: &batonv1.OfflineLoad{
+			RunningRequests: 26, QueuedRequests: 227, RunningTokens: 28, QueuedTokens: 329, PendingPrefillTokens: 330, PendingPreallocTokens: 31,
+		},
 	}
 	if got := Build(nil, busy()); !proto.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)

@@ -64,9 +64,10 @@ type Scheduler struct {
 	epoch uint64
 	// reserve is the share of their remaining tokens, in thousandths, that admission
 	// expects sequences to generate.
-	reserve  int
-	tallies  [stateCount]tally
-	counters Counters
+	reserve int
+	// tallies covers all sequences, and offline the offline ones among them.
+	tallies, offline tallies
+	counters         Counters
 }
 
 // New returns a scheduler with empty pools.

@@ -52,6 +52,8 @@ type Sequence struct {
 	MaxLength int
 	// Priority orders the queue, lowest first.
 	Priority int64
+	// Offline work runs on what the other sequences leave, whatever their Priority.
+	Offline bool
 	// Score asks for logits at every position of the prompt, which rules out the cache.
 	Score bool
 	// Draft is how many guessed tokens may follow the last one in the next step.

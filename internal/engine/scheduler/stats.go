@@ -22,6 +22,16 @@ type Load struct {
 	PendingPreallocTokens int
 	// Reserve is the share of the remaining tokens that admission reserves, in thousandths.
 	Reserve int
+	// Offline is the part of the gauges above that is offline work.
+	Offline OfflineLoad
+}
+
+// OfflineLoad has the meanings of the fields of Load.
+type OfflineLoad struct {
+	// Queued counts the sequences in every state but Running.
+	Running, Queued                             int
+	RunningTokens, QueuedTokens                 int
+	PendingPrefillTokens, PendingPreallocTokens int
 }
 
 // NewTokenRatio is Reserve as a fraction.
@@ -51,15 +61,23 @@ type Counters struct {
 // tally sums over the sequences in one state.
 type tally struct{ sequences, tokens, missing int }
 
+type tallies [stateCount]tally
+
+func (t *tallies) add(q *Sequence, sign int) {
+	t[q.state].sequences += sign
+	t[q.state].tokens += sign * q.Length
+	t[q.state].missing += sign * q.missing
+}
+
 // tally brackets, with signs -1 and +1, every change to what it sums.
 func (s *Scheduler) tally(q *Sequence, sign int) {
 	if q.state == Ended {
 		return
 	}
-	t := &s.tallies[q.state]
-	t.sequences += sign
-	t.tokens += sign * q.Length
-	t.missing += sign * q.missing
+	s.tallies.add(q, sign)
+	if q.Offline {
+		s.offline.add(q, sign)
+	}
 }
 
 func (s *Scheduler) count(entry *Entry) {
@@ -81,7 +99,20 @@ func (s *Scheduler) count(entry *Entry) {
 
 // Load takes constant time.
 func (s *Scheduler) Load() Load {
-	t := &s.tallies
+	load, offline := s.tallies.load(), s.offline.load()
+	load.Reserve = s.reserve
+	load.Offline = OfflineLoad{
+		Running:               offline.Running,
+		Queued:                offline.Waiting + offline.Retracted + offline.Inflight + offline.Prealloc + offline.Transfer,
+		RunningTokens:         offline.RunningTokens,
+		QueuedTokens:          offline.QueuedTokens,
+		PendingPrefillTokens:  offline.PendingPrefillTokens,
+		PendingPreallocTokens: offline.PendingPreallocTokens,
+	}
+	return load
+}
+
+func (t *tallies) load() Load {
 	uncached := t[Waiting].missing + t[Retracted].missing
 	return Load{
 		Waiting:               t[Waiting].sequences,
@@ -95,7 +126,6 @@ func (s *Scheduler) Load() Load {
 		QueuedUncachedTokens:  uncached,
 		PendingPrefillTokens:  uncached + t[Running].missing,
 		PendingPreallocTokens: t[Prealloc].tokens,
-		Reserve:               s.reserve,
 	}
 }
 
@@ -141,7 +171,7 @@ func (s *Scheduler) Verify() error {
 	for _, q := range all {
 		recount.tally(q, +1)
 	}
-	if recount.tallies != s.tallies {
+	if recount.tallies != s.tallies || recount.offline != s.offline {
 		return fmt.Errorf("the gauges are %v, and the sequences add up to %v", s.tallies, recount.tallies)
 	}
 	for age := 1; age <= s.unfinished; age++ {
