@@ -19,13 +19,14 @@ func (r *Registry) Register(ctx context.Context, m Member) error {
 	if err != nil {
 		return err
 	}
+	// Views drop a member at once on its farewell.
+	farewell, err := r.encode(record{Member: m, Left: true})
+	if err != nil {
+		return err
+	}
 	reg := &registration{key: r.prefix + m.ID, value: value}
 	r.keep(ctx, "register", reg.hold)
-	if reg.lease != clientv3.NoLease {
-		if err := r.withdraw(context.WithoutCancel(ctx), m, reg.lease); err != nil {
-			r.log.Warn("cannot deregister; the lease will run out instead", "error", err)
-		}
-	}
+	r.withdraw(ctx, reg.lease, clientv3.OpPut(reg.key, farewell, clientv3.WithLease(reg.lease)))
 	return nil
 }
 
@@ -54,6 +55,22 @@ func (reg *registration) hold(ctx context.Context, etcd *clientv3.Client, establ
 func (reg *registration) renew(ctx context.Context, etcd *clientv3.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if err := reg.renewLease(ctx, etcd); err != nil {
+		return err
+	}
+	// A read, unlike a conditional write, adds nothing to etcd's log. A stale one costs only a write.
+	stored, err := etcd.Get(ctx, reg.key, clientv3.WithSerializable())
+	if err != nil {
+		return err
+	}
+	if len(stored.Kvs) == 1 && stored.Kvs[0].Lease == int64(reg.lease) && string(stored.Kvs[0].Value) == reg.value {
+		return nil
+	}
+	_, err = etcd.Put(ctx, reg.key, reg.value, clientv3.WithLease(reg.lease))
+	return err
+}
+
+func (reg *registration) renewLease(ctx context.Context, etcd *clientv3.Client) error {
 	if reg.lease != clientv3.NoLease {
 		_, err := etcd.KeepAliveOnce(ctx, reg.lease)
 		if errors.Is(err, rpctypes.ErrLeaseNotFound) {
@@ -69,34 +86,25 @@ func (reg *registration) renew(ctx context.Context, etcd *clientv3.Client) error
 		}
 		reg.lease = granted.ID
 	}
-	// A read, unlike a conditional write, adds nothing to etcd's log. A stale one costs only a write.
-	stored, err := etcd.Get(ctx, reg.key, clientv3.WithSerializable())
-	if err != nil {
-		return err
-	}
-	if len(stored.Kvs) == 1 && stored.Kvs[0].Lease == int64(reg.lease) && string(stored.Kvs[0].Value) == reg.value {
-		return nil
-	}
-	_, err = etcd.Put(ctx, reg.key, reg.value, clientv3.WithLease(reg.lease))
-	return err
+	return nil
 }
 
-// withdraw writes a farewell, on which views drop the member at once.
-func (r *Registry) withdraw(ctx context.Context, m Member, lease clientv3.LeaseID) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+// withdraw does the last operations and revokes a lease, even if ctx has ended.
+func (r *Registry) withdraw(ctx context.Context, lease clientv3.LeaseID, last ...clientv3.Op) {
+	if lease == clientv3.NoLease {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	farewell, err := r.encode(record{Member: m, Left: true})
-	if err != nil {
-		return err
-	}
 	etcd, err := r.dial(ctx)
+	if err == nil {
+		defer etcd.Close()
+		_, err = etcd.Txn(ctx).Then(last...).Commit()
+	}
+	if err == nil {
+		_, err = etcd.Revoke(ctx, lease)
+	}
 	if err != nil {
-		return err
+		r.log.Warn("cannot deregister; the lease will run out instead", "error", err)
 	}
-	defer etcd.Close()
-	if _, err := etcd.Put(ctx, r.prefix+m.ID, farewell, clientv3.WithLease(lease)); err != nil {
-		return err
-	}
-	_, err = etcd.Revoke(ctx, lease)
-	return err
 }

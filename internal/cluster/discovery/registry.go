@@ -1,5 +1,5 @@
-// Package discovery keeps a cluster's membership in etcd. Workers register under a lease,
-// and routers and decode workers each hold a View of them.
+// Package discovery keeps a cluster's state in etcd: its workers and routers, each under a
+// lease, and a Control record for each model. Every process holds a View of them.
 //
 // etcd may be away, emptied or compacted at any time. Both sides therefore work in
 // sessions: a session is one connection, any fault ends it, and the next one assumes
@@ -36,6 +36,15 @@ const (
 	grace = 3 * time.Second
 )
 
+// The keys of a cluster, under /baton/CLUSTER/. Release 3e08e8c reads only the members.
+const (
+	membersFolder = "members/"
+	routersFolder = "routers/"
+	controlFolder = "control/"
+	turnsFolder   = "turns/"
+	settledKey    = "settled"
+)
+
 // Config says which etcd to use, and which cluster in it.
 type Config struct {
 	// Endpoints are http://, https:// or unix:// URLs.
@@ -54,10 +63,11 @@ type Config struct {
 
 // Registry is one cluster's part of an etcd. It holds no connection of its own.
 type Registry struct {
-	cfg    Config
-	prefix string
-	guard  *auth.Guard
-	log    *slog.Logger
+	cfg Config
+	// root begins all of the cluster's keys, and prefix those of its members.
+	root, prefix string
+	guard        *auth.Guard
+	log          *slog.Logger
 }
 
 // New checks cfg, without contacting etcd. The guard signs and verifies records.
@@ -79,7 +89,8 @@ func New(cfg Config, guard *auth.Guard, log *slog.Logger) (*Registry, error) {
 	if _, err := cfg.tls(); err != nil {
 		return nil, err
 	}
-	return &Registry{cfg: cfg, prefix: "/baton/" + cluster + "/members/", guard: guard, log: log}, nil
+	root := "/baton/" + cluster + "/"
+	return &Registry{cfg: cfg, root: root, prefix: root + membersFolder, guard: guard, log: log}, nil
 }
 
 func (c Config) usesTLS() bool { return c.CAFile != "" || c.CertFile != "" || c.KeyFile != "" }

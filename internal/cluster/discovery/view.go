@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,33 +11,43 @@ import (
 	"time"
 )
 
-// View is a local copy of the membership. Reading it never touches etcd, and it stays
+// View is a local copy of the cluster's state. Reading it never touches etcd, and it stays
 // as it is while etcd is away.
 type View struct {
-	registry *Registry
+	registry    *Registry
+	repairAsked chan struct{}
 
 	mu        sync.Mutex
 	members   map[string]Member
 	changed   chan struct{}
 	connected bool
+	// marked says that this session has found the mark of a settled etcd, or has outlasted the wait for it.
+	marked   bool
+	routers  map[string]Router
+	controls map[string]heldControl
 	// missing holds the time at which to drop each member whose record went without a
 	// farewell. That may mean a dead worker, or only an etcd that was emptied or paused.
 	missing map[string]time.Time
-	ignored map[string]string
+	// ignored is keyed by what follows the registry's root.
+	ignored map[string]error
 }
 
 // NewView returns an empty view, which Run fills.
 func (r *Registry) NewView() *View {
 	return &View{
-		registry: r,
-		members:  map[string]Member{},
-		changed:  make(chan struct{}),
-		missing:  map[string]time.Time{},
-		ignored:  map[string]string{},
+		registry:    r,
+		members:     map[string]Member{},
+		changed:     make(chan struct{}),
+		missing:     map[string]time.Time{},
+		ignored:     map[string]error{},
+		routers:     map[string]Router{},
+		controls:    map[string]heldControl{},
+		repairAsked: make(chan struct{}, 1),
 	}
 }
 
-// Snapshot returns the members in order of id, and a channel that is closed at the next change.
+// Snapshot returns the members in order of id, and a channel that is closed at the next change
+// of anything that the view shows, the expiry of a pause included.
 func (v *View) Snapshot() ([]Member, <-chan struct{}) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -77,30 +88,58 @@ func (v *View) Connected() bool {
 	return v.connected
 }
 
-// Ignored says, by id, why records that are in etcd now are not trusted.
+// Ignored says, by id, why records that are in etcd now are not trusted. A record that is
+// not a worker's goes by its folder and name, as in routers/ID.
 func (v *View) Ignored() map[string]string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return maps.Clone(v.ignored)
+	reasons := map[string]string{}
+	for name, reason := range v.ignored {
+		reasons[strings.TrimPrefix(name, membersFolder)] = reason.Error()
+	}
+	return reasons
 }
 
-func (v *View) ignore(id string, reason error) {
+// SecretMismatch describes a record in etcd that was written under another cluster secret.
+// It is nil if there is none.
+func (v *View) SecretMismatch() error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.ignored[id] = reason.Error()
+	for _, name := range slices.Sorted(maps.Keys(v.ignored)) {
+		if reason := v.ignored[name]; errors.As(reason, &signatureError{}) {
+			return fmt.Errorf("etcd has the record %q, and %w", name, reason)
+		}
+	}
+	return nil
+}
+
+// setIgnored records why a record is not trusted; nil means that it is, or is gone.
+func (v *View) setIgnored(name string, reason error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if reason != nil {
+		v.ignored[name] = reason
+		v.notify()
+	} else if v.ignored[name] != nil {
+		delete(v.ignored, name)
+		v.notify()
+	}
 }
 
 func (v *View) setConnected(connected bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.connected = connected
+	v.notify()
 }
 
-// doubtAll starts every member's grace period afresh, ahead of a full listing.
-func (v *View) doubtAll(now time.Time) {
+// startListing starts every member's grace period afresh, and forgets what else the listing replaces.
+func (v *View) startListing(now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	clear(v.ignored)
+	clear(v.routers)
+	v.marked = false
 	for id := range v.members {
 		v.missing[id] = now.Add(grace)
 	}
@@ -109,7 +148,6 @@ func (v *View) doubtAll(now time.Time) {
 func (v *View) doubt(id string, now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	delete(v.ignored, id)
 	if _, ok := v.members[id]; ok {
 		v.missing[id] = now.Add(grace)
 	}
@@ -119,7 +157,6 @@ func (v *View) put(rec record) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	delete(v.missing, rec.ID)
-	delete(v.ignored, rec.ID)
 	old, known := v.members[rec.ID]
 	switch {
 	case rec.Left && known:

@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -29,19 +30,23 @@ func (v *View) follow(ctx context.Context, etcd *clientv3.Client, established fu
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return v.watch(ctx, etcd, revision+1) })
 	g.Go(func() error { return v.probe(ctx, etcd) })
+	g.Go(func() error { return v.keepRepaired(ctx, etcd) })
 	return g.Wait()
 }
 
 func (v *View) list(ctx context.Context, etcd *clientv3.Client) (revision int64, err error) {
+	// This comes first, so that a new worker hears of the wanted weights before this process calls it.
+	v.repair(ctx, etcd)
+
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	listing, err := etcd.Get(ctx, v.registry.prefix, clientv3.WithPrefix())
+	listing, err := etcd.Get(ctx, v.registry.root, clientv3.WithPrefix())
 	if err != nil {
 		return 0, err
 	}
-	v.doubtAll(time.Now())
+	v.startListing(time.Now())
 	for _, kv := range listing.Kvs {
-		v.apply(kv)
+		v.apply(listing.Header, kv)
 	}
 	return listing.Header.Revision, nil
 }
@@ -49,15 +54,15 @@ func (v *View) list(ctx context.Context, etcd *clientv3.Client) (revision int64,
 // watch uses the bare stream. The client's own watcher would resume after a break, and
 // on an emptied etcd wait in silence for a revision that lies far in the future.
 func (v *View) watch(ctx context.Context, etcd *clientv3.Client, from int64) error {
-	prefix := v.registry.prefix
+	root := v.registry.root
 	stream, err := etcdserverpb.NewWatchClient(etcd.ActiveConnection()).Watch(clientv3.WithRequireLeader(ctx))
 	if err != nil {
 		return err
 	}
 	err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{
 		CreateRequest: &etcdserverpb.WatchCreateRequest{
-			Key:           []byte(prefix),
-			RangeEnd:      []byte(clientv3.GetPrefixRangeEnd(prefix)),
+			Key:           []byte(root),
+			RangeEnd:      []byte(clientv3.GetPrefixRangeEnd(root)),
 			StartRevision: from,
 		},
 	}})
@@ -73,18 +78,22 @@ func (v *View) watch(ctx context.Context, etcd *clientv3.Client, from int64) err
 			return fmt.Errorf("etcd ended the watch (compacted up to %d): %s", update.CompactRevision, update.CancelReason)
 		}
 		for _, event := range update.Events {
-			if event.Type == clientv3.EventTypeDelete {
-				v.doubt(strings.TrimPrefix(string(event.Kv.Key), prefix), time.Now())
-			} else {
-				v.apply(event.Kv)
+			switch name := strings.TrimPrefix(string(event.Kv.Key), root); {
+			case event.Type != clientv3.EventTypeDelete:
+				v.apply(update.Header, event.Kv)
+			case name == settledKey:
+				return errors.New("the cluster's keys were deleted")
+			default:
+				v.remove(name)
 			}
 		}
 	}
 }
 
-// probe tells a quiet watch from a dead one. Members expire only here, on proof that
-// etcd was answering when their time ran out.
+// probe tells a quiet watch from a dead one. Members expire and the view settles only here,
+// on proof that etcd was answering when their time ran out.
 func (v *View) probe(ctx context.Context, etcd *clientv3.Client) error {
+	began, marked := time.Now(), v.Settled()
 	beat := time.NewTicker(beatInterval)
 	defer beat.Stop()
 	for {
@@ -96,6 +105,10 @@ func (v *View) probe(ctx context.Context, etcd *clientv3.Client) error {
 		asked := time.Now()
 		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 		_, err := etcd.Get(callCtx, v.registry.prefix, clientv3.WithCountOnly())
+		if err == nil && !marked && asked.Sub(began) >= grace {
+			marked = v.registry.writeMark(callCtx, etcd) == nil // a full etcd still settles this view
+			v.setMarked(true)
+		}
 		cancel()
 		if err != nil {
 			return err
@@ -104,12 +117,47 @@ func (v *View) probe(ctx context.Context, etcd *clientv3.Client) error {
 	}
 }
 
-func (v *View) apply(kv *mvccpb.KeyValue) {
-	rec, err := v.registry.decode(string(kv.Key), kv.Value)
-	if err != nil {
-		v.registry.log.Warn("ignoring a registration", "key", string(kv.Key), "reason", err)
-		v.ignore(strings.TrimPrefix(string(kv.Key), v.registry.prefix), err)
-		return
+// apply takes in a key that etcd holds. It passes over the kinds of key that it does not know.
+func (v *View) apply(header *etcdserverpb.ResponseHeader, kv *mvccpb.KeyValue) {
+	r, key := v.registry, string(kv.Key)
+	name := strings.TrimPrefix(key, r.root)
+	var err error
+	switch {
+	case strings.HasPrefix(name, membersFolder):
+		var rec record
+		if rec, err = r.decode(key, kv.Value); err == nil {
+			v.put(rec)
+		}
+	case strings.HasPrefix(name, routersFolder):
+		var router Router
+		if err = r.unseal(key, kv.Value, &router); err == nil {
+			v.putRouter(strings.TrimPrefix(name, routersFolder), router)
+		}
+	case strings.HasPrefix(name, controlFolder):
+		var control Control
+		if err = r.unseal(key, kv.Value, &control); err == nil {
+			v.putControl(control)
+		} else {
+			v.askRepair()
+		}
+	case name == settledKey && string(kv.Value) == mark(header):
+		v.setMarked(true)
 	}
-	v.put(rec)
+	if err != nil {
+		r.log.Warn("ignoring a registration", "key", key, "reason", err)
+	}
+	v.setIgnored(name, err)
+}
+
+// remove takes in that a key has left etcd.
+func (v *View) remove(name string) {
+	v.setIgnored(name, nil)
+	switch {
+	case strings.HasPrefix(name, membersFolder):
+		v.doubt(strings.TrimPrefix(name, membersFolder), time.Now())
+	case strings.HasPrefix(name, routersFolder):
+		v.dropRouter(strings.TrimPrefix(name, routersFolder))
+	case strings.HasPrefix(name, controlFolder):
+		v.askRepair()
+	}
 }
