@@ -50,6 +50,8 @@ type Config struct {
 	QueueTimeout time.Duration
 	// FailoverTimeout is how long an accepted request waits for a worker to return.
 	FailoverTimeout time.Duration
+	// PauseTimeout is the longest that a pause of generation lasts.
+	PauseTimeout time.Duration
 	// When the context ends, the router reports itself not ready for ShutdownDelay, then stops
 	// listening and gives its requests ShutdownTimeout to finish.
 	ShutdownDelay, ShutdownTimeout time.Duration
@@ -87,6 +89,7 @@ func (c Config) complete() (Config, error) {
 	for flag, value := range map[string]time.Duration{
 		"slo-ttft": c.SLOTTFT, "slo-tpot": c.SLOTPOT, "queue-timeout": c.QueueTimeout,
 		"failover-timeout": c.FailoverTimeout, "shutdown-delay": c.ShutdownDelay, "shutdown-timeout": c.ShutdownTimeout,
+		"pause-timeout": c.PauseTimeout,
 	} {
 		if value < 0 {
 			return c, fmt.Errorf("--%s is %v, and must not be negative", flag, value)
@@ -105,6 +108,7 @@ func (c Config) complete() (Config, error) {
 	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, 32<<20)
 	c.QueueTimeout = cmp.Or(c.QueueTimeout, 5*time.Minute)
 	c.FailoverTimeout = cmp.Or(c.FailoverTimeout, time.Minute)
+	c.PauseTimeout = cmp.Or(c.PauseTimeout, 10*time.Minute)
 	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 2*time.Minute)
 	c.Log = cmp.Or(c.Log, slog.Default())
 	return c, nil

@@ -29,6 +29,7 @@ type routerFlags struct {
 	AdminPort       *uint16       `group:"Router" placeholder:"PORT" help:"Move metrics, admin routes and the status page to this port."`
 	MaxBodyBytes    int64         `group:"Router" default:"33554432" help:"Largest request body."`
 	FailoverTimeout time.Duration `group:"Router" default:"1m" help:"How long an accepted request waits for a worker to return."`
+	PauseTimeout    time.Duration `group:"Router" default:"10m" help:"Longest time that /pause_generation holds requests."`
 	ShutdownDelay   time.Duration `group:"Router" default:"0s" help:"How long to go on listening after SIGTERM, with /ready failing."`
 	ShutdownTimeout time.Duration `group:"Router" default:"2m" help:"How long requests then get to finish."`
 
@@ -75,7 +76,7 @@ func (f routerFlags) config() (router.Config, error) {
 		Policy: f.Policy, AlwaysSplit: f.LocalPrefill == "never", EnforceSLO: f.Admission == "enforce",
 		SLOTTFT: f.SLOTTFT, SLOTPOT: f.SLOTPOT, MaxBodyBytes: f.MaxBodyBytes,
 		MaxQueuedRequests: cmp.Or(f.MaxQueuedRequests, -1), // there, zero means the default
-		QueueTimeout:      f.QueueTimeout, FailoverTimeout: f.FailoverTimeout,
+		QueueTimeout:      f.QueueTimeout, FailoverTimeout: f.FailoverTimeout, PauseTimeout: f.PauseTimeout,
 		ShutdownDelay: f.ShutdownDelay, ShutdownTimeout: f.ShutdownTimeout,
 	}
 	if f.AdminPort != nil {
@@ -92,6 +93,7 @@ func (f routerFlags) config() (router.Config, error) {
 		atLeast("max-custom-label-values", f.MaxCustomLabelValues, 1),
 		atLeast("queue-timeout", f.QueueTimeout, time.Millisecond),
 		atLeast("failover-timeout", f.FailoverTimeout, time.Millisecond),
+		atLeast("pause-timeout", f.PauseTimeout, time.Millisecond),
 		atLeast("shutdown-timeout", f.ShutdownTimeout, time.Millisecond),
 	)
 }

@@ -33,7 +33,7 @@ func routerFamilies(custom []string) []family {
 		plain(counter, "baton_http_responses_total", "endpoint method code", "HTTP requests that have been answered."),
 		plain(gauge, "baton_http_active_requests", "endpoint method", "HTTP requests under way."),
 
-		request(counter, "baton_requests_total", "streaming outcome", "Generation requests that have ended: stop, length, cancelled, refused or failed."),
+		request(counter, "baton_requests_total", "streaming outcome", "Generation requests that have ended: stop, length, cancelled, refused, failed, limited by their team's limits, or aborted by a pause."),
 		request(counter, "baton_prompt_tokens_total", "streaming", "Prompt tokens billed."),
 		request(counter, "baton_cached_prompt_tokens_total", "", "Billed prompt tokens that the prefill skipped."),
 		request(counter, "baton_generation_tokens_total", "streaming", "Generated tokens billed."),
@@ -44,6 +44,8 @@ func routerFamilies(custom []string) []family {
 		f(histogram, "baton_request_tokens", "part", "Size of a completed request: prompt, uncached_prompt, generation or longest_choice.").buckets(tokenBounds()),
 		f(histogram, "baton_request_phase_seconds", "phase", "Time that a completed request spent in prefill_queue, prefill, kv_wait, decode_queue or decode, over all its attempts.").buckets(latencyBounds()),
 		f(gauge, "baton_dispatched_requests", "", "Requests that workers are working on."),
+		f(gauge, "baton_paused_requests", "", "Requests that a pause holds in the router."),
+		f(histogram, "baton_offline_time_to_first_token_seconds", "", "The TTFT of offline requests, which are in no other latency histogram and no SLO figure.").buckets(decades(-2, 3, 1, 2, 5)),
 		f(counter, "baton_slo_requests_total", "result", "Requests that met their SLO, missed it on ttft or else on tpot, or were unserved. With no SLO a completed request meets it."),
 		plain(gauge, "baton_slo_seconds", "limit", "The router's limit on ttft or tpot; 0 is none."),
 		f(counter, "baton_stragglers_total", "", "Requests whose TTFT was past the 99.9th percentile."),
@@ -72,6 +74,7 @@ func workerFamilies() []family {
 	f := describer("model", "role")
 	return []family{
 		f(gauge, "baton_running_requests", "", "Requests in the running batch."),
+		f(gauge, "baton_offline_running_requests", "", "Those of them that are offline work."),
 		f(gauge, "baton_running_tokens", "", "Sum of the lengths of the running sequences."),
 		f(gauge, "baton_queue_uncached_tokens", "", "Queued tokens, less those that the prefix cache holds."),
 		f(gauge, "baton_prealloc_pending_tokens", "", "Tokens that the prealloc queue needs pages for."),

@@ -33,7 +33,8 @@ func sglangRouter() []rule {
 		route.of("http_requests_active", "baton_http_active_requests"),
 		on(routerSide).of("process_cpu_seconds_total", "process_cpu_seconds_total").with("component=tokenizer"),
 		streamed.of("num_requests_total", "baton_requests_total outcome=stop|length"),
-		request.of("num_aborted_requests_total", "baton_requests_total outcome=cancelled"),
+		request.of("num_aborted_requests_total", "baton_requests_total outcome=cancelled|aborted"),
+		model.of("num_paused_reqs", "baton_paused_requests").with(sglangRanks),
 		streamed.of("prompt_tokens_total", "baton_prompt_tokens_total"),
 		streamed.of("generation_tokens_total", "baton_generation_tokens_total"),
 		request.of("cached_tokens_total", "baton_cached_prompt_tokens_total").with("cache_source=device"),
@@ -71,6 +72,7 @@ func sglangQueues(s rule) []rule {
 	pid := func(facts) string { return strconv.Itoa(os.Getpid()) }
 	return []rule{
 		s.of("num_running_reqs", "baton_running_requests"),
+		s.of("num_running_reqs_offline_batch", "baton_offline_running_requests"),
 		s.of("num_queue_reqs", "baton_queue_requests queue=waiting|retracted"),
 		s.of("num_retracted_reqs", "baton_queue_requests queue=retracted").labelled("pid", pid),
 		s.of("num_prefill_bootstrap_queue_reqs", "baton_queue_requests queue=bootstrap"),

@@ -16,7 +16,7 @@ func vllm() dialect {
 		router.of("generation_tokens_total", "baton_generation_tokens_total"),
 		finished("stop", "stop"),
 		finished("length", "length"),
-		finished("abort", "cancelled"),
+		finished("abort", "cancelled|aborted"),
 		finished("error", "failed"),
 		router.of("time_to_first_token_seconds", "baton_time_to_first_token_seconds").buckets(
 			.001, .005, .01, .02, .04, .06, .08, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160, 640, 2560),
@@ -60,10 +60,10 @@ func vllmOmni() dialect {
 		r.of("peak_memory_mb", "baton_fleet_peak_memory_bytes role=decode").with("stage=1").in(mebibyte),
 		r.of("requests_success_total", "baton_requests_total outcome=stop").with("finished_reason=stop"),
 		r.of("requests_success_total", "baton_requests_total outcome=length").with("finished_reason=length"),
-		r.of("requests_success_total", "baton_requests_total outcome=cancelled|refused|failed").with("finished_reason=abort"),
+		r.of("requests_success_total", "baton_requests_total outcome=cancelled|refused|failed|limited|aborted").with("finished_reason=abort"),
 		r.of("requests_failed_total", "baton_requests_total outcome=cancelled").with("reason=client_disconnect"),
 		r.of("requests_failed_total", "baton_requests_total outcome=failed").with("reason=stage_error"),
-		r.of("requests_failed_total", "baton_requests_total outcome=refused").with("reason=unknown"),
+		r.of("requests_failed_total", "baton_requests_total outcome=refused|limited|aborted").with("reason=unknown"),
 		r.of("requests_failed_total", "baton_requests_total").with("reason=client_abort").
 			derived("0, since a client aborts by disconnecting", func(facts) float64 { return 0 }),
 		r.of("prompt_tokens_total", "baton_prompt_tokens_total"),

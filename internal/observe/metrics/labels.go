@@ -3,6 +3,7 @@ package metrics
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -23,7 +24,8 @@ type customLabels struct {
 	names []string
 	limit int
 	mu    sync.Mutex
-	seen  map[string]bool
+	// seen holds the combinations of values of each team.
+	seen map[string]map[string]bool
 }
 
 func newCustomLabels(names []string, limit int) (*customLabels, error) {
@@ -41,40 +43,73 @@ func newCustomLabels(names []string, limit int) (*customLabels, error) {
 		}
 		taken = append(taken, name)
 	}
-	return &customLabels{names: slices.Clone(names), limit: cmp.Or(limit, 100), seen: map[string]bool{}}, nil
+	return &customLabels{names: slices.Clone(names), limit: cmp.Or(limit, 100), seen: map[string]map[string]bool{}}, nil
 }
 
 func (c *customLabels) unset() []string { return make([]string, len(c.names)) }
 
-// values reads the header. What is wrong with it costs the request its labels, nothing more.
-func (c *customLabels) values(header string) []string {
+// CheckCustomLabels says what is wrong with an x-custom-labels header, in words that follow
+// the header's name. It passes names that the router does not use, as a gateway may set them
+// for other servers, unless they leave the request with no label at all.
+func (r *Router) CheckCustomLabels(header string) error {
+	_, err := r.custom.parse(header)
+	return err
+}
+
+// parse returns a value for each name, also with an error.
+func (c *customLabels) parse(header string) ([]string, error) {
 	values := c.unset()
-	var given map[string]json.RawMessage
-	if len(c.names) == 0 || header == "" || json.Unmarshal([]byte(header), &given) != nil {
-		return values
+	if header == "" {
+		return values, nil
 	}
+	var given map[string]json.RawMessage
+	if json.Unmarshal([]byte(header), &given) != nil || given == nil {
+		return values, errors.New(`must be a JSON object, such as {"app": "search"}`)
+	}
+	known := 0
 	for i, name := range c.names {
-		raw := given[name]
-		if len(raw) > 0 && json.Unmarshal(raw, &values[i]) != nil && raw[0] != '{' && raw[0] != '[' {
+		raw, ok := given[name]
+		if !ok {
+			continue
+		}
+		known++
+		if raw[0] == '{' || raw[0] == '[' {
+			return c.unset(), fmt.Errorf("must give %q a string, a number or a boolean", name)
+		}
+		if json.Unmarshal(raw, &values[i]) != nil {
 			values[i] = string(raw) // a number or a boolean
 		}
 		if len(values[i]) > maxCustomValueBytes {
 			values[i] = overflowValue
 		}
 	}
-	if slices.Equal(values, c.unset()) || c.admit(strings.Join(values, "\xff")) {
+	if known == 0 && len(given) > 0 && len(c.names) > 0 {
+		return values, fmt.Errorf("has none of this router's labels, which are: %s (--custom-labels)", strings.Join(c.names, ", "))
+	}
+	return values, nil
+}
+
+// values are the labels of a request. Each team has the whole cap to itself, so that none can
+// use up another's.
+func (c *customLabels) values(tenant, header string) []string {
+	values, _ := c.parse(header) // a request with a bad header has been refused
+	if slices.Equal(values, c.unset()) || c.admit(tenant, strings.Join(values, "\xff")) {
 		return values
 	}
 	return slices.Repeat([]string{overflowValue}, len(values))
 }
 
-func (c *customLabels) admit(combination string) bool {
+func (c *customLabels) admit(tenant, combination string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.seen) < c.limit {
-		c.seen[combination] = true
+	if c.seen[tenant] == nil {
+		c.seen[tenant] = map[string]bool{}
 	}
-	return c.seen[combination]
+	seen := c.seen[tenant]
+	if len(seen) < c.limit {
+		seen[combination] = true
+	}
+	return seen[combination]
 }
 
 // routingKeys counts the requests of each routing key. Keys never become labels: they are

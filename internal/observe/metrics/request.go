@@ -23,7 +23,15 @@ const (
 	// Refused means that the queue was full, the SLO out of reach, or no worker up.
 	Refused Outcome = "refused"
 	Failed  Outcome = "failed"
+	// Limited means that the request was over its team's limits. That is no fault of the cluster.
+	Limited Outcome = "limited"
+	// Interrupted means that an operator's pause ended the request.
+	Interrupted Outcome = "aborted"
 )
+
+func outcomes() []Outcome {
+	return []Outcome{Stop, Length, Cancelled, Refused, Failed, Limited, Interrupted}
+}
 
 // Arrival is what is known of a request when it is ready to be placed.
 type Arrival struct {
@@ -31,6 +39,10 @@ type Arrival struct {
 	RoutingKey, TraceID string
 	// CustomLabels is the x-custom-labels header as it came.
 	CustomLabels string
+	// Tenant is empty for a caller in no team.
+	Tenant string
+	// Offline work is billed and counted, and stays out of the latencies and the SLO figures.
+	Offline bool
 }
 
 // Result is a request that has ended.
@@ -55,6 +67,8 @@ type Request struct {
 	model   *Model
 	traceID string
 	key     uint64
+	tenant  string
+	offline bool
 	// labels are the model and the custom values; streamLabels adds "streaming".
 	labels, streamLabels []string
 	interToken           prometheus.Observer
@@ -74,7 +88,7 @@ func (m *Model) startRequests(custom []string) {
 		r.ttft.WithLabelValues(labels...)
 		r.tpot.WithLabelValues(labels...)
 		r.e2e.WithLabelValues(labels...)
-		for _, outcome := range []Outcome{Stop, Length, Cancelled, Refused, Failed} {
+		for _, outcome := range outcomes() {
 			r.requests.WithLabelValues(slices.Concat(labels, []string{string(outcome)})...)
 		}
 	}
@@ -82,9 +96,9 @@ func (m *Model) startRequests(custom []string) {
 
 // Begin starts to record a request.
 func (m *Model) Begin(a Arrival) *Request {
-	labels := slices.Concat([]string{m.name}, m.router.custom.values(a.CustomLabels))
+	labels := slices.Concat([]string{m.name}, m.router.custom.values(a.Tenant, a.CustomLabels))
 	q := &Request{
-		model: m, traceID: a.TraceID, key: hashKey(a.RoutingKey), labels: labels,
+		model: m, traceID: a.TraceID, key: hashKey(a.RoutingKey), labels: labels, tenant: a.Tenant, offline: a.Offline,
 		streamLabels: slices.Concat(labels, []string{strconv.FormatBool(a.Streaming)}),
 		interToken:   m.router.interToken.WithLabelValues(labels...),
 	}
@@ -108,6 +122,10 @@ func (q *Request) FirstToken(ttft time.Duration) (straggler bool) {
 		return false
 	}
 	m := q.model
+	if q.offline {
+		observe(m.router.offlineTTFT.WithLabelValues(m.name), ttft.Seconds(), q.traceID)
+		return false
+	}
 	observe(m.router.ttft.WithLabelValues(q.streamLabels...), ttft.Seconds(), q.traceID)
 	if straggler = m.tail.observe(ttft); straggler {
 		m.router.stragglers.WithLabelValues(m.name).Inc()
@@ -117,6 +135,9 @@ func (q *Request) FirstToken(ttft time.Duration) (straggler bool) {
 
 // Tokens records n tokens of a choice that came gap after its token before. It allocates nothing.
 func (q *Request) Tokens(n int, gap time.Duration) {
+	if q.offline {
+		return
+	}
 	each := ratio(max(0, gap.Seconds()), float64(n))
 	for range n {
 		q.interToken.Observe(each)
@@ -137,6 +158,17 @@ func (q *Request) End(result Result) {
 		r.generated.WithLabelValues(q.streamLabels...).Add(float64(result.GeneratedTokens))
 		r.cached.WithLabelValues(q.labels...).Add(float64(result.CachedTokens))
 	}
+	if result.Outcome == Stop || result.Outcome == Length {
+		q.observeSizes(&result)
+	}
+	if !q.offline {
+		q.observeService(&result)
+	}
+}
+
+// observeService records how well the request was served.
+func (q *Request) observeService(result *Result) {
+	m, r := q.model, q.model.router
 	for _, span := range result.Spans {
 		if span.Role == stage.Router {
 			r.stages.observe(m.name, span, q.traceID)
@@ -144,7 +176,7 @@ func (q *Request) End(result Result) {
 	}
 	switch result.Outcome {
 	case Stop, Length:
-		q.observeCompleted(&result)
+		q.observeCompleted(result)
 	case Refused, Failed:
 		r.slo.WithLabelValues(m.name, "unserved").Inc()
 	}
@@ -168,7 +200,13 @@ func (q *Request) observeCompleted(result *Result) {
 		verdict = "tpot"
 	}
 	r.slo.WithLabelValues(m.name, verdict).Inc()
+	for phase, took := range phases(result.Spans) {
+		observe(r.phases.WithLabelValues(m.name, phase), took.Seconds(), q.traceID)
+	}
+}
 
+func (q *Request) observeSizes(result *Result) {
+	m, r := q.model, q.model.router
 	longest := result.LongestChoice
 	if longest == 0 {
 		longest = result.GeneratedTokens
@@ -177,9 +215,6 @@ func (q *Request) observeCompleted(result *Result) {
 	r.sizes.WithLabelValues(m.name, "uncached_prompt").Observe(float64(result.PromptTokens - result.CachedTokens))
 	r.sizes.WithLabelValues(m.name, "generation").Observe(float64(result.GeneratedTokens))
 	r.sizes.WithLabelValues(m.name, "longest_choice").Observe(float64(longest))
-	for phase, took := range phases(result.Spans) {
-		observe(r.phases.WithLabelValues(m.name, phase), took.Seconds(), q.traceID)
-	}
 }
 
 // phases sums a timeline into the parts of a two-stage pipeline. A request that reached a

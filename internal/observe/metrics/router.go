@@ -36,7 +36,9 @@ type RouterConfig struct {
 type ModelSnapshot struct {
 	Model string
 	// Queued requests are held in the router.
-	Queued, QueuedTokens          int
+	Queued, QueuedTokens int
+	// Paused requests are held by a pause.
+	Paused                        int
 	DesiredPrefill, DesiredDecode int
 	Workers                       []WorkerLoad
 }
@@ -62,7 +64,7 @@ type Router struct {
 	requests, prompt, cached, generated              *prometheus.CounterVec
 	slo, stragglers, placements, refusals, failovers *prometheus.CounterVec
 	ttft, interToken, tpot, e2e, sizes, phases       *prometheus.HistogramVec
-	predictions                                      *prometheus.HistogramVec
+	predictions, offlineTTFT                         *prometheus.HistogramVec
 
 	mu     sync.Mutex
 	models map[string]*Model
@@ -102,6 +104,7 @@ func NewRouter(cfg RouterConfig) (*Router, error) {
 		e2e:           reg.histogram("baton_request_duration_seconds"),
 		sizes:         reg.histogram("baton_request_tokens"),
 		phases:        reg.histogram("baton_request_phase_seconds"),
+		offlineTTFT:   reg.histogram("baton_offline_time_to_first_token_seconds"),
 		predictions:   reg.histogram("baton_prediction_error_ratio"),
 	}
 	reg.live(r.read)
@@ -136,6 +139,7 @@ func (m *Model) start() {
 	r := m.router
 	r.stages.start(m.name, stage.Router)
 	r.stragglers.WithLabelValues(m.name)
+	r.offlineTTFT.WithLabelValues(m.name)
 	m.startRequests(r.custom.unset())
 	for _, part := range []string{"prompt", "uncached_prompt", "generation", "longest_choice"} {
 		r.sizes.WithLabelValues(m.name, part)
@@ -203,6 +207,7 @@ func (r *Router) read(out emit) {
 		own("baton_queue_requests", float64(s.Queued), string(stage.Router), "router")
 		own("baton_queue_tokens", float64(s.QueuedTokens), string(stage.Router))
 		own("baton_dispatched_requests", float64(m.dispatched.Load()))
+		own("baton_paused_requests", float64(s.Paused))
 		own("baton_desired_workers", float64(s.DesiredPrefill), string(stage.Prefill))
 		own("baton_desired_workers", float64(s.DesiredDecode), string(stage.Decode))
 		readFleet(own, stage.Prefill, s.Workers)

@@ -12,6 +12,8 @@ import (
 type WorkerSnapshot struct {
 	// Requests in each queue, and those in the running batch.
 	Bootstrap, Waiting, Inflight, Prealloc, Transfer, Retracted, Grammar, Running int
+	// RunningOffline is the part of Running that is offline work.
+	RunningOffline int
 	// Held counts failed transfers whose pages are not free yet.
 	Held int
 
@@ -100,6 +102,7 @@ func (w *Worker) readQueues(out emit, s *WorkerSnapshot) {
 	out("baton_queue_uncached_tokens", float64(s.QueuedUncachedTokens))
 	out("baton_prealloc_pending_tokens", float64(s.PendingPreallocTokens))
 	out("baton_running_requests", float64(s.Running))
+	out("baton_offline_running_requests", float64(s.RunningOffline))
 	out("baton_running_tokens", float64(s.RunningTokens))
 	out("baton_kv_held_requests", float64(s.Held))
 	out("baton_admission_reserve_ratio", s.NewTokenRatio)

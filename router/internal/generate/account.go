@@ -14,6 +14,7 @@ import (
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/history"
 	"github.com/baton-serving/baton/router/internal/output"
+	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
 // begun records the first token of a prompt.
@@ -94,6 +95,10 @@ func outcomeOf(err error, finish output.Finish, attempts int) (adminapi.Outcome,
 		return adminapi.Finished, metrics.Stop
 	case !isOurs:
 		return adminapi.Cancelled, metrics.Cancelled
+	case tenant.IsLimit(err):
+		return adminapi.Refused, metrics.Limited
+	case failure.Code == "generation_aborted":
+		return adminapi.Cancelled, metrics.Interrupted
 	case failure.Status == http.StatusTooManyRequests || attempts == 0:
 		return adminapi.Refused, metrics.Refused
 	}
