@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -16,10 +17,10 @@ const (
 func (p *Placer) refuse(r *request, reason Reason, wait float64) {
 	r.state = dropped
 	delete(p.requests, r.ID)
-	if p.refusingSince == 0 {
-		p.refusingSince = p.now
+	if !p.pause.on {
+		p.refusingSince = cmp.Or(p.refusingSince, p.now)
+		p.demand.addRefused(p.now, r, &p.stats)
 	}
-	p.demand.addRefused(p.now, r, &p.stats)
 	p.decisions = append(p.decisions, Decision{
 		ID:         r.ID,
 		Refused:    true,

@@ -29,9 +29,26 @@ func (r *request) tierOf(w *worker) tier {
 // candidates returns the workers of each role that r may go to now. Each list is of one
 // tier, and is valid until the next call.
 func (p *Placer) candidates(r *request, canDecode func(*worker, *request) bool) (prefills, decodes []*worker) {
+	r.wantedRoom = p.wantedRoom(r)
 	p.pass.prefills = r.bestTier(p.pass.prefills[:0], p.prefills, (*worker).canPrefill)
 	p.pass.decodes = r.bestTier(p.pass.decodes[:0], p.decodes, canDecode)
 	return p.pass.prefills, p.pass.decodes
+}
+
+// wantedRoom keeps an open-ended request off a worker that would cut a likely answer short,
+// if another has over twice the room. Workers of about one size all remain.
+func (p *Placer) wantedRoom(r *request) int {
+	if !r.OpenEnded {
+		return 0
+	}
+	most := 0
+	for _, w := range p.decodes {
+		if w.ready && w.fits(r) && r.tierOf(w) != avoided {
+			most = max(most, w.roomAfter(r))
+		}
+	}
+	const likelyOverMean = 4
+	return min(most/2, r.MaxNewTokens, int(likelyOverMean*p.stats.answers.mean))
 }
 
 // bestTier fills an empty buffer with the eligible workers of the best tier that has any.

@@ -18,7 +18,10 @@ type Config struct {
 	Enforce bool
 	// MaxQueued bounds the requests that are held.
 	MaxQueued int
-	Seed      uint64
+	// SLO is the router's own limits. Whatever concerns more than one request goes by these,
+	// and never by the limits that a request brings.
+	SLO  SLO
+	Seed uint64
 }
 
 // SLO is a pair of latency limits. Zero is no limit.
@@ -46,6 +49,10 @@ type Request struct {
 	Arrived time.Duration
 	// Tokens is the length to prefill, and MaxNewTokens the most that may follow it.
 	Tokens, MaxNewTokens int
+	// OpenEnded makes MaxNewTokens a mere upper bound, which the caller lowers to what the chosen
+	// worker holds. The request then fits any worker with room for max(1, MinNewTokens).
+	OpenEnded    bool
+	MinNewTokens int
 	// PageHashes name the whole pages of the tokens, at the workers' page size.
 	PageHashes []uint64
 	// Priority orders held requests: lower goes first.
@@ -54,6 +61,12 @@ type Request struct {
 	RoutingKey string
 	// Needs are the features that both of its workers must have.
 	Needs feature.Set
+
+	// Tenant names the request's team, and Weight is that team's claim on the fleet. Zero is 1.
+	Tenant string
+	Weight float64
+	// Offline requests run on spare capacity only, and have no limits.
+	Offline bool
 
 	// Admitted marks part of a client's request that has been accepted already. It may be
 	// held, and is never refused.
@@ -70,6 +83,9 @@ type Request struct {
 	// Alone puts a request that may be killing workers on trial: it runs on one decode
 	// worker, where nothing else starts until Cleared or Finished.
 	Alone bool
+	// LastResort allows a local prefill on a draining decode worker, if no ready one could
+	// take the request even when idle.
+	LastResort bool
 }
 
 // Route is the workers of an attempt. An empty Prefill means a local prefill.
@@ -85,6 +101,8 @@ type Decision struct {
 	RetryAfter time.Duration
 
 	Route Route
+	// LastResort says that the decode worker is draining.
+	LastResort bool
 	// PredictedTTFT counts from the decision; zero is no prediction.
 	PredictedTTFT time.Duration
 	PredictedTPOT time.Duration

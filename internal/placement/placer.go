@@ -23,6 +23,7 @@ type Placer struct {
 	byID              map[string]*worker
 	stats             fleetStats
 	demand            demand
+	pause             pause
 
 	// requests has every request that is held or placed, until it is finished or refused.
 	requests map[string]*request
@@ -52,6 +53,14 @@ func New(cfg Config) (*Placer, error) {
 		byID:     map[string]*worker{},
 		requests: map[string]*request{},
 	}, nil
+}
+
+// Inherit starts a new Placer from what another has learnt of the fleet as a whole, and from
+// its pause. Both must have the same origin of time.
+func (p *Placer) Inherit(from *Placer) {
+	p.stats = from.stats
+	p.demand = from.demand
+	p.pause = from.pause
 }
 
 // AddWorker introduces a worker, which gets no work until it reports that it is ready.
@@ -189,10 +198,11 @@ func (p *Placer) Finished(now time.Duration, id string, generated int, complete 
 func (p *Placer) Decide(now time.Duration) []Decision {
 	p.now = now.Seconds()
 	p.decisions = nil
+	p.placeLastResorts()
 	switch {
 	case len(p.held) == 0:
 		// There is nothing to decide.
-	case !anyReady(p.decodes):
+	case p.pause.on || !anyReady(p.decodes):
 		p.obstacle = stage.Worker
 	case p.baseline != nil:
 		p.placeByRule()
@@ -243,7 +253,7 @@ func (p *Placer) dispatch(r *request, to route) {
 
 // describe is a placement as the caller sees it. It passes on no prediction that is a guess.
 func (p *Placer) describe(r *request, to route, ttft float64) Decision {
-	decision := Decision{ID: r.ID, Route: Route{Decode: to.decode.ID}, Reason: to.reason}
+	decision := Decision{ID: r.ID, Route: Route{Decode: to.decode.ID}, Reason: to.reason, LastResort: to.decode.draining}
 	if !to.local() {
 		decision.Route.Prefill = to.prefiller.ID
 	}

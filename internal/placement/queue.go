@@ -46,7 +46,7 @@ func (r *request) setDeadlines(work float64) {
 
 // misses reports that a first token at that time is past r's limit.
 func (r *request) misses(firstToken float64) bool {
-	return r.SLO.TTFT > 0 && firstToken > (r.Arrived+r.SLO.TTFT).Seconds()
+	return r.SLO.TTFT > 0 && firstToken > r.Arrived.Seconds()+r.pausedFor+r.SLO.TTFT.Seconds()
 }
 
 // becomesLate reports that r can still be on time, and that a first token at that time is not.

@@ -31,6 +31,10 @@ type request struct {
 	// work is the time that the prefill takes at best. It and class are as of the last pass.
 	work  float64
 	class deadlineClass
+	// wantedRoom is the room for its answer that an open-ended request waits for, as of the last pass.
+	wantedRoom int
+	// pausedFor is how much of its wait was in a pause. Its limits leave that out.
+	pausedFor float64
 	// waited says that the request has outlasted a call of Decide.
 	waited bool
 
@@ -68,11 +72,20 @@ func (p *Placer) newRequest(req Request) *request {
 	}
 	p.stats.addRequest(r)
 	r.setDeadlines(p.stats.work(r))
+	r.excuse(p.pause.since(r.Arrived.Seconds()))
 	return r
 }
 
 // placed reports that r has its workers.
 func (r *request) placed() bool { return r.state >= dispatched }
+
+// neededRoom is the fewest new tokens that r's decode worker must have room for.
+func (r *request) neededRoom() int {
+	if r.OpenEnded {
+		return max(1, r.MinNewTokens)
+	}
+	return r.MaxNewTokens
+}
 
 func (r *request) refusable() bool { return !r.Admitted && !r.Resumed }
 

@@ -15,7 +15,8 @@ import (
 type worker struct {
 	Worker
 	idHash uint64
-	ready  bool
+	// At most one of ready and draining is set.
+	ready, draining bool
 	// onTrial is a request that was submitted with Alone. Nothing else starts here while it is set.
 	onTrial *request
 
@@ -88,6 +89,7 @@ func newWorker(w Worker, stats *fleetStats) *worker {
 
 func (w *worker) update(now float64, report *batonv1.LoadReport) {
 	w.ready = report.GetState() == batonv1.WorkerState_WORKER_STATE_READY
+	w.draining = report.GetState() == batonv1.WorkerState_WORKER_STATE_DRAINING
 	w.reported = gaugesOf(report)
 	for _, id := range report.GetSeenAttempts() {
 		w.dropUnseen(slices.IndexFunc(w.unseen, func(r *request) bool { return r.ID == id }))
@@ -135,15 +137,23 @@ func (w *worker) slots() int { return int(w.Capacity.GetMaxRunningRequests()) }
 
 // canPrefill and canDecode are the conditions that every policy respects.
 func (w *worker) canPrefill(r *request) bool {
-	return w.ready && w.Features.Covers(r.Needs) && r.Tokens < int(w.Capacity.GetMaxSequenceTokens())
+	return w.ready && w.Features.Covers(r.Needs) && w.roomAfter(r) > 0
 }
 
 func (w *worker) canDecode(r *request) bool { return w.hasSlot() && w.couldDecode(r) }
 
 // couldDecode is canDecode, whatever the load.
 func (w *worker) couldDecode(r *request) bool {
-	return w.ready && w.Features.Covers(r.Needs) && r.Tokens+r.MaxNewTokens <= int(w.Capacity.GetMaxSequenceTokens())
+	return w.ready && w.fits(r) && w.roomAfter(r) >= r.wantedRoom
 }
+
+// fits reports that a decode worker has the features and the length that r needs.
+func (w *worker) fits(r *request) bool {
+	return w.Features.Covers(r.Needs) && w.roomAfter(r) >= r.neededRoom()
+}
+
+// roomAfter is how many tokens may follow r's prompt here.
+func (w *worker) roomAfter(r *request) int { return int(w.Capacity.GetMaxSequenceTokens()) - r.Tokens }
 
 func (w *worker) hasSlot() bool { return w.ready && w.onTrial == nil && len(w.requests) < w.slots() }
 

@@ -1,0 +1,41 @@
+package placement
+
+import (
+	"slices"
+	"time"
+)
+
+// pause is the operator's present or last pause.
+type pause struct {
+	on bool
+	// from <= until, and they are equal while it is on.
+	from, until float64
+}
+
+// since is how much of a pause that has ended came after a time.
+func (p pause) since(start float64) float64 { return max(0, p.until-max(p.from, start)) }
+
+// Hold begins or ends a pause, in which nothing is dispatched and only a full queue refuses.
+// The pause does not count against any request's limit, nor as demand.
+func (p *Placer) Hold(now time.Duration, held bool) {
+	switch {
+	case held == p.pause.on:
+	case held:
+		p.pause = pause{on: true, from: now.Seconds(), until: now.Seconds()}
+	default:
+		p.pause.on = false
+		p.pause.until = now.Seconds()
+		p.refusingSince = 0
+		for _, r := range p.held {
+			r.excuse(p.pause.since(r.Arrived.Seconds()))
+		}
+		slices.SortFunc(p.held, compareUrgency)
+	}
+}
+
+// excuse moves r's deadlines back by the time that it spent in a pause.
+func (r *request) excuse(seconds float64) {
+	r.pausedFor += seconds
+	r.dueAt += seconds
+	r.overdueAt += seconds
+}
