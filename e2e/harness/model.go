@@ -32,6 +32,12 @@ func Model(t testing.TB, config JSON) string {
 	return dir
 }
 
+// OtherWeights copies the model in dir, with other weights of the same shape. Equal seeds give equal weights.
+func OtherWeights(t testing.TB, dir string, seed uint64) string {
+	t.Helper()
+	return modeltest.OtherWeights(t, dir, seed)
+}
+
 // EditJSON rewrites a file that holds a JSON object.
 func EditJSON(t testing.TB, path string, edit func(JSON)) {
 	t.Helper()

@@ -28,6 +28,12 @@ type Device interface {
 	// LoadVector loads norm weights, a bias or a RoPE table, which stay float32.
 	LoadVector(values []float32) (Vector, error)
 
+	// OverwriteRows replaces the rows of m from first on, in the memory that they have, so that
+	// recorded passes stay valid. No step may be in flight.
+	OverwriteRows(m Matrix, first int, rows Tensor) error
+	// OverwriteVector does the same for the whole of v.
+	OverwriteVector(v Vector, values []float32) error
+
 	// NewBuffer allocates activations for up to rows rows.
 	NewBuffer(kind BufferKind, rows, cols int) (Buffer, error)
 	// NewKVPool allocates the pages of one layer group.

@@ -1,5 +1,7 @@
 package backend
 
+import "fmt"
+
 // DType is the element type of a [Tensor].
 type DType uint8
 
@@ -25,14 +27,31 @@ type Tensor struct {
 	Data       []byte
 }
 
+// CheckRows reports why t cannot be written over the rows of m from first on.
+func (t Tensor) CheckRows(m Matrix, first int) error {
+	out, in := m.Shape()
+	switch {
+	case t.Cols != in || first < 0 || t.Rows < 1 || first+t.Rows > out || len(t.Data) != t.Rows*t.Cols*t.DType.Size():
+		return fmt.Errorf("a %d×%d tensor of %d bytes does not fit at row %d of a %d×%d matrix", t.Rows, t.Cols, len(t.Data), first, out, in)
+	case !m.Takes(t.DType):
+		return fmt.Errorf("the matrix cannot take rows of element type %d", t.DType)
+	}
+	return nil
+}
+
 // Matrix is a weight on a device, in whatever layout suits it.
 type Matrix interface {
 	Shape() (out, in int)
+	// Takes reports whether [Device.OverwriteRows] with rows of this type gives the results that
+	// loading them on a new device would. Any goroutine may ask, at any time.
+	Takes(stored DType) bool
 }
 
 // ExpertMatrices is one matrix for each expert of a layer.
 type ExpertMatrices interface {
 	Shape() (experts, out, in int)
+	// Expert is one of the matrices, to overwrite.
+	Expert(i int) Matrix
 }
 
 // Vector is a float32 array on a device.

@@ -2,6 +2,7 @@
 //
 // [Open] checks the folder, [Checkpoint.Load] puts the weights on a device, and
 // [Model.Attach] binds the KV pools that the caller sized from the memory left over.
+// [Model.CheckWeights] and [Model.ReplaceWeights] later put other weights in the same memory.
 // A folder is either run as transformers would run it, or refused with the file and
 // the key or tensor named.
 package model
@@ -150,6 +151,7 @@ func (c *Checkpoint) Load(device backend.Device, limits backend.Limits) (*Model,
 	if err != nil {
 		return nil, err
 	}
+	m.context = limits.Context
 	if err := m.loadRope(device, limits.Context); err != nil {
 		return nil, err
 	}
@@ -172,6 +174,7 @@ func (c *Checkpoint) loadWeights(device backend.Device) (*Model, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
+	m.device, m.slots = device, l.slots
 	m.Fingerprint, err = c.config.fingerprint(source.digest())
 	return m, err
 }
@@ -195,14 +198,18 @@ func (m *Model) loadRope(device backend.Device, positions int) error {
 }
 
 func (c *config) fingerprint(weights string) (Fingerprint, error) {
+	shape, err := json.Marshal(c.shape)
+	return Fingerprint{
+		Weights:          weights,
+		PositionEncoding: c.positionEncoding(),
+		Architecture:     fmt.Sprintf("xxh3:%016x", xxh3.Hash(shape)),
+	}, err
+}
+
+func (c *config) positionEncoding() string {
 	var encodings []string
 	for _, g := range c.groups() {
 		encodings = append(encodings, g.rope.String())
 	}
-	shape, err := json.Marshal(c.shape)
-	return Fingerprint{
-		Weights:          weights,
-		PositionEncoding: strings.Join(encodings, "; "),
-		Architecture:     fmt.Sprintf("xxh3:%016x", xxh3.Hash(shape)),
-	}, err
+	return strings.Join(encodings, "; ")
 }

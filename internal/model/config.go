@@ -28,23 +28,24 @@ type config struct {
 
 // shape is everything but the weights and RoPE that changes logits. It is hashed into the
 // fingerprint by field name, leaving out zeros: a field may be added but never renamed.
+// The tag key names what sets a field in config.json, where that is not model_type.
 type shape struct {
-	Vocab        int                `json:"vocab"`
-	Hidden       int                `json:"hidden"`
-	Intermediate int                `json:"intermediate"`
-	Heads        int                `json:"heads"`
-	KVHeads      int                `json:"kv_heads"`
-	HeadDim      int                `json:"head_dim"`
-	Layers       []layerKind        `json:"layers"`
-	Window       int                `json:"window,omitzero"`
-	Epsilon      float32            `json:"epsilon"`
-	Activation   backend.Activation `json:"activation,omitzero"`
+	Vocab        int                `json:"vocab" key:"vocab_size"`
+	Hidden       int                `json:"hidden" key:"hidden_size"`
+	Intermediate int                `json:"intermediate" key:"intermediate_size"`
+	Heads        int                `json:"heads" key:"num_attention_heads"`
+	KVHeads      int                `json:"kv_heads" key:"num_key_value_heads"`
+	HeadDim      int                `json:"head_dim" key:"head_dim"`
+	Layers       []layerKind        `json:"layers" key:"num_hidden_layers, or the kinds of the layers"`
+	Window       int                `json:"window,omitzero" key:"sliding_window"`
+	Epsilon      float32            `json:"epsilon" key:"rms_norm_eps"`
+	Activation   backend.Activation `json:"activation,omitzero" key:"hidden_act"`
 	EmbedScale   float32            `json:"embed_scale"`
-	QueryScale   float32            `json:"query_scale"`
-	Tied         bool               `json:"tied,omitzero"`
-	QKVBias      bool               `json:"qkv_bias,omitzero"`
-	OutputBias   bool               `json:"output_bias,omitzero"`
-	MLPBias      bool               `json:"mlp_bias,omitzero"`
+	QueryScale   float32            `json:"query_scale" key:"query_pre_attn_scalar"`
+	Tied         bool               `json:"tied,omitzero" key:"tie_word_embeddings"`
+	QKVBias      bool               `json:"qkv_bias,omitzero" key:"attention_bias"`
+	OutputBias   bool               `json:"output_bias,omitzero" key:"attention_bias"`
+	MLPBias      bool               `json:"mlp_bias,omitzero" key:"mlp_bias"`
 	// HeadNorms normalizes each head of Q and K.
 	HeadNorms bool `json:"head_norms,omitzero"`
 	// PostNorms normalizes what attention and the MLP add to the residual.
@@ -52,10 +53,10 @@ type shape struct {
 	// NormOffset is added to stored norm weights.
 	NormOffset float32 `json:"norm_offset,omitzero"`
 
-	Experts            int  `json:"experts,omitzero"`
-	ExpertsPerToken    int  `json:"experts_per_token,omitzero"`
-	ExpertIntermediate int  `json:"expert_intermediate,omitzero"`
-	Renormalize        bool `json:"renormalize,omitzero"`
+	Experts            int  `json:"experts,omitzero" key:"num_experts"`
+	ExpertsPerToken    int  `json:"experts_per_token,omitzero" key:"num_experts_per_tok"`
+	ExpertIntermediate int  `json:"expert_intermediate,omitzero" key:"moe_intermediate_size"`
+	Renormalize        bool `json:"renormalize,omitzero" key:"norm_topk_prob"`
 }
 
 type layerKind struct {

@@ -76,7 +76,16 @@ func (s *survey) vector(_ float32, parts ...weight) backend.Vector {
 type loader struct {
 	source source
 	device backend.Device
+	slots  []slot
 	err    error
+}
+
+// slot is a matrix or a vector on a device, and the weights that it was made from.
+type slot struct {
+	parts  []weight
+	matrix backend.Matrix // or nil
+	vector backend.Vector
+	offset float32 // added to the values of a vector
 }
 
 func (l *loader) read(parts []weight) ([]backend.Tensor, error) {
@@ -107,11 +116,15 @@ func load[T any](l *loader, parts []weight, put func([]backend.Tensor) (T, error
 }
 
 func (l *loader) table(w weight) backend.Matrix {
-	return load(l, []weight{w}, func(t []backend.Tensor) (backend.Matrix, error) { return l.device.LoadTable(t[0]) })
+	m := load(l, []weight{w}, func(t []backend.Tensor) (backend.Matrix, error) { return l.device.LoadTable(t[0]) })
+	l.slots = append(l.slots, slot{parts: []weight{w}, matrix: m})
+	return m
 }
 
 func (l *loader) matrix(parts ...weight) backend.Matrix {
-	return load(l, parts, func(t []backend.Tensor) (backend.Matrix, error) { return l.device.LoadMatrix(t...) })
+	m := load(l, parts, func(t []backend.Tensor) (backend.Matrix, error) { return l.device.LoadMatrix(t...) })
+	l.slots = append(l.slots, slot{parts: parts, matrix: m})
+	return m
 }
 
 func (l *loader) experts(count int, parts func(int) []weight) backend.ExpertMatrices {
@@ -125,20 +138,31 @@ func (l *loader) experts(count int, parts func(int) []weight) backend.ExpertMatr
 	})
 	if err != nil {
 		l.err = fmt.Errorf("load %s and the other experts: %w", parts(0)[0].name, err)
+		return nil
+	}
+	for e := range count {
+		l.slots = append(l.slots, slot{parts: parts(e), matrix: matrices.Expert(e)})
 	}
 	return matrices
 }
 
 func (l *loader) vector(offset float32, parts ...weight) backend.Vector {
-	return load(l, parts, func(tensors []backend.Tensor) (backend.Vector, error) {
+	v := load(l, parts, func(tensors []backend.Tensor) (backend.Vector, error) {
 		var values []float32
 		for _, t := range tensors {
-			for i := range t.Cols {
-				values = append(values, element(t, i)+offset)
-			}
+			values = appendValues(values, t, offset)
 		}
 		return l.device.LoadVector(values)
 	})
+	l.slots = append(l.slots, slot{parts: parts, vector: v, offset: offset})
+	return v
+}
+
+func appendValues(values []float32, t backend.Tensor, offset float32) []float32 {
+	for i := range t.Cols {
+		values = append(values, element(t, i)+offset)
+	}
+	return values
 }
 
 func (w weight) size() (rows, cols int) {

@@ -23,6 +23,7 @@ type files struct {
 	tiedCopy *safetensors.Tensor
 	held     []safetensors.Tensor
 	hash     *xxh3.Hasher
+	piece    []byte // reused by stream
 }
 
 func openFiles(dir string, c *config) (*files, error) {
@@ -133,6 +134,13 @@ func (f *files) leftover() error {
 }
 
 func (f *files) read(w weight) (backend.Tensor, error) {
+	t, err := f.begin(w)
+	_, _ = f.hash.Write(t.Data)
+	return t, err
+}
+
+// begin returns a weight as it is mapped, and hashes all but its data.
+func (f *files) begin(w weight) (backend.Tensor, error) {
 	dtype, err := f.find(w)
 	if err != nil {
 		return backend.Tensor{}, err
@@ -146,7 +154,6 @@ func (f *files) read(w weight) (backend.Tensor, error) {
 	}
 	// Weights are read in the builder's order, so neither shards nor spellings change the hash.
 	fmt.Fprintln(f.hash, w.name, t.DType, w.shape)
-	_, _ = f.hash.Write(t.Data)
 	rows, cols := w.size()
 	return backend.Tensor{DType: dtype, Rows: rows, Cols: cols, Data: t.Data}, nil
 }

@@ -11,7 +11,12 @@ import (
 type Model struct {
 	Fingerprint Fingerprint
 
-	config    *config
+	config  *config
+	context int // positions in the RoPE tables
+	device  backend.Device
+	// slots are all the weights, in the order in which they are read and hashed.
+	slots []slot
+
 	embedding backend.Matrix
 	layers    []layer
 	norm      backend.Norm

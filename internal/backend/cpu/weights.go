@@ -21,6 +21,11 @@ type matrix struct {
 
 func (m *matrix) Shape() (out, in int) { return m.out, m.in }
 
+// Takes allows widening: every float format is multiplied as float32, in one order.
+func (m *matrix) Takes(stored backend.DType) bool {
+	return m.format == kernel.Int8 || m.format == kernel.F32 || m.format == formatOf(stored)
+}
+
 func (m *matrix) strips() int { return ceilDiv(m.out, stripWidth) }
 
 // panels returns count panels, starting with the one that holds output.
@@ -31,6 +36,8 @@ func (m *matrix) panels(output, count int) []byte {
 type experts []*matrix
 
 func (e experts) Shape() (count, out, in int) { return len(e), e[0].out, e[0].in }
+
+func (e experts) Expert(i int) backend.Matrix { return e[i] }
 
 type vector struct{ values []float32 }
 
@@ -77,6 +84,28 @@ func (d *device) LoadVector(values []float32) (backend.Vector, error) {
 	return v, nil
 }
 
+func (d *device) OverwriteRows(dst backend.Matrix, first int, rows backend.Tensor) error {
+	if err := rows.CheckRows(dst, first); err != nil {
+		return err
+	}
+	if d.memory.closed {
+		return errClosed
+	}
+	d.fill(dst.(*matrix), first, rows)
+	return nil
+}
+
+func (d *device) OverwriteVector(dst backend.Vector, values []float32) error {
+	if len(values) != dst.Len() {
+		return fmt.Errorf("%d values do not fit a vector of %d", len(values), dst.Len())
+	}
+	if d.memory.closed {
+		return errClosed
+	}
+	copy(dst.(*vector).values, values)
+	return nil
+}
+
 func (d *device) pack(parts []backend.Tensor) (*matrix, error) {
 	if len(parts) == 0 {
 		return nil, errors.New("a matrix needs at least one tensor")
@@ -99,8 +128,18 @@ func (d *device) pack(parts []backend.Tensor) (*matrix, error) {
 	if m.data, err = d.memory.allocate(2 * m.strips() * m.panelBytes); err != nil {
 		return nil, err
 	}
-	d.team.runRows(&packJob{m, parts}, m.strips(), stripWidth*m.in)
+	first := 0
+	for _, part := range parts {
+		d.fill(m, first, part)
+		first += part.Rows
+	}
 	return m, nil
+}
+
+// fill packs rows into m, from output first on.
+func (d *device) fill(m *matrix, first int, rows backend.Tensor) {
+	strips := ceilDiv(first+rows.Rows, stripWidth) - first/stripWidth
+	d.team.runRows(&packJob{m, first, rows}, strips, stripWidth*m.in)
 }
 
 func checkTensor(t backend.Tensor, cols int) error {
@@ -126,20 +165,19 @@ func formatOf(dtype backend.DType) kernel.Format {
 	}
 }
 
-// packJob fills the strips of a matrix.
+// packJob fills the strips that hold some rows of a matrix. Item 0 is the strip of output first.
 type packJob struct {
 	matrix *matrix
-	parts  []backend.Tensor
+	first  int
+	rows   backend.Tensor
 }
 
 func (j *packJob) run(_ *scratch, from, to int) {
-	m, first := j.matrix, 0
-	for _, part := range j.parts {
-		rowBytes := part.Cols * part.DType.Size()
-		for output := max(first, from*stripWidth); output < min(first+part.Rows, to*stripWidth); output++ {
-			row := part.Data[(output-first)*rowBytes:][:rowBytes]
-			m.format.Pack(m.panels(output, 1), output%kernel.PanelWidth, row, formatOf(part.DType))
-		}
-		first += part.Rows
+	m, rows := j.matrix, j.rows
+	rowBytes := rows.Cols * rows.DType.Size()
+	base := j.first / stripWidth * stripWidth
+	for output := max(j.first, base+from*stripWidth); output < min(j.first+rows.Rows, base+to*stripWidth); output++ {
+		row := rows.Data[(output-j.first)*rowBytes:][:rowBytes]
+		m.format.Pack(m.panels(output, 1), output%kernel.PanelWidth, row, formatOf(rows.DType))
 	}
 }

@@ -126,7 +126,7 @@ func (pr *prober) pin(s site, maxRows int) error {
 		return nil
 	}
 	if !s.dst.isFloat() {
-		s.weights = &matrix{pr.weights, s.weights.out, s.weights.in}
+		s.weights = &matrix{ptr: pr.weights, out: s.weights.out, in: s.weights.in}
 		fill := kernels.ProbeArgs{Rows: pr.weights, Chunks: s.src.rowChunks(), Period: math.MaxInt32, Phase: probeRows, Mirror: 1}
 		if err := pr.device.programs.fillProbe.Launch(pr.device.stream, nvidia.Blocks(shape.Out), fill); err != nil {
 			return err

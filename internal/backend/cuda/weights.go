@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -15,9 +16,16 @@ import (
 type matrix struct {
 	ptr     nvidia.Ptr
 	out, in int
+	// tableType is how the embedding was stored, and 0 for any other matrix.
+	tableType backend.DType
 }
 
 func (m *matrix) Shape() (out, in int) { return m.out, m.in }
+
+// Takes refuses only an embedding for which a new device would compute in another type. See [Options].
+func (m *matrix) Takes(stored backend.DType) bool {
+	return m.tableType == 0 || (stored == backend.F16) == (m.tableType == backend.F16)
+}
 
 // experts is count matrices, end to end.
 type experts struct {
@@ -26,6 +34,10 @@ type experts struct {
 }
 
 func (e *experts) Shape() (count, out, in int) { return e.count, e.out, e.in }
+
+func (e *experts) Expert(i int) backend.Matrix {
+	return &matrix{ptr: e.ptr.Add(2 * i * e.out * e.in), out: e.out, in: e.in}
+}
 
 // vector is float32, padded with zeros to a whole number of chunks.
 type vector struct {
@@ -77,18 +89,23 @@ const forWeights = "the model's weights"
 // LoadVector implements [backend.Device].
 func (d *Device) LoadVector(values []float32) (backend.Vector, error) {
 	v := &vector{len: len(values)}
-	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
 	return v, d.call(func() error {
 		a := allocator{device: d, purpose: forWeights}
 		if v.ptr = a.zeros(4 * roundUp(len(values), kernels.Chunk)); a.err != nil {
 			return a.err
 		}
-		return d.upload(v.ptr, backend.F32, data, backend.F32)
+		return d.uploadFloats(v.ptr, values)
 	})
 }
 
 // LoadTable implements [backend.Device].
-func (d *Device) LoadTable(table backend.Tensor) (backend.Matrix, error) { return d.LoadMatrix(table) }
+func (d *Device) LoadTable(table backend.Tensor) (backend.Matrix, error) {
+	m, err := d.LoadMatrix(table)
+	if err == nil {
+		m.(*matrix).tableType = table.DType
+	}
+	return m, err
+}
 
 // LoadMatrix implements [backend.Device].
 func (d *Device) LoadMatrix(parts ...backend.Tensor) (backend.Matrix, error) {
@@ -142,6 +159,25 @@ func (d *Device) LoadExperts(count int, parts func(expert int) ([]backend.Tensor
 	return e, nil
 }
 
+// OverwriteRows implements [backend.Device].
+func (d *Device) OverwriteRows(dst backend.Matrix, first int, rows backend.Tensor) error {
+	if err := rows.CheckRows(dst, first); err != nil {
+		return err
+	}
+	m := dst.(*matrix)
+	return d.call(func() error {
+		return cmp.Or(d.upload(m.ptr.Add(2*first*m.in), d.element, rows.Data, rows.DType), d.stream.Wait())
+	})
+}
+
+// OverwriteVector implements [backend.Device].
+func (d *Device) OverwriteVector(dst backend.Vector, values []float32) error {
+	if len(values) != dst.Len() {
+		return fmt.Errorf("%d values do not fit a vector of %d", len(values), dst.Len())
+	}
+	return d.call(func() error { return cmp.Or(d.uploadFloats(dst.(*vector).ptr, values), d.stream.Wait()) })
+}
+
 // stacked is the shape of parts, one below another.
 func stacked(parts []backend.Tensor) (m matrix, err error) {
 	for _, part := range parts {
@@ -157,6 +193,11 @@ func stacked(parts []backend.Tensor) (m matrix, err error) {
 		return m, fmt.Errorf("the model has a layer of width %d, and a GPU needs multiples of %d: use --device cpu", m.in, kernels.Chunk)
 	}
 	return m, nil
+}
+
+func (d *Device) uploadFloats(dst nvidia.Ptr, values []float32) error {
+	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
+	return d.upload(dst, backend.F32, data, backend.F32)
 }
 
 func (d *Device) uploadParts(dst nvidia.Ptr, parts []backend.Tensor) error {

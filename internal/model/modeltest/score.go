@@ -13,22 +13,33 @@ const pageSize = 16
 // tokens at a time, with no engine in between.
 func Score(t testing.TB, device backend.Device, c *model.Checkpoint, tokens []int32, chunk int) Scores {
 	t.Helper()
-	limits := backend.Limits{Tokens: chunk, Sequences: 1, LogitRows: chunk, Context: len(tokens), Vocab: c.Vocab}
-	pages := prepare(t, device, c, limits)
+	return Load(t, device, c, len(tokens), chunk).Score(t, tokens)
+}
 
+// Loaded is a model that is ready to score prompts.
+type Loaded struct {
+	*model.Model
+	device backend.Device
+	chunk  int
+	pages  [][]int32
+}
+
+// Score runs a prompt through the model.
+func (l Loaded) Score(t testing.TB, tokens []int32) Scores {
+	t.Helper()
 	var scores Scores
-	for start := 0; start < len(tokens)-1; start += chunk {
-		end := min(start+chunk, len(tokens)-1)
+	for start := 0; start < len(tokens)-1; start += l.chunk {
+		end := min(start+l.chunk, len(tokens)-1)
 		batch := &backend.Batch{
 			Tokens:    tokens[start:end],
-			Sequences: []backend.Sequence{{Start: start, Len: end - start, Pages: pages}},
+			Sequences: []backend.Sequence{{Start: start, Len: end - start, Pages: l.pages}},
 		}
 		var rows []backend.SampleRow
 		for i, next := range tokens[start+1 : end+1] {
 			batch.LogitRows = append(batch.LogitRows, int32(i))
 			rows = append(rows, backend.SampleRow{TopP: 1, Forced: true, Token: next, Logprobs: true, TopLogprobs: 1})
 		}
-		step := device.Launch(batch)
+		step := l.device.Launch(batch)
 		step.Sample(rows)
 		sampled, err := step.Wait()
 		if err != nil {
@@ -43,9 +54,11 @@ func Score(t testing.TB, device backend.Device, c *model.Checkpoint, tokens []in
 	return scores
 }
 
-// prepare returns a page table for each group, no two alike, so that mixing them up shows.
-func prepare(t testing.TB, device backend.Device, c *model.Checkpoint, limits backend.Limits) [][]int32 {
+// Load puts a checkpoint on a fresh device, for prompts of up to context tokens. No two groups
+// have the same page table, so that mixing them up shows.
+func Load(t testing.TB, device backend.Device, c *model.Checkpoint, context, chunk int) Loaded {
 	t.Helper()
+	limits := backend.Limits{Tokens: chunk, Sequences: 1, LogitRows: chunk, Context: context, Vocab: c.Vocab}
 	m, err := c.Load(device, limits)
 	if err != nil {
 		t.Fatal(err)
@@ -69,5 +82,5 @@ func prepare(t testing.TB, device backend.Device, c *model.Checkpoint, limits ba
 	if err := device.Prepare(limits, m.Forward); err != nil {
 		t.Fatal(err)
 	}
-	return tables
+	return Loaded{m, device, chunk, tables}
 }

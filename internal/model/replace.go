@@ -1,0 +1,141 @@
+package model
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+
+	"github.com/baton-serving/baton/internal/backend"
+)
+
+// ErrMixedWeights marks a failure of [Model.ReplaceWeights] after which the model must not run.
+var ErrMixedWeights = errors.New("the weights on the device are partly overwritten")
+
+// CheckWeights reads the whole checkpoint in dir, and returns what Fingerprint.Weights would
+// become if it replaced the model's own. It refuses one that is damaged or does not fit.
+// It touches no device, so any goroutine may call it at any time.
+func (m *Model) CheckWeights(ctx context.Context, dir string) (digest string, err error) {
+	f, err := m.openReplacement(dir)
+	if err != nil {
+		return "", err
+	}
+	defer f.close()
+	for _, s := range m.slots {
+		if err := f.stream(s.parts, func(backend.Tensor) error { return ctx.Err() }); err != nil {
+			return "", err
+		}
+	}
+	return f.digest(), nil
+}
+
+// ReplaceWeights overwrites the model's weights with those in dir, for which CheckWeights gave
+// digest, and updates the fingerprint. It allocates nothing on the device. The caller must be the
+// goroutine that drives the device, with no step in flight, and must not use the old KV again.
+//
+// After an error that is not [ErrMixedWeights], the model is as it was. After one that is, only a
+// later call that succeeds makes it whole.
+func (m *Model) ReplaceWeights(dir, digest string) error {
+	f, err := m.openReplacement(dir)
+	if err != nil {
+		return err
+	}
+	defer f.close()
+	m.Fingerprint.Weights = ""
+	for _, s := range m.slots {
+		if err := m.overwrite(s, f); err != nil {
+			return fmt.Errorf("%w: %w", ErrMixedWeights, err)
+		}
+	}
+	if f.digest() != digest {
+		return fmt.Errorf("%w: %s changed after it was checked: its digest is %s, want %s", ErrMixedWeights, dir, f.digest(), digest)
+	}
+	m.Fingerprint.Weights = digest
+	return nil
+}
+
+func (m *Model) overwrite(s slot, f *files) error {
+	if s.matrix != nil {
+		next := 0
+		return f.stream(s.parts, func(rows backend.Tensor) error {
+			first := next
+			next += rows.Rows
+			return m.device.OverwriteRows(s.matrix, first, rows)
+		})
+	}
+	var values []float32
+	err := f.stream(s.parts, func(row backend.Tensor) error {
+		values = appendValues(values, row, s.offset)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return m.device.OverwriteVector(s.vector, values)
+}
+
+// openReplacement makes every check that needs only config.json and the headers.
+func (m *Model) openReplacement(dir string) (f *files, err error) {
+	path := filepath.Join(dir, configName)
+	config, err := readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkConfig(config); err != nil {
+		return nil, fmt.Errorf("%s: %w; only weights can be replaced in place, so restart the workers with this model", path, err)
+	}
+	err = catchFault(dir, func() (err error) {
+		f, err = openFiles(dir, config)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkTensors(f); err != nil {
+		_ = f.close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (m *Model) checkConfig(other *config) error {
+	ours, theirs := reflect.ValueOf(m.config.shape), reflect.ValueOf(other.shape)
+	for i := range ours.NumField() {
+		want, got := ours.Field(i).Interface(), theirs.Field(i).Interface()
+		if reflect.DeepEqual(got, want) {
+			continue
+		}
+		key, ok := ours.Type().Field(i).Tag.Lookup("key")
+		if !ok {
+			key, got, want = "model_type", other.family, m.config.family
+		}
+		if _, numbered := got.(backend.Activation); numbered || ours.Field(i).Kind() == reflect.Slice {
+			return fmt.Errorf("the running model differs in %s", key)
+		}
+		return fmt.Errorf("%s gives %v, but the running model has %v", key, got, want)
+	}
+	if got, want := other.positionEncoding(), m.config.positionEncoding(); got != want {
+		return fmt.Errorf("rope_theta and rope_scaling give %q, but the running model has %q", got, want)
+	}
+	if other.maxPositions < m.context {
+		return fmt.Errorf("max_position_embeddings gives %d, but the running model serves a context of %d", other.maxPositions, m.context)
+	}
+	return nil
+}
+
+func (m *Model) checkTensors(f *files) error {
+	for _, s := range m.slots {
+		for _, w := range s.parts {
+			dtype, err := f.find(w)
+			if err != nil {
+				return err
+			}
+			if t := f.tensors[w.name]; s.matrix != nil && !s.matrix.Takes(dtype) {
+				return fmt.Errorf("%s: tensor %q is %s, which the device cannot take in place; save it in the type of the running model",
+					t.Path, t.Name, t.DType)
+			}
+		}
+	}
+	return f.leftover()
+}
