@@ -86,7 +86,7 @@ func TestFailoverWaitsForAWorkerWithTheFeature(t *testing.T) {
 
 func TestAStateOfALaterReleaseStopsNewWorkAndCutsNoStream(t *testing.T) {
 	t.Parallel()
-	for detail, state := range map[string]batonv1.WorkerState{"paused": batonv1.WorkerState_WORKER_STATE_CORDONED, "": 99} {
+	for detail, state := range map[string]batonv1.WorkerState{"hibernating": batonv1.WorkerState_WORKER_STATE_CORDONED, "": 99} {
 		gate, c := newGate(5), newCluster(t)
 		d := c.add(discovery.Decode, gate.guard, func(w *worker) { w.StateDetail = detail })
 		pending := c.begin(completionsPath, sampled())

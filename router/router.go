@@ -84,9 +84,10 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 			Policy: cfg.Policy, AlwaysSplit: cfg.AlwaysSplit, Enforce: cfg.EnforceSLO, MaxQueued: cfg.MaxQueuedRequests,
 		},
 		QueueTimeout: cfg.QueueTimeout, FailoverTimeout: cfg.FailoverTimeout, ArrivalGrace: min(arrivalGrace, cfg.FailoverTimeout),
-		OnModel:   func(name string) { recorder.Model(name) },
-		OnRefusal: func(model string, reason placement.Reason) { recorder.Model(model).ObserveRefusal(string(reason)) },
-		Log:       cfg.Log,
+		PauseTimeout: cfg.PauseTimeout,
+		OnModel:      func(name string) { recorder.Model(name) },
+		OnRefusal:    func(model string, reason placement.Reason) { recorder.Model(model).ObserveRefusal(string(reason)) },
+		Log:          cfg.Log,
 	})
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ const (
 type Set []string
 
 // Native is what Baton's own workers can do in this release.
-func Native() Set { return Set{Grammar, PromptLogprobs} }
+func Native() Set { return Set{Grammar, PromptLogprobs, Pause, UpdateWeights} }
 
 // Of returns a worker's features.
 func Of(worker *batonv1.DescribeResponse) Set {

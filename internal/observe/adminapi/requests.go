@@ -25,6 +25,9 @@ const (
 	Failed    Outcome = "failed"
 )
 
+// Flex is the service tier of offline work.
+const Flex = "flex"
+
 // Request is one request, without its text. It is also the answer of GET /admin/requests/{id}.
 type Request struct {
 	ID      string    `json:"id"`
@@ -33,6 +36,10 @@ type Request struct {
 	Route   string    `json:"route"`
 	Arrived time.Time `json:"arrived"`
 	Outcome Outcome   `json:"outcome"`
+	// Tenant is the caller's team, if the router has teams.
+	Tenant string `json:"tenant,omitempty"`
+	// ServiceTier is Flex for offline work, and otherwise empty.
+	ServiceTier string `json:"service_tier,omitempty"`
 	// FinishReason is that of the first choice.
 	FinishReason     string `json:"finish_reason,omitempty"`
 	Error            string `json:"error,omitempty"`
@@ -50,7 +57,7 @@ type Timings struct {
 	TTFTSeconds          float64 `json:"ttft_seconds"`
 	E2ESeconds           float64 `json:"e2e_seconds"`
 	PredictedTTFTSeconds float64 `json:"predicted_ttft_seconds"`
-	// Attempts is one more than the number of failovers.
+	// Attempts is one more than the number of failovers, pauses and waits for a slow client.
 	Attempts int `json:"attempts"`
 	// ArithmeticChanged says that a failover had to use workers whose logits may differ
 	// in the last bits from those of the first attempt.

@@ -6,6 +6,10 @@ package adminapi
 type Workers struct {
 	Workers []Worker `json:"workers"`
 	Models  []Model  `json:"models"`
+	// Revisions are oldest first. A model has several while it is being rolled.
+	Revisions []Revision `json:"revisions"`
+	// Controls has an entry for each model that is paused or has wanted weights.
+	Controls []Control `json:"controls,omitempty"`
 	// EtcdConnected is false while the router works from the membership that it last saw.
 	EtcdConnected bool `json:"etcd_connected"`
 	// Ignored says, by worker id, why a record in etcd is not trusted.
@@ -33,7 +37,7 @@ type Worker struct {
 	State WorkerState `json:"state"`
 	// StateDetail is the worker's own name for a state that State only comes close to.
 	StateDetail string `json:"state_detail,omitempty"`
-	// Problem says why the worker is unreachable, or whom it cannot pair with.
+	// Problem says why the worker is unreachable, has nobody to pair with, or keeps its old weights.
 	Problem    string `json:"problem,omitempty"`
 	PID        int    `json:"pid"`
 	Host       string `json:"host"`
@@ -49,6 +53,9 @@ type Worker struct {
 	GPU           *GPU   `json:"gpu,omitempty"`
 	// Fingerprint is a digest: workers pair when theirs are equal.
 	Fingerprint string `json:"fingerprint"`
+	// Revision is the id of an entry of Workers.Revisions.
+	Revision      string `json:"revision,omitempty"`
+	WeightVersion string `json:"weight_version,omitempty"`
 	// Mismatch names the fields of the fingerprint that differ from those of other
 	// workers that serve the same model name.
 	Mismatch []string `json:"mismatch,omitempty"`

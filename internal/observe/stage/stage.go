@@ -20,6 +20,9 @@ const (
 	DecodeForward    Stage = "decode_forward"
 	Retracted        Stage = "retracted"
 	Failover         Stage = "failover"
+	// Paused and SlowClient are waits without a worker: for an operator, and for the client to read.
+	Paused     Stage = "paused"
+	SlowClient Stage = "slow_client"
 )
 
 // Role is the part that a process plays in a request.
@@ -37,7 +40,7 @@ const (
 func (r Role) Stages() []Stage {
 	switch r {
 	case Router:
-		return []Stage{Tokenize, RouterQueue, Failover}
+		return []Stage{Tokenize, RouterQueue, Failover, Paused, SlowClient}
 	case Prefill:
 		return []Stage{Grammar, PrefillBootstrap, PrefillWaiting, PrefillForward, PrefillTransfer, Retracted}
 	case Decode:
@@ -61,4 +64,5 @@ const (
 	PrefillCompute Cause = "prefill_compute" // a prefill worker's queue and forward passes
 	Link           Cause = "link"            // KV bytes in flight
 	Worker         Cause = "worker"          // any worker at all
+	Operator       Cause = "operator"        // the end of a pause
 )

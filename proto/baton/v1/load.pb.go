@@ -574,8 +574,12 @@ type StepReport struct {
 	DecodeSequences uint32 `protobuf:"varint,4,opt,name=decode_sequences,json=decodeSequences,proto3" json:"decode_sequences,omitempty"`
 	// The sum of the lengths of the decoding sequences.
 	DecodeContextTokens uint64 `protobuf:"varint,5,opt,name=decode_context_tokens,json=decodeContextTokens,proto3" json:"decode_context_tokens,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The parts of the above that were offline work.
+	OfflinePrefillTokens   uint32 `protobuf:"varint,6,opt,name=offline_prefill_tokens,json=offlinePrefillTokens,proto3" json:"offline_prefill_tokens,omitempty"`
+	OfflinePrefillPairs    uint64 `protobuf:"varint,7,opt,name=offline_prefill_pairs,json=offlinePrefillPairs,proto3" json:"offline_prefill_pairs,omitempty"`
+	OfflineDecodeSequences uint32 `protobuf:"varint,8,opt,name=offline_decode_sequences,json=offlineDecodeSequences,proto3" json:"offline_decode_sequences,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *StepReport) Reset() {
@@ -639,6 +643,27 @@ func (x *StepReport) GetDecodeSequences() uint32 {
 func (x *StepReport) GetDecodeContextTokens() uint64 {
 	if x != nil {
 		return x.DecodeContextTokens
+	}
+	return 0
+}
+
+func (x *StepReport) GetOfflinePrefillTokens() uint32 {
+	if x != nil {
+		return x.OfflinePrefillTokens
+	}
+	return 0
+}
+
+func (x *StepReport) GetOfflinePrefillPairs() uint64 {
+	if x != nil {
+		return x.OfflinePrefillPairs
+	}
+	return 0
+}
+
+func (x *StepReport) GetOfflineDecodeSequences() uint32 {
+	if x != nil {
+		return x.OfflineDecodeSequences
 	}
 	return 0
 }
@@ -858,14 +883,17 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	"usedTokens\x12)\n" +
 	"\x10evictable_tokens\x18\x02 \x01(\x04R\x0fevictableTokens\x12\x1f\n" +
 	"\vfree_tokens\x18\x03 \x01(\x04R\n" +
-	"freeTokens\"\xde\x01\n" +
+	"freeTokens\"\x82\x03\n" +
 	"\n" +
 	"StepReport\x12%\n" +
 	"\x0eduration_nanos\x18\x01 \x01(\x03R\rdurationNanos\x12%\n" +
 	"\x0eprefill_tokens\x18\x02 \x01(\rR\rprefillTokens\x12#\n" +
 	"\rprefill_pairs\x18\x03 \x01(\x04R\fprefillPairs\x12)\n" +
 	"\x10decode_sequences\x18\x04 \x01(\rR\x0fdecodeSequences\x122\n" +
-	"\x15decode_context_tokens\x18\x05 \x01(\x04R\x13decodeContextTokens\"w\n" +
+	"\x15decode_context_tokens\x18\x05 \x01(\x04R\x13decodeContextTokens\x124\n" +
+	"\x16offline_prefill_tokens\x18\x06 \x01(\rR\x14offlinePrefillTokens\x122\n" +
+	"\x15offline_prefill_pairs\x18\a \x01(\x04R\x13offlinePrefillPairs\x128\n" +
+	"\x18offline_decode_sequences\x18\b \x01(\rR\x16offlineDecodeSequences\"w\n" +
 	"\vCacheUpdate\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x12\x16\n" +

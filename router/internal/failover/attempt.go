@@ -15,6 +15,7 @@ import (
 //
 //	Running → Complete
 //	Running → Cut
+//	Running → Suspended
 //	Running → Failed
 //	Running → Doubtful → Failed
 type State int
@@ -27,6 +28,8 @@ const (
 	Complete
 	// Cut means that the answer is whole, and that they do not, as after a stop string.
 	Cut
+	// Suspended means that the router has given the workers back, and will go on later.
+	Suspended
 	// Doubtful means that the transfer has failed. The other worker's stream may yet show
 	// that the link is not to blame, because that worker died or is draining.
 	Doubtful
@@ -83,13 +86,17 @@ type Uptake struct {
 	// Tokens counts the event's last tokens, which are new. Those before them came from
 	// the other worker already, since both send the first token.
 	Tokens int
-	// First says that they are the attempt's first.
-	First bool
 	// Cleared says that they end the sequence's trial.
 	Cleared bool
 	// Last says that no token will follow, even if the answer is short of its limit: the
 	// worker's pool may be too small for the rest.
 	Last bool
+}
+
+// Adds reports whether Take would find new tokens in the event.
+func (a *Attempt) Adds(event *batonv1.AttemptEvent) bool {
+	position, next := int(event.GetPosition()), a.sequence.length
+	return a.state == Running && position <= next && next < position+len(event.GetTokens())
 }
 
 // Take is told of each event. An error is the worker's, and must end its stream.
@@ -111,7 +118,6 @@ func (a *Attempt) Take(from stage.Role, event *batonv1.AttemptEvent, now time.Ti
 		a.decodeHasKV = a.decodeHasKV || from == stage.Decode
 		up.Tokens = max(0, position+count-s.length)
 	}
-	up.First = a.taken == 0 && up.Tokens > 0
 	a.taken += up.Tokens
 	s.length += up.Tokens
 	if a.onTrial && a.taken >= clearedAfter {
@@ -124,6 +130,14 @@ func (a *Attempt) Take(from stage.Role, event *batonv1.AttemptEvent, now time.Ti
 
 // Finish is told that the tokens just taken make the answer whole. How is Complete or Cut.
 func (a *Attempt) Finish(how State) { a.state = how }
+
+// Suspend is told that the router ends the attempt through no fault of its workers. It does
+// not undo a failure.
+func (a *Attempt) Suspend() {
+	if a.state == Running {
+		a.state = Suspended
+	}
+}
 
 // StreamEnded is told of the end of each stream that the router did not close itself.
 func (a *Attempt) StreamEnded(end StreamEnd) {
@@ -144,7 +158,7 @@ func (a *Attempt) StreamEnded(end StreamEnd) {
 
 func (a *Attempt) suffersFrom(end StreamEnd) bool {
 	switch {
-	case a.state == Complete || a.state == Cut:
+	case a.state == Complete || a.state == Cut || a.state == Suspended:
 		return false
 	case end.Role == stage.Decode:
 		return true
@@ -162,7 +176,7 @@ func (a *Attempt) lossFrom(end StreamEnd) *Loss {
 	if loss.Fault != Lost {
 		return loss
 	}
-	loss.Since = a.lastEvent
+	loss.Since, loss.mayHaveDied = a.lastEvent, !end.Silent && !end.NeverOpened
 	if end.LastReport.After(a.lastEvent) {
 		loss.Since = end.LastReport
 	}

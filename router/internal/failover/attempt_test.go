@@ -39,7 +39,7 @@ func TestEachPositionIsTakenOnce(t *testing.T) {
 		want  Uptake
 	}{
 		{stage.Decode, length, Uptake{}},
-		{stage.Prefill, tokens(10, 1), Uptake{Tokens: 1, First: true}},
+		{stage.Prefill, tokens(10, 1), Uptake{Tokens: 1}},
 		{stage.Decode, tokens(10, 3), Uptake{Tokens: 2, Cleared: true}},
 		{stage.Prefill, tokens(10, 1), Uptake{}},
 		{stage.Decode, tokens(13, 1), Uptake{Tokens: 1}},

@@ -37,6 +37,8 @@ type StreamEnd struct {
 	Err error
 	// GivenUp is why the router has given the worker up, if it has. It outranks Err.
 	GivenUp error
+	// Silent says that it was given up for want of heartbeats, as a suspended process is.
+	Silent bool
 	// NeverOpened says that the call did not reach the worker.
 	NeverOpened bool
 	// At is when the stream ended. LastReport is when a lost worker's last load report came.
@@ -83,4 +85,7 @@ type Loss struct {
 	Message string
 	// Since is when the attempt stopped making progress: for a lost worker, its last sign of life.
 	Since time.Time
+
+	// mayHaveDied is set for a lost worker that broke its connection or stalled.
+	mayHaveDied bool
 }

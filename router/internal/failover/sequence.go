@@ -62,8 +62,8 @@ type Sequence struct {
 	fruitless, failures int
 	// backedOff sums the backoffs since the last new token.
 	backedOff time.Duration
-	// deaths counts the workers lost since an attempt last took clearedAfter tokens.
-	deaths int
+	// deaths lists the workers that have died since an attempt last took clearedAfter tokens.
+	deaths []string
 	// totalFailures is never reset.
 	totalFailures int
 }
@@ -79,36 +79,59 @@ func (s *Sequence) Begin(route placement.Route, now time.Time) *Attempt {
 	return &Attempt{sequence: s, route: route, onTrial: s.plan.Alone, lastEvent: now}
 }
 
-// Retry returns the plan that follows a failed attempt, or why there is none.
-func (s *Sequence) Retry(failed *Attempt) (Plan, error) {
+// Resume returns the plan that follows a suspended attempt.
+func (s *Sequence) Resume(suspended *Attempt) Plan {
+	s.credit(suspended)
+	s.plan = Plan{Avoid: s.plan.Avoid, Alone: len(s.deaths) == suspectAfter}
+	return s.plan
+}
+
+// credit renews the budgets that an attempt's tokens have earned.
+func (s *Sequence) credit(ended *Attempt) {
+	if ended.taken > 0 {
+		s.fruitless, s.failures, s.backedOff = 0, 0, 0
+	}
+	if ended.taken >= clearedAfter {
+		s.deaths = nil
+	}
+}
+
+// Suspects lists the workers whose deaths Retry is about to hold against the sequence. It is
+// empty while there are too few to matter, so that a plain failover waits for no inquiry.
+func (s *Sequence) Suspects(failed *Attempt) []string {
+	if !failed.loss.mayHaveDied || failed.taken >= clearedAfter || len(s.deaths)+1 < suspectAfter {
+		return nil
+	}
+	return append(slices.Clone(s.deaths), failed.loss.Worker)
+}
+
+// Retry returns the plan that follows a failed attempt, or why there is none. Alive lists
+// the suspects that have turned out not to be dead.
+func (s *Sequence) Retry(failed *Attempt, alive ...string) (Plan, error) {
 	fault := failed.loss.Fault
 	if fault == Rejected {
 		return Plan{}, ErrRejected
 	}
-	if failed.taken > 0 {
-		s.fruitless, s.failures, s.backedOff = 0, 0, 0
-	}
-	if failed.taken >= clearedAfter {
-		s.deaths = 0
-	}
+	s.credit(failed)
 	s.fruitless++
 	s.backedOff += s.backoff()
 	if fault != Declined {
 		s.failures++
 		s.totalFailures++
 	}
-	if fault == Lost {
-		s.deaths++
+	if failed.loss.mayHaveDied {
+		s.deaths = append(s.deaths, failed.loss.Worker)
 	}
+	s.deaths = slices.DeleteFunc(s.deaths, func(worker string) bool { return slices.Contains(alive, worker) })
 	switch {
-	case s.deaths > suspectAfter:
+	case len(s.deaths) > suspectAfter:
 		return Plan{}, ErrPoison
 	case s.failures >= Budget || s.totalFailures >= TotalBudget:
 		return Plan{}, ErrBudget
 	case s.backedOff > s.patience:
 		return Plan{}, ErrPatience
 	}
-	s.plan = Plan{Backoff: s.backoff(), Avoid: s.avoid(failed), Alone: s.deaths == suspectAfter}
+	s.plan = Plan{Backoff: s.backoff(), Avoid: s.avoid(failed), Alone: len(s.deaths) == suspectAfter}
 	return s.plan, nil
 }
 

@@ -132,6 +132,7 @@ func (a *attempt) take(from stage.Role, event *batonv1.AttemptEvent) {
 	if a.streams[from] == nil {
 		return
 	}
+	first := a.core.Taken() == 0 && a.core.Adds(event)
 	up, err := a.core.Take(from, event, a.time())
 	if err != nil {
 		a.violations = append(a.violations, err)
@@ -139,7 +140,7 @@ func (a *attempt) take(from stage.Role, event *batonv1.AttemptEvent) {
 	tokens := event.GetTokens()
 	a.heardDecode = a.heardDecode || from == stage.Decode && len(tokens) > 0 && a.core.State() == failover.Running
 	a.got = append(a.got, tokens[len(tokens)-up.Tokens:]...)
-	if up.First {
+	if first {
 		a.placer.FirstToken(a.Now(), a.id)
 	}
 	if up.Cleared {

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/status"
 
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/observe/metrics"
@@ -35,9 +35,15 @@ func (f *Fleet) Describe() adminapi.Workers {
 	for _, pool := range f.pools {
 		if len(pool.workers)+len(pool.waiting) > 0 {
 			view.Models = append(view.Models, adminapi.Model{
-				Name: pool.Model.GetName(), Fingerprint: pool.digest,
+				Name: pool.name, Fingerprint: pool.digest,
 				Prefill: pool.readyPrefill, Decode: pool.readyDecode, Queued: len(pool.waiting),
 			})
+		}
+	}
+	view.Revisions = f.describeRevisions()
+	for _, name := range slices.Sorted(maps.Keys(f.controls)) {
+		if control := f.controls[name]; control.Weights != nil || control.Pause != nil {
+			view.Controls = append(view.Controls, describeControl(name, control))
 		}
 	}
 	return view
@@ -74,9 +80,60 @@ func (w *worker) describe() adminapi.Worker {
 	if w.pool != nil {
 		view.Features = feature.Of(w.description)
 		view.Fingerprint, view.Mismatch = w.pool.digest, w.pool.mismatch()
+		view.Revision, view.WeightVersion = w.revision.ID, w.revision.Model.GetWeightVersion()
 	}
-	if view.Problem == "" && len(view.Mismatch) > 0 {
-		view.Problem = "cannot pair with some workers of this model, which differ in " + strings.Join(view.Mismatch, ", ")
+	switch {
+	case view.Problem != "":
+	case w.report.GetWeightsProblem() != nil:
+		view.Problem = "cannot take the wanted weights: " + w.report.GetWeightsProblem().GetMessage()
+	case len(view.Mismatch) > 0 && w.unpaired():
+		view.Problem = "cannot pair with the decode workers of this model, which differ in " + strings.Join(view.Mismatch, ", ")
+	}
+	return view
+}
+
+// unpaired reports that a ready prefill worker has no decode worker to hand its KV to.
+func (w *worker) unpaired() bool {
+	return w.Role == discovery.Prefill && w.state() == adminapi.Ready && w.pool.bareFor(w.fleet.now()) > 0
+}
+
+// describeRevisions lists what the workers serve, and each revision's part of its model's new requests.
+func (f *Fleet) describeRevisions() []adminapi.Revision {
+	revisions, decodes := []adminapi.Revision{}, map[string]int{}
+	for _, p := range f.pools {
+		decodes[p.name] += p.readyDecode
+		for _, id := range slices.Sorted(maps.Keys(p.workers)) {
+			w := p.workers[id]
+			at := slices.IndexFunc(revisions, func(r adminapi.Revision) bool { return r.Model == p.name && r.ID == w.revision.ID })
+			if at < 0 {
+				at, revisions = len(revisions), append(revisions, adminapi.Revision{
+					Model: p.name, ID: w.revision.ID, Fingerprint: p.digest,
+					Source: w.revision.Model.GetSource(), WeightVersion: w.revision.Model.GetWeightVersion(),
+				})
+			}
+			revisions[at].Workers++
+			switch {
+			case w.state() != adminapi.Ready:
+			case w.Role == discovery.Prefill:
+				revisions[at].Prefill++
+			default:
+				revisions[at].Decode++
+			}
+		}
+	}
+	for i, r := range revisions {
+		revisions[i].Share = float64(r.Decode) / float64(max(1, decodes[r.Model]))
+	}
+	return revisions
+}
+
+func describeControl(name string, control discovery.Control) adminapi.Control {
+	view := adminapi.Control{Model: name}
+	if weights := control.Weights; weights != nil {
+		view.Weights = &adminapi.WantedWeights{Path: weights.Path, Version: weights.Version, Digest: weights.Digest}
+	}
+	if pause := control.Pause; pause != nil {
+		view.Pause = &adminapi.Pause{Mode: pause.Mode, LimitSeconds: pause.Limit.Seconds()}
 	}
 	return view
 }
@@ -90,19 +147,23 @@ func (f *Fleet) Snapshot() []metrics.ModelSnapshot {
 		if len(pool.workers)+len(pool.waiting) == 0 {
 			continue
 		}
-		at := slices.IndexFunc(models, func(m metrics.ModelSnapshot) bool { return m.Model == pool.Model.GetName() })
+		at := slices.IndexFunc(models, func(m metrics.ModelSnapshot) bool { return m.Model == pool.name })
 		if at < 0 {
-			at, models = len(models), append(models, metrics.ModelSnapshot{Model: pool.Model.GetName()})
+			at, models = len(models), append(models, metrics.ModelSnapshot{Model: pool.name})
 		}
 		model := &models[at]
-		prefill, decode := pool.placer.Desired(f.now())
-		model.DesiredPrefill += prefill
-		model.DesiredDecode += decode
-		model.Queued += len(pool.waiting)
-		model.QueuedTokens += pool.queuedTokens
 		for _, w := range pool.workers {
 			model.Workers = append(model.Workers, metrics.WorkerLoad{Role: stage.Role(w.Role), State: string(w.state()), Report: w.report})
 		}
+		prefill, decode := pool.placer.Desired(f.now())
+		model.DesiredPrefill += prefill
+		model.DesiredDecode += decode
+		if f.paused(pool.name) {
+			model.Paused += len(pool.waiting)
+			continue
+		}
+		model.Queued += len(pool.waiting)
+		model.QueuedTokens += pool.queuedTokens
 	}
 	return models
 }
@@ -116,7 +177,7 @@ func (f *Fleet) Profile(model string) (profile.Profile, error) {
 		return profile.Profile{}, err
 	}
 	learnt := pools[0].placer.Profile()
-	learnt.Name = pools[0].Model.GetName()
+	learnt.Name = pools[0].name
 	return learnt, nil
 }
 
@@ -133,14 +194,14 @@ func (f *Fleet) Command(ctx context.Context, id string, command batonv1.Command)
 	}
 	// The new state comes by load report. Waiting for it means that the caller's next
 	// request is placed with that state known.
-	for deadline := time.Now().Add(callTimeout); ; time.Sleep(2 * time.Millisecond) {
-		f.mu.Lock()
-		view, gone := w.describe(), f.workers[id] != w
-		f.mu.Unlock()
-		if obeyed(command, view.State) || gone || time.Now().After(deadline) {
-			return view, nil
-		}
-	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var view adminapi.Worker
+	f.await(ctx, func() bool {
+		view = w.describe()
+		return obeyed(command, view.State) || view.StateDetail == feature.StatePaused || f.workers[id] != w
+	})
+	return view, nil
 }
 
 func obeyed(command batonv1.Command, state adminapi.WorkerState) bool {

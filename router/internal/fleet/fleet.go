@@ -1,13 +1,17 @@
 // Package fleet is the router's view of the workers. It keeps a connection and a load
 // stream to each, groups those that can pair into pools, and drives each pool's Placer
 // with real time and real events.
+//
+// It also carries requests through a change of model. A request is planned against a
+// [Revision] and holds a [Ticket], which says whether it may still move to another pool
+// (roll.go). Workers that nobody could replace are kept while they drain (hold.go), and an
+// operator's pause and wanted weights are followed (control.go) and set (update.go).
 package fleet
 
 import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -27,11 +31,13 @@ const (
 	forgetAfter = time.Hour
 )
 
-// Membership lists the registered workers; *discovery.View is one.
+// Membership is the cluster's state in etcd; *discovery.View is one.
 type Membership interface {
 	Snapshot() (members []discovery.Member, changed <-chan struct{})
 	Connected() bool
 	Ignored() map[string]string
+	Control(model string) discovery.Control
+	ChangeControl(ctx context.Context, model string, change func(*discovery.Control) error) (discovery.Control, error)
 }
 
 // Config is what a Fleet needs.
@@ -46,7 +52,9 @@ type Config struct {
 	// FailoverTimeout is how long accepted requests wait when no decode worker is left, and
 	// ArrivalGrace how long after that loss new ones still wait with them.
 	FailoverTimeout, ArrivalGrace time.Duration
-	// OnModel is called with the name of each new pool.
+	// PauseTimeout is the longest that an operator may pause a model for.
+	PauseTimeout time.Duration
+	// OnModel is called with the model name of each worker that joins.
 	OnModel func(name string)
 	// OnRefusal is told of each request that placement refuses.
 	OnRefusal func(model string, reason placement.Reason)
@@ -59,14 +67,19 @@ type Fleet struct {
 	origin time.Time
 	// holding wakes Run when a request is held.
 	holding chan struct{}
-	// joining lets one worker at a time found a pool, so that its files are fetched once.
-	joining sync.Mutex
+	// loading lets one worker's text files be loaded at a time, so that equal ones are loaded once.
+	loading sync.Mutex
+	// tasks are the calls that stay open to workers. They end with Run's context.
+	tasks sync.WaitGroup
 
 	// mu guards everything that changes in the fleet, its pools and its workers. No token
 	// but an attempt's first ever takes it.
 	mu      sync.Mutex
 	workers map[string]*worker
-	pools   []*Pool
+	pools   []*pool
+	// texts are by digest, and controls by model name.
+	texts    map[string]*textFiles
+	controls map[string]discovery.Control
 }
 
 // New returns a fleet with no workers, which Run fills.
@@ -74,25 +87,27 @@ func New(cfg Config) (*Fleet, error) {
 	if _, err := placement.New(cfg.Placement); err != nil {
 		return nil, err
 	}
-	return &Fleet{cfg: cfg, origin: time.Now(), holding: make(chan struct{}, 1), workers: map[string]*worker{}}, nil
+	return &Fleet{
+		cfg: cfg, origin: time.Now(), holding: make(chan struct{}, 1),
+		workers: map[string]*worker{}, texts: map[string]*textFiles{}, controls: map[string]discovery.Control{},
+	}, nil
 }
 
 // Run follows the membership and the workers until ctx ends.
 func (f *Fleet) Run(ctx context.Context) {
-	var followers sync.WaitGroup
-	defer followers.Wait()
+	defer f.tasks.Wait()
 	beat := time.NewTicker(heartbeat)
 	defer beat.Stop()
 	var tick <-chan time.Time
 	members, changed := f.cfg.Membership.Snapshot()
-	f.reconcile(ctx, members, &followers)
+	f.reconcile(ctx, members)
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
 			members, changed = f.cfg.Membership.Snapshot()
-			f.reconcile(ctx, members, &followers)
+			f.reconcile(ctx, members)
 		case <-beat.C:
 			f.sweep()
 		case <-f.holding:
@@ -113,9 +128,12 @@ func (f *Fleet) Run(ctx context.Context) {
 // now is the time as the placers count it.
 func (f *Fleet) now() time.Duration { return time.Since(f.origin) }
 
-func (f *Fleet) reconcile(ctx context.Context, members []discovery.Member, followers *sync.WaitGroup) {
+func (f *Fleet) reconcile(ctx context.Context, members []discovery.Member) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for name := range f.controls {
+		f.followControl(name)
+	}
 	listed := make(map[string]bool, len(members))
 	for _, member := range members {
 		listed[member.ID] = true
@@ -128,7 +146,7 @@ func (f *Fleet) reconcile(ctx context.Context, members []discovery.Member, follo
 			continue
 		}
 		f.workers[w.ID] = w
-		followers.Go(w.follow)
+		f.tasks.Go(w.follow)
 	}
 	for id, w := range f.workers {
 		switch {
@@ -159,8 +177,32 @@ func (f *Fleet) sweep() {
 		}
 	}
 	now := f.now()
-	f.pools = slices.DeleteFunc(f.pools, func(pool *Pool) bool {
-		pool.expire(now)
-		return len(pool.workers)+len(pool.waiting) == 0 && now-pool.lastMember > forgetAfter
-	})
+	var kept []*pool
+	for _, p := range f.pools {
+		p.review()
+		p.expire(now)
+		if !p.obsolete(now) {
+			kept = append(kept, p)
+		}
+	}
+	f.pools = kept
+	f.forgetTexts()
+}
+
+// await polls a condition under the mutex, and reports whether it held before ctx ended.
+func (f *Fleet) await(ctx context.Context, holds func() bool) bool {
+	const longestGap = 50 * time.Millisecond
+	for gap := time.Millisecond; ; gap = min(2*gap, longestGap) {
+		f.mu.Lock()
+		held := holds()
+		f.mu.Unlock()
+		if held {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(gap):
+		}
+	}
 }

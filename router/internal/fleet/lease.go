@@ -1,9 +1,12 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -16,7 +19,8 @@ type Lease struct {
 	// Prefill is nil for a local prefill.
 	Prefill, Decode *Endpoint
 
-	pool         *Pool
+	ticket       *Ticket
+	pool         *pool
 	prefillEnded bool
 }
 
@@ -24,23 +28,60 @@ type Lease struct {
 type Endpoint struct {
 	ID         string
 	Arithmetic string
-	Client     batonv1.WorkerServiceClient
-	// Session ends, with a cause, if the worker is found frozen or unhealthy.
+	Revision   *Revision
+	// Longest is the longest sequence that the worker can hold.
+	Longest int
+	Client  batonv1.WorkerServiceClient
+	// Session ends, with a cause, if the worker is found frozen or unhealthy, or is paused.
 	Session context.Context
 
 	worker *worker
 }
 
-func (p *Pool) newLease(decision placement.Decision) *Lease {
+func (p *pool) newLease(t *Ticket, decision placement.Decision) *Lease {
 	endpoint := func(id string) *Endpoint {
 		w := p.workers[id]
 		if w == nil {
 			return nil
 		}
 		w.inFlight++
-		return &Endpoint{ID: id, Arithmetic: w.description.GetDevice().GetArithmetic(), Client: w.client, Session: w.session, worker: w}
+		return &Endpoint{
+			ID: id, Arithmetic: w.description.GetDevice().GetArithmetic(), Revision: w.revision, Longest: limitsOf(w.description).Sequence,
+			Client: w.client, Session: w.session, worker: w,
+		}
 	}
-	return &Lease{Decision: decision, Prefill: endpoint(decision.Route.Prefill), Decode: endpoint(decision.Route.Decode), pool: p}
+	return &Lease{Decision: decision, Prefill: endpoint(decision.Route.Prefill), Decode: endpoint(decision.Route.Decode), ticket: t, pool: p}
+}
+
+// SystemFingerprint differs between two leases if their weights or their arithmetic do.
+func (l *Lease) SystemFingerprint() string {
+	return "fp_" + shortDigest(l.Decode.Revision.computes, cmp.Or(l.Prefill, l.Decode).Arithmetic, l.Decode.Arithmetic)
+}
+
+// Paused reports that a pause has begun since the lease was given.
+func (l *Lease) Paused() bool { return l.Decode.Paused() }
+
+// Paused reports that a pause has ended the session.
+func (e *Endpoint) Paused() bool { return errors.Is(context.Cause(e.Session), errPaused) }
+
+// Silent reports that the session has ended for want of heartbeats, which shows no death.
+func (e *Endpoint) Silent() bool { return errors.Is(context.Cause(e.Session), errFrozen) }
+
+// Survived asks a worker that was lost whether it lives. Its stream also breaks when it is
+// the router that has been suspended for a while.
+func (e *Endpoint) Survived(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	w := e.worker
+	if description, err := w.client.Describe(ctx, &batonv1.DescribeRequest{}); err != nil || description.GetWorkerId() != w.ID {
+		return false
+	}
+	stalled := false
+	w.fleet.await(ctx, func() bool {
+		stalled = w.state() == adminapi.Unhealthy
+		return w.report != nil
+	})
+	return !stalled
 }
 
 // Lost takes the worker out of placement until a new load stream shows it alive, so that
@@ -65,9 +106,14 @@ func (l *Lease) tell(event func(placer *placement.Placer, now time.Duration)) {
 	}
 }
 
-// FirstToken reports the attempt's first token.
-func (l *Lease) FirstToken() {
-	l.tell(func(placer *placement.Placer, now time.Duration) { placer.FirstToken(now, l.ID) })
+// FirstToken reports the attempt's first token. It returns false if the request has been
+// paused or has moved meanwhile, and the attempt must be given up with its token unused.
+func (l *Lease) FirstToken() (usable bool) {
+	l.tell(func(placer *placement.Placer, now time.Duration) {
+		placer.FirstToken(now, l.ID)
+		usable = l.ticket.bind(l)
+	})
+	return usable
 }
 
 // Observe reports the stages that have ended, and the transfer if it has.

@@ -5,61 +5,48 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/router/internal/api"
 )
 
-// waiter is a request that the placer holds.
+// waiter is a sequence that a placer holds.
 type waiter struct {
-	tokens int
-	since  time.Duration
-	needs  feature.Set
-	// lastCovered is when a decode worker was last seen to have all of needs: since <= lastCovered.
-	lastCovered time.Duration
+	ticket  *Ticket
+	request placement.Request
+	demand  demand
+	blame   func(stage.Cause)
+	// pool is where it was submitted, which a review brings in line with the ticket's.
+	pool *pool
+	// since leaves out pauses. lastCovered is when a decode worker was last seen to meet the
+	// demand: since <= lastCovered.
+	since, lastCovered time.Duration
 	// accepted requests wait longer for a lost worker than those that came after the loss.
 	accepted bool
-	blame    func(stage.Cause)
-	done     chan struct{}
-	lease    *Lease
-	err      error
+
+	done  chan struct{}
+	lease *Lease
+	err   error
 }
 
-// Place waits until the request has workers. The caller must release the lease. Errors
-// are of type *api.Error, or the cause of ctx. If the request is held, blame is told why.
-func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Time, blame func(stage.Cause)) (*Lease, error) {
-	f := p.fleet
+// Place waits until a sequence has workers. The caller must release the lease. Errors are
+// this package's, of type *api.Error, or the cause of ctx. If it is held, blame is told why.
+func (t *Ticket) Place(ctx context.Context, req placement.Request, arrived time.Time, blame func(stage.Cause)) (*Lease, error) {
+	f := t.fleet
 	req.Arrived = arrived.Sub(f.origin)
-	f.mu.Lock()
-	now := f.now()
-	w := &waiter{tokens: req.Tokens, since: now, needs: req.Needs, lastCovered: now, blame: blame, done: make(chan struct{})}
-	w.accepted = req.Resumed || req.Admitted || p.readyDecode > 0
-	if !w.accepted && !p.expectsDecode(w.since) {
-		defer f.mu.Unlock()
-		return nil, p.unavailable()
+	w := &waiter{ticket: t, request: req, demand: demandOf(req), blame: blame, done: make(chan struct{})}
+	t.Needs(w.demand.room)
+	if err := w.enter(); err != nil {
+		return nil, err
 	}
-	if !req.Resumed && !req.Admitted && p.lacks(req.Needs) {
-		defer f.mu.Unlock()
-		return nil, p.featureUnavailable(req.Needs)
-	}
-	p.waiting[req.ID] = w
-	p.queuedTokens += w.tokens
-	p.placer.Submit(w.since, req)
-	p.decide()
-	if p.waiting[req.ID] == w {
-		blame(p.placer.Obstacle())
-	}
-	f.mu.Unlock()
-
 	select {
 	case <-w.done:
 		return w.lease, w.err
 	case <-ctx.Done():
 	}
 	f.mu.Lock()
-	if p.waiting[req.ID] == w {
-		p.drop(req.ID, nil)
+	if w.pool.waiting[req.ID] == w {
+		w.drop(nil)
 	}
 	f.mu.Unlock()
 	if w.lease != nil {
@@ -68,18 +55,80 @@ func (p *Pool) Place(ctx context.Context, req placement.Request, arrived time.Ti
 	return nil, context.Cause(ctx)
 }
 
+// enter submits a new waiter, unless it has nothing to wait for.
+func (w *waiter) enter() error {
+	t, f := w.ticket, w.ticket.fleet
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	t.follow(w.demand)
+	p, now := t.pool, f.now()
+	if t.stranded() {
+		p.holdDrains()
+	}
+	if err := w.verdict(); err != nil {
+		return err
+	}
+	isNew := !w.request.Resumed && !w.request.Admitted
+	w.since, w.lastCovered = now, now
+	w.accepted = !isNew || p.readyDecode > 0 || f.paused(p.name)
+	switch {
+	case !w.accepted && !p.expectsDecode(now):
+		return p.unavailable()
+	case isNew && p.lacks(w.demand):
+		return p.demandUnmet(w.demand)
+	}
+	w.submit()
+	p.decide()
+	if p.waiting[w.request.ID] == w && !f.paused(p.name) {
+		w.blame(p.placer.Obstacle())
+	}
+	return nil
+}
+
+func (w *waiter) submit() {
+	p := w.ticket.pool
+	w.pool, w.request.LastResort = p, w.lastResort()
+	p.waiting[w.request.ID] = w
+	p.queuedTokens += w.request.Tokens
+	p.placer.Submit(p.fleet.now(), w.request)
+	if p.fleet.paused(p.name) {
+		w.blame(stage.Operator)
+	}
+}
+
+// withdraw takes a held request back from the placer.
+func (w *waiter) withdraw() {
+	w.pool.placer.Finished(w.pool.fleet.now(), w.request.ID, 0, false)
+	w.leave()
+}
+
+func (w *waiter) leave() {
+	delete(w.pool.waiting, w.request.ID)
+	w.pool.queuedTokens -= w.request.Tokens
+}
+
+// drop ends the wait without a decision of the placer's.
+func (w *waiter) drop(err error) {
+	w.withdraw()
+	w.err = err
+	close(w.done)
+}
+
 // decide carries out the placer's decisions.
-func (p *Pool) decide() {
+func (p *pool) decide() {
 	for _, decision := range p.placer.Decide(p.fleet.now()) {
+		w := p.waiting[decision.ID]
 		if decision.WaitedFor != "" {
-			p.waiting[decision.ID].blame(decision.WaitedFor)
+			w.blame(decision.WaitedFor)
 		}
 		if decision.Refused {
-			p.fleet.cfg.OnRefusal(p.Model.GetName(), decision.Reason)
-			p.answer(decision.ID, nil, p.refusal(decision))
+			p.fleet.cfg.OnRefusal(p.name, decision.Reason)
+			w.err = p.refusal(decision)
 		} else {
-			p.answer(decision.ID, p.newLease(decision), nil)
+			w.lease = p.newLease(w.ticket, decision)
 		}
+		w.leave()
+		close(w.done)
 	}
 	if len(p.waiting) > 0 {
 		select {
@@ -89,21 +138,7 @@ func (p *Pool) decide() {
 	}
 }
 
-func (p *Pool) answer(id string, lease *Lease, err error) {
-	w := p.waiting[id]
-	delete(p.waiting, id)
-	p.queuedTokens -= w.tokens
-	w.lease, w.err = lease, err
-	close(w.done)
-}
-
-// drop takes a held request back from the placer.
-func (p *Pool) drop(id string, err error) {
-	p.placer.Finished(p.fleet.now(), id, 0, false)
-	p.answer(id, nil, err)
-}
-
-func (p *Pool) refusal(decision placement.Decision) error {
+func (p *pool) refusal(decision placement.Decision) error {
 	err := api.Errorf(http.StatusTooManyRequests, string(decision.Reason), "the cluster is too busy to meet this request's latency limits")
 	if decision.Reason == placement.QueueFull {
 		err = api.Errorf(http.StatusTooManyRequests, string(decision.Reason),
@@ -113,22 +148,25 @@ func (p *Pool) refusal(decision placement.Decision) error {
 	return err
 }
 
-// expire ends the waits that are past their deadline.
-func (p *Pool) expire(now time.Duration) {
+// expire ends the waits that are past their deadline. None runs out during a pause, which has its own limit.
+func (p *pool) expire(now time.Duration) {
+	if p.fleet.paused(p.name) {
+		return
+	}
 	cfg, bare := &p.fleet.cfg, p.bareFor(now)
-	for id, w := range p.waiting {
-		if !p.lacks(w.needs) {
+	for _, w := range p.waiting {
+		if !p.lacks(w.demand) || p.held(w.demand) {
 			w.lastCovered = now
 		}
 		switch {
 		case min(bare, now-w.since) > cfg.FailoverTimeout, !w.accepted && bare > cfg.ArrivalGrace:
-			p.drop(id, p.unavailable())
+			w.drop(p.unavailable())
 		case now-w.lastCovered > cfg.FailoverTimeout:
-			p.drop(id, p.featureUnavailable(w.needs))
+			w.drop(p.demandUnmet(w.demand))
 		case now-w.since > cfg.QueueTimeout:
 			err := api.Errorf(http.StatusServiceUnavailable, "queue_timeout", "no worker had room for the request within %v (--queue-timeout)", cfg.QueueTimeout)
 			err.RetryAfter = time.Second
-			p.drop(id, err)
+			w.drop(err)
 		}
 	}
 }

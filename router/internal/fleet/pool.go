@@ -2,174 +2,146 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/cluster/fingerprint"
-	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/placement"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-const (
-	textTimeout  = 30 * time.Second
-	maxTextBytes = 256 << 20
-)
-
-// Pool is the workers that serve one model name with one fingerprint. Any two can pair,
-// and a request never leaves the pool that it was tokenized for. Exported fields never change.
-type Pool struct {
-	Model    *batonv1.Model
-	Text     *text.Model
-	PageSize int
-	// LongestToken is in bytes.
-	LongestToken int
-	Created      time.Time
-
-	fleet  *Fleet
-	digest string
+// pool is the workers that serve one model name with one fingerprint. Any two can pair, and
+// any can go on with another's sequence.
+type pool struct {
+	fleet       *Fleet
+	name        string
+	fingerprint *batonv1.Fingerprint
+	pageSize    int
+	digest      string
+	created     time.Time
 
 	// The rest is guarded by the fleet's mutex.
 
 	placer       *placement.Placer
 	workers      map[string]*worker
+	tickets      map[*Ticket]struct{}
 	waiting      map[string]*waiter
 	queuedTokens int
+	// latest is the revision of the worker that joined last, which may have left.
+	latest *Revision
+	limits Limits
+
 	// readyPrefill and readyDecode count the workers that take requests.
 	readyPrefill, readyDecode int
 	// leavingDecode counts draining ones, which may be about to be replaced.
-	leavingDecode, cordonedDecode int
+	leavingDecode, pausedDecode, cordonedDecode int
 	// served says that the pool has had a decode worker, the last of them at lastDecode.
 	served                 bool
 	lastDecode, lastMember time.Duration
-	limits                 Limits
+	// ending is how the pool has lost its ready decode workers.
+	ending ending
 }
 
-// Limits are those of a pool's roomiest decode worker.
-type Limits struct {
-	// Sequence is less than Context when the KV pool cannot hold a whole context.
-	Context, Sequence int
-}
+// ending only moves forward, until a decode worker is ready again.
+type ending int
 
-// Limits returns the longest sequence that the pool can serve.
-func (p *Pool) Limits() Limits {
-	p.fleet.mu.Lock()
-	defer p.fleet.mu.Unlock()
-	return p.limits
-}
+const (
+	// notDrained pools have a ready decode worker, or have lost the last without warning.
+	notDrained ending = iota
+	drained
+	// outlasted pools have had a worker reach its drain limit with requests still running.
+	outlasted
+)
 
 // join puts a worker in its pool, which it founds if it is the first.
 func (f *Fleet) join(ctx context.Context, w *worker, description *batonv1.DescribeResponse) error {
-	if f.enter(w, description, nil) {
-		return nil
-	}
-	f.joining.Lock()
-	defer f.joining.Unlock()
-	if f.enter(w, description, nil) {
-		return nil
-	}
-	pool, err := f.newPool(ctx, w.client, description)
+	model, pageSize := description.GetModel(), int(description.GetCapacity().GetPageSize())
+	files, err := f.textOf(ctx, w.client, model.GetTextDigest())
 	if err != nil {
 		return fmt.Errorf("its tokenizer files cannot be used: %w", err)
 	}
-	f.cfg.OnModel(pool.Model.GetName())
-	f.enter(w, description, pool)
+	f.cfg.OnModel(model.GetName())
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := w.ctx.Err(); err != nil {
+		return err
+	}
+	at := slices.IndexFunc(f.pools, func(p *pool) bool {
+		return p.name == model.GetName() && len(p.differences(model.GetFingerprint(), pageSize)) == 0
+	})
+	if at < 0 {
+		founded, err := f.newPool(description)
+		if err != nil {
+			return err
+		}
+		at, f.pools = len(f.pools), append(f.pools, founded)
+	}
+	p := f.pools[at]
+	w.description, w.pool, w.revision = description, p, newRevision(p, model, files)
+	f.texts[files.digest] = files
+	p.workers[w.ID], p.latest = w, w.revision
+	p.recount()
+	f.followControl(p.name)
 	return nil
 }
 
-func (f *Fleet) enter(w *worker, description *batonv1.DescribeResponse, founded *Pool) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if founded != nil {
-		f.pools = append(f.pools, founded)
+func (f *Fleet) newPool(description *batonv1.DescribeResponse) (*pool, error) {
+	p := &pool{
+		fleet: f, name: description.GetModel().GetName(), fingerprint: description.GetModel().GetFingerprint(),
+		pageSize: int(description.GetCapacity().GetPageSize()), created: time.Now(),
+		workers: map[string]*worker{}, tickets: map[*Ticket]struct{}{}, waiting: map[string]*waiter{},
+		limits: limitsOf(description), lastMember: f.now(),
 	}
-	model, pageSize := description.GetModel(), int(description.GetCapacity().GetPageSize())
-	at := slices.IndexFunc(f.pools, func(p *Pool) bool {
-		return p.Model.GetName() == model.GetName() && len(p.differences(model, pageSize)) == 0
-	})
-	if at >= 0 && w.ctx.Err() == nil {
-		w.description, w.pool = description, f.pools[at]
-		w.pool.workers[w.ID] = w
-		w.pool.recount()
-	}
-	return at >= 0
-}
-
-func (f *Fleet) newPool(ctx context.Context, client batonv1.WorkerServiceClient, description *batonv1.DescribeResponse) (*Pool, error) {
-	files, err := fetchTextFiles(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	pool := &Pool{
-		Model: description.GetModel(), PageSize: int(description.GetCapacity().GetPageSize()), Created: time.Now(),
-		fleet: f, lastMember: f.now(),
-		workers: map[string]*worker{}, waiting: map[string]*waiter{},
-		limits: limitsOf(description),
-	}
-	pool.digest = fingerprint.Digest(pool.Model.GetFingerprint(), pool.PageSize)
-	if pool.Text, err = text.Load(files); err != nil {
-		return nil, err
-	}
-	for id := range int32(pool.Text.Tokenizer.Size()) {
-		pool.LongestToken = max(pool.LongestToken, len(pool.Text.Tokenizer.Bytes(id)))
-	}
+	p.digest = fingerprint.Digest(p.fingerprint, p.pageSize)
 	cfg := f.cfg.Placement
-	cfg.Seed = rand.Uint64()
-	pool.placer, err = placement.New(cfg)
-	return pool, err
-}
-
-func fetchTextFiles(ctx context.Context, client batonv1.WorkerServiceClient) (map[string][]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, textTimeout)
-	defer cancel()
-	stream, err := client.GetTextFiles(ctx, &batonv1.GetTextFilesRequest{})
-	if err != nil {
+	cfg.Seed, cfg.SLO = rand.Uint64(), f.cfg.SLO
+	var err error
+	if p.placer, err = placement.New(cfg); err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{}
-	for total := 0; total <= maxTextBytes; {
-		piece, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return files, nil
-		} else if err != nil {
-			return nil, err
+	// Other weights of the same shape cost the same.
+	for _, older := range slices.Backward(f.poolsOf(p.name)) {
+		if p.differsInWeightsAlone(older) {
+			p.placer.Inherit(older.placer)
+			break
 		}
-		files[piece.GetName()] = append(files[piece.GetName()], piece.GetData()...)
-		total += len(piece.GetData())
 	}
-	return nil, fmt.Errorf("they are over %d MiB", maxTextBytes>>20)
+	return p, nil
 }
 
-func limitsOf(description *batonv1.DescribeResponse) Limits {
-	return Limits{
-		Context:  int(description.GetModel().GetContextLength()),
-		Sequence: int(description.GetCapacity().GetMaxSequenceTokens()),
-	}
-}
-
-// differences names what keeps a worker with that model and page size out of the pool.
-func (p *Pool) differences(model *batonv1.Model, pageSize int) []string {
-	names := fingerprint.Differences(p.Model.GetFingerprint(), model.GetFingerprint())
-	if p.PageSize != pageSize {
+// differences names what keeps a worker with that fingerprint and page size out of the pool.
+func (p *pool) differences(other *batonv1.Fingerprint, pageSize int) []string {
+	names := fingerprint.Differences(p.fingerprint, other)
+	if p.pageSize != pageSize {
 		names = append(names, "page_size")
 	}
 	return names
 }
 
+// differsInWeightsAlone reports that the other pool can go on with this one's tokens.
+func (p *pool) differsInWeightsAlone(other *pool) bool {
+	return slices.Equal(p.differences(other.fingerprint, other.pageSize), []string{"weights"})
+}
+
+// poolsOf returns the pools that serve a model name, oldest first.
+func (f *Fleet) poolsOf(name string) []*pool {
+	return slices.DeleteFunc(slices.Clone(f.pools), func(p *pool) bool { return p.name != name })
+}
+
 // recount brings the counts up to date after a worker's state has changed.
-func (p *Pool) recount() {
+func (p *pool) recount() {
 	now := p.fleet.now()
-	if p.readyDecode+p.leavingDecode > 0 {
+	if p.bareFor(now) == 0 {
 		p.lastDecode = now
 	}
 	p.lastMember = now
-	p.readyPrefill, p.readyDecode, p.leavingDecode, p.cordonedDecode = 0, 0, 0, 0
+	p.readyPrefill, p.readyDecode, p.leavingDecode, p.pausedDecode, p.cordonedDecode = 0, 0, 0, 0, 0
 	var limits Limits
 	for _, w := range p.workers {
 		switch state := w.state(); {
@@ -184,19 +156,35 @@ func (p *Pool) recount() {
 			}
 		case state == adminapi.Draining:
 			p.leavingDecode++
+		case w.report.GetStateDetail() == feature.StatePaused:
+			p.pausedDecode++
 		case state == adminapi.Cordoned:
 			p.cordonedDecode++
 		}
 	}
-	if p.readyDecode > 0 {
-		p.served, p.limits = true, limits
+	switch {
+	case p.readyDecode > 0:
+		p.served, p.limits, p.ending = true, limits, notDrained
+	case p.pausedDecode > 0:
+		p.served = true
+	case p.leavingDecode > 0:
+		p.ending = max(p.ending, drained)
 	}
 }
 
-// bareFor is how long the pool has had no decode worker, nor one on its way out.
-func (p *Pool) bareFor(now time.Duration) time.Duration {
-	if p.readyDecode+p.leavingDecode > 0 {
+// bareFor is how long the pool has had no decode worker, nor one that is paused or on its way out.
+func (p *pool) bareFor(now time.Duration) time.Duration {
+	if p.readyDecode+p.leavingDecode+p.pausedDecode > 0 {
 		return 0
 	}
 	return now - p.lastDecode
+}
+
+// obsolete reports that nothing is lost by forgetting the pool. Each weight update leaves one behind.
+func (p *pool) obsolete(now time.Duration) bool {
+	if len(p.workers)+len(p.tickets) > 0 {
+		return false
+	}
+	replaced := slices.ContainsFunc(p.fleet.poolsOf(p.name), func(other *pool) bool { return other.readyDecode > 0 })
+	return replaced || now-p.lastMember > forgetAfter
 }

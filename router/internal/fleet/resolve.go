@@ -3,75 +3,105 @@ package fleet
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/cluster/feature"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/router/internal/api"
 )
 
-// Serving returns the pool for a new request. An empty name stands for the only model.
-// When several fingerprints serve the name, those that have the needed features get
-// requests in proportion to their decode workers.
-func (f *Fleet) Serving(name string, needs feature.Set) (*Pool, error) {
+// Serving returns the revisions that a new request may be planned against, in the order to
+// try them. An empty name stands for the only model. Each revision that has the needed
+// features comes first in proportion to its ready decode workers.
+func (f *Fleet) Serving(name string, needs feature.Set) ([]*Revision, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	pools, err := f.named(name)
 	if err != nil {
 		return nil, err
 	}
-	if able := slices.DeleteFunc(slices.Clone(pools), func(p *Pool) bool { return !p.offers(needs) }); len(able) > 0 {
-		pools = able
+	if revisions := drawRevisions(pools, demand{features: needs}); len(revisions) > 0 {
+		return revisions, nil
 	}
-	var chosen *Pool
-	seen := 0
-	for _, pool := range pools {
-		if seen += pool.readyDecode; pool.readyDecode > 0 && rand.N(seen) < pool.readyDecode {
-			chosen = pool
+	// Place holds the request, or refuses it, which is then counted and logged like any other.
+	for _, suits := range []func(*pool) bool{
+		func(p *pool) bool { return p.readyDecode > 0 || p.expectsDecode(f.now()) },
+		func(p *pool) bool { return p.served },
+	} {
+		if at := slices.IndexFunc(pools, suits); at >= 0 {
+			return []*Revision{pools[at].prevailing()}, nil
 		}
-	}
-	if chosen != nil {
-		return chosen, nil
-	}
-	for _, pool := range pools {
-		if pool.expectsDecode(f.now()) {
-			return pool, nil
-		}
-	}
-	// Place refuses the request, which is then counted and logged like any other.
-	if at := slices.IndexFunc(pools, func(p *Pool) bool { return p.served }); at >= 0 {
-		return pools[at], nil
 	}
 	return nil, pools[0].unavailable()
 }
 
+// drawRevisions lists the revisions whose ready workers meet the demand, with that of a random worker first.
+func drawRevisions(pools []*pool, d demand) []*Revision {
+	var revisions []*Revision
+	seen := 0
+	for _, p := range pools {
+		for _, w := range p.workers {
+			if w.state() != adminapi.Ready || !w.meets(d) {
+				continue
+			}
+			at := slices.IndexFunc(revisions, func(r *Revision) bool { return r.ID == w.revision.ID })
+			if at < 0 {
+				at, revisions = len(revisions), append(revisions, w.revision)
+			}
+			if seen++; rand.N(seen) == 0 {
+				revisions[0], revisions[at] = revisions[at], revisions[0]
+			}
+		}
+	}
+	return revisions
+}
+
+// prevailing is the revision that most of the pool's ready decode workers have.
+func (p *pool) prevailing() *Revision {
+	best, counts := p.latest, map[string]int{}
+	for _, id := range slices.Sorted(maps.Keys(p.workers)) {
+		if w := p.workers[id]; w.Role == discovery.Decode && w.state() == adminapi.Ready {
+			if counts[w.revision.ID]++; counts[w.revision.ID] > counts[best.ID] {
+				best = w.revision
+			}
+		}
+	}
+	return best
+}
+
 // expectsDecode reports whether a pool with no ready decode worker is worth waiting for.
-func (p *Pool) expectsDecode(now time.Duration) bool {
+func (p *pool) expectsDecode(now time.Duration) bool {
+	if p.pausedDecode > 0 || p.fleet.paused(p.name) {
+		return true
+	}
 	return p.served && p.cordonedDecode == 0 && p.bareFor(now) < p.fleet.cfg.ArrivalGrace
 }
 
-// Lookup is Serving for a call that needs no worker.
-func (f *Fleet) Lookup(name string) (*Pool, error) {
+// Lookup returns a model's main revision, for a call that needs no worker.
+func (f *Fleet) Lookup(name string) (*Revision, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	pools, err := f.named(name)
 	if err != nil {
 		return nil, err
 	}
-	return pools[0], nil
+	return pools[0].prevailing(), nil
 }
 
-// Models returns a pool for each model that has workers, in order of name.
-func (f *Fleet) Models() []*Pool {
+// Models returns the main revision of each model that has workers, in order of name.
+func (f *Fleet) Models() []*Revision {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var models []*Pool
+	var models []*Revision
 	for _, name := range f.names() {
 		if pools, err := f.named(name); err == nil {
-			models = append(models, pools[0])
+			models = append(models, pools[0].prevailing())
 		}
 	}
 	return models
@@ -81,7 +111,7 @@ func (f *Fleet) names() []string {
 	var names []string
 	for _, pool := range f.pools {
 		if len(pool.workers) > 0 {
-			names = append(names, pool.Model.GetName())
+			names = append(names, pool.name)
 		}
 	}
 	slices.Sort(names)
@@ -89,7 +119,7 @@ func (f *Fleet) names() []string {
 }
 
 // named returns at least one pool, the largest first.
-func (f *Fleet) named(name string) ([]*Pool, error) {
+func (f *Fleet) named(name string) ([]*pool, error) {
 	if name == "" {
 		switch names := f.names(); {
 		case len(names) > 1:
@@ -97,20 +127,15 @@ func (f *Fleet) named(name string) ([]*Pool, error) {
 		case len(names) == 1:
 			name = names[0]
 		case len(f.pools) > 0:
-			name = f.pools[len(f.pools)-1].Model.GetName()
+			name = f.pools[len(f.pools)-1].name
 		}
 	}
-	var pools []*Pool
-	for _, pool := range f.pools {
-		if pool.Model.GetName() == name {
-			pools = append(pools, pool)
-		}
-	}
+	pools := f.poolsOf(name)
 	if len(pools) == 0 {
 		return nil, f.unknown(name)
 	}
-	slices.SortStableFunc(pools, func(a, b *Pool) int {
-		return cmp.Or(b.readyDecode-a.readyDecode, len(b.workers)-len(a.workers))
+	slices.SortStableFunc(pools, func(a, b *pool) int {
+		return cmp.Or(b.readyDecode-a.readyDecode, b.pausedDecode-a.pausedDecode, len(b.workers)-len(a.workers))
 	})
 	return pools, nil
 }
@@ -131,22 +156,22 @@ func (f *Fleet) unknown(name string) error {
 }
 
 // unavailable says what the pool lacks.
-func (p *Pool) unavailable() error {
+func (p *pool) unavailable() error {
 	why := ""
 	if p.cordonedDecode > 0 {
 		why = fmt.Sprintf(" (%d cordoned)", p.cordonedDecode)
 	} else if fields := p.mismatch(); len(fields) > 0 {
 		why = fmt.Sprintf(" (other workers with that name differ in %s)", strings.Join(fields, ", "))
 	}
-	return noWorker("no decode worker is ready for the model %q%s", p.Model.GetName(), why)
+	return noWorker("no decode worker is ready for the model %q%s", p.name, why)
 }
 
 // mismatch names the fields in which other workers with the same model name differ.
-func (p *Pool) mismatch() []string {
+func (p *pool) mismatch() []string {
 	var fields []string
 	for _, other := range p.fleet.pools {
-		if other != p && len(other.workers) > 0 && other.Model.GetName() == p.Model.GetName() {
-			fields = append(fields, p.differences(other.Model, other.PageSize)...)
+		if other != p && len(other.workers) > 0 && other.name == p.name {
+			fields = append(fields, p.differences(other.fingerprint, other.pageSize)...)
 		}
 	}
 	slices.Sort(fields)
@@ -159,14 +184,22 @@ func noWorker(format string, args ...any) error {
 	return err
 }
 
-// Ready returns nil when a request could be answered, and at least so many workers of
-// each role take requests.
+// Ready returns nil when at least so many workers of each role take requests. Those that are
+// paused or are taking new weights count, since requests wait for them, and since the operator
+// must be able to reach a router in order to continue.
 func (f *Fleet) Ready(minPrefill, minDecode int) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	prefill, decode := 0, 0
-	for _, pool := range f.pools {
-		prefill, decode = prefill+pool.readyPrefill, decode+pool.readyDecode
+	for _, w := range f.workers {
+		detail := w.report.GetStateDetail()
+		switch {
+		case w.state() != adminapi.Ready && detail != feature.StatePaused && detail != feature.StateUpdating:
+		case w.Role == discovery.Prefill:
+			prefill++
+		default:
+			decode++
+		}
 	}
 	if minDecode = max(1, minDecode); prefill < minPrefill || decode < minDecode {
 		return noWorker("%d of %d prefill workers and %d of %d decode workers are ready", prefill, minPrefill, decode, minDecode)

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ import (
 const (
 	callTimeout = 5 * time.Second
 	retryDelay  = 200 * time.Millisecond
+	// probeTimeout is how long a lost worker has to show that it lives.
+	probeTimeout = 2 * time.Second
 )
 
 var (
@@ -29,17 +32,20 @@ var (
 
 type worker struct {
 	discovery.Member
-	fleet  *Fleet
-	conn   *grpc.ClientConn
-	client batonv1.WorkerServiceClient
+	fleet    *Fleet
+	conn     *grpc.ClientConn
+	client   batonv1.WorkerServiceClient
+	rollouts batonv1.RolloutServiceClient
 	// ctx ends when the fleet forgets the worker.
 	ctx    context.Context
 	forget context.CancelFunc
 
 	// The rest is guarded by the fleet's mutex.
 
+	// description, pool and revision are set together, once.
 	description *batonv1.DescribeResponse
-	pool        *Pool
+	pool        *pool
+	revision    *Revision
 	listed      bool
 	// placed says that the pool's placer knows the worker.
 	placed bool
@@ -53,6 +59,10 @@ type worker struct {
 	// session ends, and with it every attempt on the worker, when the worker is given up.
 	session    context.Context
 	endSession context.CancelCauseFunc
+	// hold is nil unless the worker's drain is being held. It refusesHolds once it has
+	// reached its drain limit, or if it is of a release that has none.
+	hold         *hold
+	refusesHolds bool
 }
 
 func (f *Fleet) newWorker(ctx context.Context, member discovery.Member) (*worker, error) {
@@ -63,7 +73,10 @@ func (f *Fleet) newWorker(ctx context.Context, member discovery.Member) (*worker
 	if err != nil {
 		return nil, err
 	}
-	w := &worker{Member: member, fleet: f, conn: conn, client: batonv1.NewWorkerServiceClient(conn), listed: true}
+	w := &worker{
+		Member: member, fleet: f, listed: true,
+		conn: conn, client: batonv1.NewWorkerServiceClient(conn), rollouts: batonv1.NewRolloutServiceClient(conn),
+	}
 	w.ctx, w.forget = context.WithCancel(ctx)
 	w.session, w.endSession = context.WithCancelCause(w.ctx)
 	return w, nil
@@ -103,6 +116,7 @@ func (w *worker) watch() error {
 	f.mu.Unlock()
 	stream, err := w.client.WatchLoad(ctx, &batonv1.WatchLoadRequest{
 		RouterId: f.cfg.RouterID, SloTtftNanos: int64(f.cfg.SLO.TTFT), SloTpotNanos: int64(f.cfg.SLO.TPOT),
+		Features: &batonv1.Features{Names: feature.Set{feature.Pause}},
 	})
 	for err == nil {
 		var response *batonv1.WatchLoadResponse
@@ -133,23 +147,33 @@ func (w *worker) introduce(ctx context.Context) error {
 		return fmt.Errorf("another process, %s, now has its address", description.GetWorkerId())
 	case description.GetCapacity().GetPageSize() == 0:
 		return errors.New("it does not state its page size")
+	case w.pool != nil: // only this goroutine sets it
+		return nil
 	}
 	return w.fleet.join(ctx, w, description)
 }
 
 func (w *worker) take(report *batonv1.LoadReport) {
-	before := w.state()
+	before, detailBefore := w.state(), w.report.GetStateDetail()
 	w.report, w.reportedAt, w.problem, w.silence = report, time.Now(), "", 0
-	state := w.state()
-	if state != before {
-		w.fleet.cfg.Log.Info("worker "+string(state), "worker", w.ID, "model", w.Model)
+	state, detail := w.state(), report.GetStateDetail()
+	changed := state != before || detail != detailBefore
+	if changed {
+		w.fleet.cfg.Log.Info("worker "+cmp.Or(detail, string(state)), "worker", w.ID, "model", w.Model)
 		if state == adminapi.Unhealthy {
 			w.cut(errUnhealthy)
 		}
-		w.settle()
+		if detail == feature.StatePaused { // which this router may learn from nobody else, if it has lost etcd
+			w.pool.loosen()
+		}
+		w.enlist()
 	}
 	if w.placed {
 		w.pool.placer.Report(w.fleet.now(), w.ID, report)
+	}
+	if changed {
+		w.fleet.review(w.pool.name)
+	} else {
 		w.pool.decide()
 	}
 }
@@ -181,12 +205,17 @@ func (w *worker) cut(cause error) {
 	w.session, w.endSession = context.WithCancelCause(w.ctx)
 }
 
-// settle tells the pool of a change in the worker's state.
+// settle follows a change in the worker's state that no load report has brought.
 func (w *worker) settle() {
-	pool := w.pool
-	if pool == nil {
-		return
+	if w.pool != nil {
+		w.enlist()
+		w.fleet.review(w.pool.name)
 	}
+}
+
+// enlist tells the pool and its placer whether the worker can be used.
+func (w *worker) enlist() {
+	pool := w.pool
 	usable := w.listed && w.report != nil
 	switch now := w.fleet.now(); {
 	case usable && !w.placed:

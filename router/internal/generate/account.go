@@ -53,7 +53,7 @@ func (c *Call) Describe(now time.Time) adminapi.Request {
 		now = c.ended
 	}
 	request := adminapi.Request{
-		ID: c.origin.ID, TraceID: c.origin.Trace.ID(), Model: c.Pool.Model.GetName(), Route: c.origin.Route,
+		ID: c.origin.ID, TraceID: c.origin.Trace.ID(), Model: c.Revision.Model.GetName(), Route: c.origin.Route,
 		Arrived: c.origin.Arrived, Outcome: adminapi.Running, FinishReason: string(c.finish), Choices: c.Choices(),
 		PromptTokens: usage.Prompt, CachedTokens: usage.Cached, CompletionTokens: usage.Completion,
 		Timings: c.timeline.Timings(now),
@@ -89,6 +89,8 @@ func (c *Call) end(err error) adminapi.Request {
 func outcomeOf(err error, finish output.Finish, attempts int) (adminapi.Outcome, metrics.Outcome) {
 	failure, isOurs := errors.AsType[*api.Error](err)
 	switch {
+	case err == nil && finish == output.Abort:
+		return adminapi.Cancelled, metrics.Interrupted
 	case err == nil && finish == output.Length:
 		return adminapi.Finished, metrics.Length
 	case err == nil:
@@ -97,8 +99,6 @@ func outcomeOf(err error, finish output.Finish, attempts int) (adminapi.Outcome,
 		return adminapi.Cancelled, metrics.Cancelled
 	case tenant.IsLimit(err):
 		return adminapi.Refused, metrics.Limited
-	case failure.Code == "generation_aborted":
-		return adminapi.Cancelled, metrics.Interrupted
 	case failure.Status == http.StatusTooManyRequests || attempts == 0:
 		return adminapi.Refused, metrics.Refused
 	}

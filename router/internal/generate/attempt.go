@@ -14,7 +14,7 @@ import (
 // far. What the client left out comes from the model's defaults, and then from OpenAI's.
 func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 	call, req := c.call, c.call.Request
-	given, model := req.Sampling, call.Pool.Text.Generation
+	given, model := req.Sampling, call.Revision.Text.Generation
 	sampling := &batonv1.Sampling{
 		Seed:              call.seed,
 		Choice:            uint32(c.number),
@@ -46,17 +46,18 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 		StopTokens: call.stopTokens,
 		Sampling:   sampling,
 		Grammar:    call.grammar,
-		CacheSalt:  req.CacheSalt,
-		Priority:   req.Priority,
+		CacheSalt:  call.terms.salt,
+		Priority:   call.terms.priority,
 		RequestId:  call.origin.ID,
 		TraceId:    call.origin.Trace.ID(),
-		RoutingKey: call.origin.RoutingKey,
+		RoutingKey: call.terms.routingKey,
+		Offline:    req.Offline,
 	}
 	attempt.NeededFeatures = feature.Needed(attempt)
 	return attempt
 }
 
-// Needs foresees the features that a request's attempts will call for. Its pool is chosen
+// Needs foresees the features that a request's attempts will call for. Its revision is chosen
 // by them, and no attempt can be built before that.
 func Needs(req *api.Request) feature.Set {
 	var needs feature.Set

@@ -2,6 +2,7 @@ package generate
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -11,11 +12,13 @@ import (
 
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
+	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/history"
 	"github.com/baton-serving/baton/router/internal/otel"
 	"github.com/baton-serving/baton/router/internal/output"
 	"github.com/baton-serving/baton/router/internal/relay"
 	"github.com/baton-serving/baton/router/internal/reply"
+	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
 // maxConcurrent bounds the sequences of one request that are queued or running, so that
@@ -40,13 +43,33 @@ type Origin struct {
 	RoutingKey   string
 	CustomLabels string
 	SLO          placement.SLO
+	// Tenant is nil if the caller belongs to no team.
+	Tenant *tenant.Tenant
 	// Arrived is when the body had been read.
 	Arrived time.Time
 }
 
+// Receiver is where a request's answer goes. Different choices call it concurrently.
+type Receiver interface {
+	// Take must neither block nor keep the delta. Once it reports that it is full, that
+	// choice gives its workers back until AwaitRoom returns.
+	Take(delta *output.Delta) (full bool)
+	// AwaitRoom returns when the receiver is not full, or with the cause of ctx.
+	AwaitRoom(ctx context.Context) error
+}
+
 // Call is one request on its way.
 type Call struct {
+	// Plan may be replaced, under mu, until the receiver gets its first delta.
 	*Plan
+	replan    func() (*Plan, error)
+	replanned bool
+	// ticket and fail are those of the present plan.
+	ticket *fleet.Ticket
+	fail   context.CancelCauseFunc
+	terms  terms
+	permit *tenant.Permit
+
 	service   *Service
 	origin    Origin
 	tokenized time.Time
@@ -54,7 +77,7 @@ type Call struct {
 	recorder  *metrics.Request
 	// timeline is that of the first choice.
 	timeline *relay.Timeline
-	emit     func(*output.Delta)
+	receiver Receiver
 
 	generated atomic.Int64
 
@@ -69,10 +92,11 @@ type Call struct {
 	ended   time.Time
 }
 
-// NewCall prepares to run a plan.
-func (s *Service) NewCall(plan *Plan, origin Origin) *Call {
-	c := &Call{Plan: plan, service: s, origin: origin, tokenized: time.Now(), model: s.Metrics.Model(plan.Pool.Model.GetName())}
-	c.timeline = c.newTimeline()
+// NewCall prepares to run a plan. Replan makes another from the client's request, if the plan's
+// revision is replaced before there is a token.
+func (s *Service) NewCall(plan *Plan, origin Origin, replan func() (*Plan, error)) *Call {
+	c := &Call{Plan: plan, replan: replan, service: s, origin: origin, tokenized: time.Now(), model: s.Metrics.Model(plan.Revision.Model.GetName())}
+	c.terms, c.timeline = termsOf(plan.Request, origin), c.newTimeline()
 	return c
 }
 
@@ -83,36 +107,61 @@ func (c *Call) newTimeline() *relay.Timeline {
 // Choices counts the choices of all prompts.
 func (c *Call) Choices() int { return len(c.prompts) * c.Request.N }
 
-// Run generates every choice. Emit is called concurrently for different choices, may
-// block, and must not keep the delta. The error is an *api.Error or the cause of ctx.
-func (c *Call) Run(ctx context.Context, emit func(*output.Delta)) error {
-	c.emit = emit
+// Run generates every choice. The error is an *api.Error or the cause of ctx.
+func (c *Call) Run(ctx context.Context, receiver Receiver) error {
+	c.receiver = receiver
 	c.recorder = c.model.Begin(metrics.Arrival{
-		Streaming: c.Request.Stream, RoutingKey: c.origin.RoutingKey, TraceID: c.origin.Trace.ID(), CustomLabels: c.origin.CustomLabels,
+		Streaming: c.Request.Stream, RoutingKey: c.terms.routingKey, TraceID: c.origin.Trace.ID(), CustomLabels: c.origin.CustomLabels,
+		Tenant: c.origin.Tenant.Name(), Offline: c.Request.Offline,
 	})
 	file := c.service.History.Begin(c)
-	err := c.runChoices(ctx)
+	var err error
+	if c.permit, err = c.origin.Tenant.Admit(time.Now(), c.demand()); err == nil {
+		err = c.runPlans(ctx)
+		c.permit.End(time.Now())
+	}
 	file(c.end(err))
 	return err
+}
+
+// runPlans follows the plan, and makes another each time that its revision is replaced.
+func (c *Call) runPlans(ctx context.Context) error {
+	for {
+		err := c.runChoices(ctx)
+		if !errors.Is(err, fleet.ErrSuperseded) {
+			return err
+		}
+		plan, err := c.replan()
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		c.Plan, c.replanned = plan, true
+		c.mu.Unlock()
+		c.timeline.Requeue()
+	}
 }
 
 // runChoices lets the first choice stand for the request at admission, so that a refusal
 // comes before any prefill. The other choices of a prompt start when its first choice has
 // a token, and so find the prompt in the prefix cache.
 func (c *Call) runChoices(ctx context.Context) error {
+	c.ticket = c.Revision.Open(c.needs)
+	defer c.ticket.Close()
+	ctx, c.fail = context.WithCancelCause(ctx)
+	defer c.fail(nil)
 	if c.Choices() == 1 {
 		return c.newLeader(0).run(ctx)
 	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
 	var prompts errgroup.Group
-	prompts.SetLimit(max(1, maxConcurrent/c.Request.N))
+	prompts.SetLimit(min(c.permit.Prompts(), max(1, maxConcurrent/c.Request.N)))
 	for i := range c.prompts {
 		leader := c.newLeader(i)
-		prompts.Go(func() error { return leader.runFamily(ctx, fail) })
+		prompts.Go(func() error { return leader.runFamily(ctx) })
 		if i == 0 {
 			select {
 			case <-leader.dispatched:
+			case <-leader.begun: // it was aborted in the queue
 			case <-ctx.Done():
 			}
 		}

@@ -39,19 +39,19 @@ type choice struct {
 func (c *Call) newLeader(index int) *choice {
 	f := &family{prompt: c.prompts[index], call: c, options: c.output, dispatched: make(chan struct{}), begun: make(chan struct{})}
 	f.options.MaxTokens = f.maxTokens
-	f.pages = pagehash.Extend(nil, c.Request.CacheSalt, f.tokens, c.Pool.PageSize)
-	f.blocks = history.Blocks(c.Request.CacheSalt, f.tokens)
+	f.pages = pagehash.Extend(nil, c.terms.salt, f.tokens, c.Revision.PageSize)
+	f.blocks = history.Blocks(c.terms.salt, f.tokens)
 	return &choice{family: f, delta: output.Delta{Index: index * c.Request.N}}
 }
 
 // runFamily runs a leader and the other choices of its prompt. One's error fails them all.
-func (c *choice) runFamily(ctx context.Context, fail context.CancelCauseFunc) error {
+func (c *choice) runFamily(ctx context.Context) error {
 	var choices errgroup.Group
 	start := func(member *choice) {
 		choices.Go(func() error {
 			err := member.run(ctx)
 			if err != nil {
-				fail(err)
+				c.call.fail(err)
 			}
 			return err
 		})
@@ -74,10 +74,11 @@ func (c *choice) run(ctx context.Context) error {
 	call := c.call
 	c.decoder = output.NewDecoder(&c.options, c.tokens)
 	sequence := relay.Sequence{
-		Pool: call.Pool, PromptLength: len(c.tokens), NewAttempt: c.newAttempt,
+		Revision: call.Revision, Ticket: call.ticket, PromptLength: len(c.tokens), NewAttempt: c.newAttempt,
 		Placement: placement.Request{
-			PageHashes: c.pages, Priority: call.Request.Priority, SLO: call.origin.SLO, RoutingKey: call.origin.RoutingKey,
-			Admitted: c.delta.Index > 0,
+			PageHashes: c.pages, Priority: call.terms.priority, SLO: call.origin.SLO, RoutingKey: call.terms.routingKey,
+			Tenant: call.origin.Tenant.Name(), Weight: call.origin.Tenant.Weight(),
+			Offline: call.Request.Offline, OpenEnded: call.Request.MaxTokens == nil, Admitted: c.delta.Index > 0 || call.replanned,
 		},
 		Arrived: call.origin.Arrived, Patience: call.service.Patience,
 		Sink: c, Timeline: call.timeline, Metrics: call.model, Log: call.service.Log,
@@ -91,9 +92,12 @@ func (c *choice) run(ctx context.Context) error {
 	return sequence.Run(ctx)
 }
 
+func (c *choice) AwaitRoom(ctx context.Context) error { return c.call.receiver.AwaitRoom(ctx) }
+
 func (c *choice) Dispatched() {
 	if c.number == 0 {
 		c.call.recorder.Dispatched()
+		c.call.permit.Dispatched(len(c.tokens))
 		close(c.dispatched)
 	}
 }
@@ -103,12 +107,20 @@ func (c *choice) Begin(prefill relay.Prefill) {
 		prefill.Cached = min(prefill.Cached, len(c.tokens))
 		c.prefill = prefill
 		c.call.begun(prefill.Cached)
+	}
+	c.begin()
+}
+
+// begin starts the answer, and lets the prompt's other choices start.
+func (c *choice) begin() {
+	if c.number == 0 {
 		close(c.begun)
 	}
 	c.decoder.Begin(&c.delta, &output.Prompt{Tokens: c.tokens, Cached: c.prefill.Cached, Logprobs: c.prefill.Logprobs}, c.echo)
 }
 
-func (c *choice) Tokens(tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) relay.Progress {
+func (c *choice) Tokens(from *output.Source, tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) relay.Progress {
+	c.delta.Source = from
 	for i := 0; i < len(tokens) && c.delta.Finish == ""; i++ {
 		var own *batonv1.Logprobs
 		if len(logprobs) > 0 {
@@ -125,6 +137,9 @@ func (c *choice) Tokens(tokens []int32, logprobs []*batonv1.Logprobs, now time.T
 	}
 	c.count, c.last = c.count+taken, now
 	c.call.generated.Add(int64(taken))
+	if err := c.call.permit.Generated(now, taken); err != nil && c.delta.Finish == "" {
+		c.call.fail(err)
+	}
 
 	progress := relay.More
 	if c.delta.StopString != "" && c.count < c.maxTokens {
@@ -132,19 +147,25 @@ func (c *choice) Tokens(tokens []int32, logprobs []*batonv1.Logprobs, now time.T
 	} else if c.delta.Finish != "" {
 		progress = relay.Complete
 	}
-	c.send()
+	if full := c.send(); full && progress == relay.More {
+		progress = relay.Full
+	}
 	return progress
 }
 
-func (c *choice) Ended() {
-	c.decoder.End(&c.delta, output.Length)
+func (c *choice) Ended(why output.Finish) {
+	if c.count == 0 {
+		c.begin()
+	}
+	c.decoder.End(&c.delta, why)
 	c.send()
 }
 
-func (c *choice) send() {
+func (c *choice) send() (full bool) {
 	if c.delta.Finish != "" {
 		c.call.finished(c)
 	}
-	c.call.emit(&c.delta)
+	full = c.call.receiver.Take(&c.delta)
 	c.delta.Reset()
+	return full
 }

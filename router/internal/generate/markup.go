@@ -47,7 +47,7 @@ func (p *Plan) checkAuto(format outputFormat) error {
 		return nil
 	}
 	err := api.Unsupported("tool_choice", `tool_choice "auto"`)
-	err.Message += fmt.Sprintf(`: the chat template of %q %s. Name one of the tools, or use "required" or "none"`, p.Pool.Model.GetName(), why)
+	err.Message += fmt.Sprintf(`: the chat template of %q %s. Name one of the tools, or use "required" or "none"`, p.Revision.Model.GetName(), why)
 	return err
 }
 
@@ -117,7 +117,7 @@ func (p *Plan) callForms(format outputFormat) *grammar.Calls {
 
 // marker is a tag's own token, if the vocabulary has one.
 func (p *Plan) marker(tag string) grammar.Part {
-	if id, ok := p.Pool.Text.Tokenizer.ID(tag); ok {
+	if id, ok := p.Revision.Text.Tokenizer.ID(tag); ok {
 		return grammar.Part{Token: &id}
 	}
 	return grammar.Part{Text: tag}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/hf/chat"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
@@ -20,10 +21,11 @@ import (
 
 // Plan is a request that is ready to be placed.
 type Plan struct {
-	Request *api.Request
-	Pool    *fleet.Pool
+	Request  *api.Request
+	Revision *fleet.Revision
 
 	prompts []prompt
+	needs   feature.Set
 	// The rest is what all sequences share.
 	seed       uint64
 	stopTokens []int32
@@ -39,21 +41,21 @@ type prompt struct {
 	maxTokens int
 }
 
-// NewPlan tokenizes a request and checks it against the pool's model. It takes the request
-// over, and cuts its ties to the body. Errors are of type *api.Error.
-func NewPlan(req *api.Request, pool *fleet.Pool) (*Plan, error) {
-	p := &Plan{Request: req, Pool: pool}
+// NewPlan tokenizes a request and checks it against the revision's model. If it succeeds, it
+// takes the request over, and cuts its ties to the body. Errors are of type *api.Error.
+func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
+	p := &Plan{Request: req, Revision: revision, needs: Needs(req)}
 	if err := cmp.Or(
-		CheckTokens(pool, "stop_token_ids", req.StopTokens),
-		CheckTokens(pool, "logit_bias", slices.Collect(maps.Keys(req.Sampling.LogitBias))),
+		CheckTokens(revision, "stop_token_ids", req.StopTokens),
+		CheckTokens(revision, "logit_bias", slices.Collect(maps.Keys(req.Sampling.LogitBias))),
 	); err != nil {
 		return nil, err
 	}
-	prompts, err := Render(pool, req.Input)
+	prompts, err := Render(revision, req.Input)
 	if err != nil {
 		return nil, err
 	}
-	limits := pool.Limits()
+	limits := revision.Limits()
 	for i, given := range prompts {
 		name := req.Field
 		if req.Batch {
@@ -66,16 +68,16 @@ func NewPlan(req *api.Request, pool *fleet.Pool) (*Plan, error) {
 	p.seed = firstOf(rand.Uint64(), req.Sampling.Seed)
 	p.stopTokens = req.StopTokens
 	if !req.IgnoreEOS {
-		p.stopTokens = slices.Concat(req.StopTokens, pool.Text.Generation.EOS)
+		p.stopTokens = slices.Concat(req.StopTokens, revision.Text.Generation.EOS)
 	}
 	p.output = output.Options{
-		Tokenizer: pool.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.stopTokens,
+		Tokenizer: revision.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.stopTokens,
 		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo,
 		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage,
 	}
 	var format outputFormat
 	if req.Conversation != nil {
-		format = outputFormatOf(pool.Text, prompts[0].Text)
+		format = outputFormatOf(revision.Text, prompts[0].Text)
 	}
 	if err := p.shapeAnswer(format); err != nil {
 		return nil, err
@@ -85,13 +87,13 @@ func NewPlan(req *api.Request, pool *fleet.Pool) (*Plan, error) {
 }
 
 // Render returns the prompts, or the one that the chat template makes of a conversation.
-func Render(pool *fleet.Pool, input api.Input) ([]api.Prompt, error) {
-	c, template := input.Conversation, pool.Text.Template
+func Render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
+	c, template := input.Conversation, revision.Text.Template
 	switch {
 	case c == nil:
 		return input.Prompts, nil
 	case template == nil:
-		return nil, api.Invalid("messages", "the model %q has no chat template: send a prompt to /v1/completions", pool.Model.GetName())
+		return nil, api.Invalid("messages", "the model %q has no chat template: send a prompt to /v1/completions", revision.Model.GetName())
 	}
 	rendered, err := template.Render(chat.Request{
 		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
@@ -106,8 +108,8 @@ func Render(pool *fleet.Pool, input api.Input) ([]api.Prompt, error) {
 }
 
 // CheckTokens refuses ids outside the model's vocabulary.
-func CheckTokens(pool *fleet.Pool, field string, tokens []int32) error {
-	size := pool.Model.GetVocabSize()
+func CheckTokens(revision *fleet.Revision, field string, tokens []int32) error {
+	size := revision.Model.GetVocabSize()
 	for _, token := range tokens {
 		if uint32(token) >= size {
 			return api.Invalid(field, "%s has the token id %d, and the vocabulary ends at %d", field, token, size-1)
@@ -120,12 +122,12 @@ func (p *Plan) addPrompt(name string, given api.Prompt, limits fleet.Limits) err
 	req, tokens := p.Request, given.Tokens
 	if tokens == nil {
 		// Text that cannot fit is not worth tokenizing. Normalization shortens none to under a third.
-		if least := len(given.Text) / (3 * max(1, p.Pool.LongestToken)); least >= limits.Sequence {
+		if least := len(given.Text) / (3 * max(1, p.Revision.LongestToken)); least >= limits.Sequence {
 			return tooLong(req.Field, limits, "%s has %d bytes, which is at least %d tokens", name, len(given.Text), least)
 		}
-		tokens = p.Pool.Text.Tokenizer.Encode(given.Text, req.AddSpecial)
+		tokens = p.Revision.Text.Tokenizer.Encode(given.Text, req.AddSpecial)
 	}
-	if err := CheckTokens(p.Pool, name, tokens); err != nil {
+	if err := CheckTokens(p.Revision, name, tokens); err != nil {
 		return err
 	}
 	room := limits.Sequence - len(tokens)

@@ -12,6 +12,7 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
+	"github.com/baton-serving/baton/router/internal/output"
 )
 
 // attempt reads the streams of one attempt, the decode worker's on the caller's goroutine,
@@ -22,8 +23,10 @@ type attempt struct {
 	message      *batonv1.Attempt
 	closeStreams context.CancelFunc
 
-	mu          sync.Mutex
-	core        *failover.Attempt
+	mu   sync.Mutex
+	core *failover.Attempt
+	// source is set with the attempt's first token.
+	source      *output.Source
 	transferred bool
 	closing     *time.Timer
 }
@@ -83,7 +86,7 @@ func follow[Request, Response any, R response[Response]](
 	}
 	if attemptCtx.Err() == nil {
 		a.ended(from, failover.StreamEnd{
-			Role: from.role, Err: err, GivenUp: context.Cause(from.Session), NeverOpened: neverOpened, At: time.Now(),
+			Role: from.role, Err: err, GivenUp: context.Cause(from.Session), Silent: from.Silent(), NeverOpened: neverOpened, At: time.Now(),
 		})
 	}
 }
@@ -99,12 +102,16 @@ func (a *attempt) take(from *side, event *batonv1.AttemptEvent) error {
 	if err := a.check(from, event); err != nil {
 		return err
 	}
+	if a.source == nil && a.core.Adds(event) {
+		if !a.lease.FirstToken() {
+			a.suspend()
+			return nil
+		}
+		a.source = &output.Source{SystemFingerprint: a.lease.SystemFingerprint(), WeightVersion: a.lease.Decode.Revision.Model.GetWeightVersion()}
+	}
 	up, err := a.core.Take(from.role, event, now)
 	if err != nil {
 		return err
-	}
-	if up.First {
-		a.lease.FirstToken()
 	}
 	if up.Cleared {
 		a.lease.Cleared()
@@ -119,8 +126,11 @@ func (a *attempt) take(from *side, event *batonv1.AttemptEvent) error {
 	case progress == Complete:
 		a.finish(failover.Complete)
 	case up.Last:
-		a.Sink.Ended()
+		a.Sink.Ended(output.Length)
 		a.finish(failover.Complete)
+	case progress == Full:
+		a.full = true
+		a.suspend()
 	}
 	return nil
 }
@@ -148,7 +158,15 @@ func (a *attempt) deliver(from *side, event *batonv1.AttemptEvent, count int, no
 		a.Sink.Begin(Prefill{Route: a.lease.Route, Cached: int(event.GetCachedTokens()), Logprobs: from.promptLogprobs})
 	}
 	a.generated = append(a.generated, tokens...)
-	return a.Sink.Tokens(tokens, logprobs, now)
+	if a.Placement.OpenEnded {
+		a.Ticket.Needs(a.PromptLength + len(a.generated) + 1)
+	}
+	return a.Sink.Tokens(a.source, tokens, logprobs, now)
+}
+
+func (a *attempt) suspend() {
+	a.core.Suspend()
+	a.closeInTime()
 }
 
 func (a *attempt) finish(how failover.State) {
@@ -158,12 +176,15 @@ func (a *attempt) finish(how failover.State) {
 
 // ended handles the end of a stream that the router did not close.
 func (a *attempt) ended(from *side, end failover.StreamEnd) {
-	// This comes before the lock, which a slow client can hold through the sink.
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if from.Paused() || a.lease.Paused() {
+		a.suspend()
+		return
+	}
 	if end.Fault() == failover.Lost {
 		end.LastReport = from.Lost(errors.New(end.Message()))
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
 	a.core.StreamEnded(end)
 	a.closeInTime()
 }

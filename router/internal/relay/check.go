@@ -14,7 +14,7 @@ func (a *attempt) check(from *side, event *batonv1.AttemptEvent) error {
 		return nil
 	}
 	for _, token := range event.GetTokens() {
-		if token < 0 || uint32(token) >= a.Pool.Model.GetVocabSize() {
+		if token < 0 || uint32(token) >= a.Revision.Model.GetVocabSize() {
 			return errors.New("it sent a token outside the vocabulary")
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"slices"
 	"time"
 
@@ -17,21 +16,23 @@ import (
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
-	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
+	"github.com/baton-serving/baton/router/internal/output"
 )
 
-// Sink receives a sequence. Its methods are never called concurrently, and may block.
+// Sink receives a sequence. Its methods are never called concurrently, and only AwaitRoom may block.
 type Sink interface {
+	// AwaitRoom is called before each attempt, and returns when the sink can take tokens.
+	AwaitRoom(ctx context.Context) error
 	// Dispatched is called once, when the sequence first has workers.
 	Dispatched()
 	// Begin is called once, just before the first tokens.
 	Begin(prefill Prefill)
 	// Tokens passes on each token once, in order. Logprobs is empty unless they were asked for.
-	Tokens(tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) Progress
-	// Ended says that the worker has no more tokens, though the sink wanted more.
-	Ended()
+	Tokens(from *output.Source, tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) Progress
+	// Ended says that no more tokens will come, though the sink wanted more. It may come before Begin.
+	Ended(why output.Finish)
 }
 
 // Prefill is what became of the prompt.
@@ -51,11 +52,14 @@ const (
 	Complete
 	// Cut means that they do not, as after a stop string.
 	Cut
+	// Full means that the sink wants more, but not yet. The workers are given back meanwhile.
+	Full
 )
 
 // Sequence is one choice of one prompt.
 type Sequence struct {
-	Pool         *fleet.Pool
+	Revision     *fleet.Revision
+	Ticket       *fleet.Ticket
 	PromptLength int
 	// NewAttempt returns the message of an attempt that goes on after the given tokens.
 	NewAttempt func(generated []int32) *batonv1.Attempt
@@ -70,66 +74,94 @@ type Sequence struct {
 	Metrics  *metrics.Model
 	Log      *slog.Logger
 
-	generated []int32
+	core       *failover.Sequence
+	generated  []int32
+	dispatched bool
+	// full says that the sink has answered Full, and has not been waited for since.
+	full bool
+	// lost has the workers that attempts have lost, by id.
+	lost map[string]*fleet.Endpoint
 	// arithmetic is that of the workers that gave the first token.
 	arithmetic arithmetic
 }
 
-// Run returns when the sink has all of the sequence, or with an *api.Error or the cause of ctx.
+// Run returns when the sink has all of the sequence, or with fleet.ErrSuperseded, an
+// *api.Error or the cause of ctx.
 func (s *Sequence) Run(ctx context.Context) error {
 	defer func() { s.Timeline.enter("", time.Now()) }()
-	core := failover.New(s.PromptLength, s.Patience)
+	s.core = failover.New(s.PromptLength, s.Patience)
 	var plan failover.Plan
-	for first := true; ; first = false {
-		message := s.NewAttempt(s.generated)
-		lease, err := s.place(ctx, message, plan, first)
-		if err != nil {
+	for {
+		if err := s.awaitRoom(ctx); err != nil {
 			return err
 		}
-		a := &attempt{Sequence: s, lease: lease, message: message, core: core.Begin(lease.Route, time.Now())}
-		if a.run(ctx) {
+		message := s.NewAttempt(s.generated)
+		lease, err := s.place(ctx, message, plan)
+		switch {
+		case errors.Is(err, fleet.ErrAborted):
+			s.Sink.Ended(output.Abort)
 			return nil
+		case errors.Is(err, fleet.ErrOutgrown):
+			s.Sink.Ended(output.Length)
+			return nil
+		case err != nil:
+			return err
 		}
-		if ctx.Err() != nil {
+		a := &attempt{Sequence: s, lease: lease, message: message, core: s.core.Begin(lease.Route, time.Now())}
+		switch whole := a.run(ctx); {
+		case whole:
+			return nil
+		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		}
-		loss := a.core.Loss()
-		if plan, err = core.Retry(a.core); err != nil {
-			return finalError(loss, err)
-		}
-		s.Metrics.ObserveFailover(loss.Fault.String())
-		s.Log.Info("failing over", "request", message.GetRequestId(), "worker", loss.Worker,
-			"reason", loss.Fault.String(), "error", loss.Message, "alone", plan.Alone)
-		s.Timeline.enter(stage.Failover, loss.Since)
-		s.Timeline.blame(stage.Worker)
-		select {
-		case <-time.After(plan.Backoff):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		case a.core.State() == failover.Suspended:
+			plan = s.core.Resume(a.core)
+			s.Timeline.enter(stage.RouterQueue, time.Now())
+		default:
+			if plan, err = s.failOver(ctx, a); err != nil {
+				return err
+			}
 		}
 	}
 }
 
-// place waits for an attempt's workers.
-func (s *Sequence) place(ctx context.Context, message *batonv1.Attempt, plan failover.Plan, first bool) (*fleet.Lease, error) {
+// awaitRoom holds the sequence back, with no worker, while its client is behind.
+func (s *Sequence) awaitRoom(ctx context.Context) error {
+	if s.full {
+		s.Timeline.enter(stage.SlowClient, time.Now())
+		defer func() { s.Timeline.enter(stage.RouterQueue, time.Now()) }()
+	}
+	s.full = false
+	return s.Sink.AwaitRoom(ctx)
+}
+
+// place waits for an attempt's workers, and fits the message to them.
+func (s *Sequence) place(ctx context.Context, message *batonv1.Attempt, plan failover.Plan) (*fleet.Lease, error) {
 	req := s.Placement
 	req.ID = message.GetId()
 	req.Tokens = len(message.GetTokens())
 	req.MaxNewTokens = int(message.GetMaxTokens()) - len(s.generated)
+	req.MinNewTokens = max(0, int(message.GetMinTokens())-len(s.generated))
 	req.Needs = message.GetNeededFeatures()
-	if !first {
+	if s.dispatched {
 		req.Resumed = true
 		req.Avoid, req.Alone = plan.Avoid, plan.Alone
 		req.Arithmetic = s.arithmetic.decode
 		req.Follows = placement.Route{}
-		req.PageHashes = pagehash.Extend(slices.Clip(req.PageHashes), message.GetCacheSalt(), message.GetTokens(), s.Pool.PageSize)
+		req.PageHashes = pagehash.Extend(slices.Clip(req.PageHashes), message.GetCacheSalt(), message.GetTokens(), s.Revision.PageSize)
 	}
-	lease, err := s.Pool.Place(ctx, req, s.Arrived, s.Timeline.blame)
+	lease, err := s.Ticket.Place(ctx, req, s.Arrived, s.Timeline.blame)
 	if err != nil {
 		return nil, err
 	}
+	if req.OpenEnded {
+		message.MaxTokens = min(message.MaxTokens, uint32(lease.Decode.Longest-s.PromptLength))
+	}
+	message.Weights = lease.Decode.Revision.Model.GetFingerprint().GetWeights()
+	message.LastResort = lease.LastResort
+
 	s.Metrics.ObservePlacement(lease.Prefill == nil, string(lease.Reason))
-	if first {
+	if !s.dispatched {
+		s.dispatched = true
 		s.Sink.Dispatched()
 	}
 	changed := false
@@ -152,14 +184,3 @@ func arithmeticOf(lease *fleet.Lease) arithmetic {
 // repeats reports whether a later attempt gives the bits of the first. It prefills what
 // the first one decoded, so all four must be equal.
 func (a arithmetic) repeats(first arithmetic) bool { return a == first && a.prefill == a.decode }
-
-// finalError is the client's error when no attempt follows a loss.
-func finalError(loss *failover.Loss, why error) error {
-	switch {
-	case errors.Is(why, failover.ErrRejected):
-		return api.Errorf(http.StatusBadRequest, "invalid_value", "%s", loss.Message)
-	case errors.Is(why, failover.ErrPoison):
-		return api.Errorf(http.StatusInternalServerError, "request_kills_workers", "%v; the last was %s: %s", why, loss.Worker, loss.Message)
-	}
-	return api.Errorf(http.StatusServiceUnavailable, "failover_exhausted", "the request failed and %v; the last error was from %s: %s", why, loss.Worker, loss.Message)
-}

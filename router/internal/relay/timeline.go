@@ -47,6 +47,10 @@ func NewTimeline(router string, arrived, tokenized time.Time) *Timeline {
 func (t *Timeline) enter(next stage.Stage, at time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.move(next, at)
+}
+
+func (t *Timeline) move(next stage.Stage, at time.Time) {
 	offset := at.Sub(t.origin)
 	for _, span := range t.open {
 		span.Duration = max(0, offset-span.Offset)
@@ -76,10 +80,20 @@ func (t *Timeline) dispatch(decision placement.Decision, arithmeticChanged bool,
 	}
 }
 
-// blame records what the router's open stage is waiting for.
+// Requeue puts a request that has been planned again back in the router's queue.
+func (t *Timeline) Requeue() { t.enter(stage.RouterQueue, time.Now()) }
+
+// blame records what the router's open stage is waiting for. A pause is a stage of its own,
+// so that it is not taken for a shortage of workers.
 func (t *Timeline) blame(cause stage.Cause) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	switch paused := len(t.open) > 0 && t.open[0].Stage == stage.Paused; {
+	case cause == stage.Operator && !paused:
+		t.move(stage.Paused, time.Now())
+	case cause != stage.Operator && paused:
+		t.move(stage.RouterQueue, time.Now())
+	}
 	for i := range t.open {
 		t.open[i].WaitedFor = cause
 	}

@@ -1,7 +1,10 @@
 package server
 
 import (
+	"cmp"
+	"context"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/baton-serving/baton/internal/observe/adminapi"
@@ -19,9 +22,11 @@ func (s *Server) generate(parse func([]byte) (*api.Request, error)) handler {
 			return err
 		}
 		var plan *generate.Plan
+		var replan func() (*generate.Plan, error)
 		err = s.withBody(w, r, func(body []byte) (err error) {
 			origin.Arrived = time.Now()
-			plan, err = s.plan(parse, body)
+			replan = func() (*generate.Plan, error) { return s.plan(parse, body) }
+			plan, err = replan()
 			return err
 		})
 		if err != nil {
@@ -30,9 +35,9 @@ func (s *Server) generate(parse func([]byte) (*api.Request, error)) handler {
 		if id := plan.Request.ID; id != "" {
 			origin.ID = id
 		}
-		call := s.Service.NewCall(plan, origin)
-		header := reply.Header{ID: origin.ID, Model: plan.Pool.Model.GetName(), Created: origin.Arrived.Unix()}
-		encoder := reply.New(plan.Request, header, plan.Pool.Text.Tokenizer)
+		call := s.Service.NewCall(plan, origin, replan)
+		header := reply.Header{ID: origin.ID, Model: plan.Revision.Model.GetName(), Created: origin.Arrived.Unix()}
+		encoder := sync.OnceValue(func() reply.Encoder { return reply.New(call.Request, header, call.Revision.Text.Tokenizer) })
 		if plan.Request.Stream {
 			return streamReply(w, r, call, encoder)
 		}
@@ -45,19 +50,35 @@ func (s *Server) plan(parse func([]byte) (*api.Request, error), body []byte) (*g
 	if err != nil {
 		return nil, err
 	}
-	pool, err := s.Fleet.Serving(req.Model, generate.Needs(req))
+	revisions, err := s.Fleet.Serving(req.Model, generate.Needs(req))
 	if err != nil {
 		return nil, err
 	}
-	return generate.NewPlan(req, pool)
+	// In a roll, a request may suit only one revision's context, vocabulary or template.
+	var refusal error
+	for _, revision := range revisions {
+		plan, err := generate.NewPlan(req, revision)
+		if err == nil {
+			return plan, nil
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	return nil, refusal
 }
 
-func wholeReply(w http.ResponseWriter, r *http.Request, call *generate.Call, encoder reply.Encoder) error {
+// receiver is never full.
+type receiver func(*output.Delta)
+
+func (r receiver) Take(delta *output.Delta) bool { r(delta); return false }
+
+func (receiver) AwaitRoom(context.Context) error { return nil }
+
+func wholeReply(w http.ResponseWriter, r *http.Request, call *generate.Call, encoder func() reply.Encoder) error {
 	choices := make([]output.Delta, call.Choices())
-	if err := call.Run(r.Context(), func(delta *output.Delta) { choices[delta.Index].Merge(delta) }); err != nil {
+	if err := call.Run(r.Context(), receiver(func(delta *output.Delta) { choices[delta.Index].Merge(delta) })); err != nil {
 		return err
 	}
-	writeBody(w, http.StatusOK, encoder.AppendWhole(nil, choices, call.Usage(), timingsOf(call)))
+	writeBody(w, http.StatusOK, encoder().AppendWhole(nil, choices, call.Usage(), timingsOf(call)))
 	return nil
 }
 

@@ -12,17 +12,17 @@ import (
 
 type object = map[string]any
 
-func modelCard(pool *fleet.Pool) object {
+func modelCard(revision *fleet.Revision) object {
 	return object{
-		"id": pool.Model.GetName(), "object": "model", "created": pool.Created.Unix(), "owned_by": "baton",
-		"root": pool.Model.GetSource(), "max_model_len": pool.Limits().Sequence,
+		"id": revision.Model.GetName(), "object": "model", "created": revision.Created.Unix(), "owned_by": "baton",
+		"root": revision.Model.GetSource(), "max_model_len": revision.Limits().Sequence,
 	}
 }
 
 func (s *Server) models(w http.ResponseWriter, _ *http.Request) error {
 	cards := []object{}
-	for _, pool := range s.Fleet.Models() {
-		cards = append(cards, modelCard(pool))
+	for _, revision := range s.Fleet.Models() {
+		cards = append(cards, modelCard(revision))
 	}
 	return writeJSON(w, object{"object": "list", "data": cards})
 }
@@ -31,11 +31,11 @@ func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
 	if r.PathValue("id") == "" {
 		return s.models(w, r)
 	}
-	pool, err := s.Fleet.Lookup(r.PathValue("id"))
+	revision, err := s.Fleet.Lookup(r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, modelCard(pool))
+	return writeJSON(w, modelCard(revision))
 }
 
 func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
@@ -44,19 +44,19 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return err
 		}
-		pool, err := s.Fleet.Lookup(req.Model)
+		revision, err := s.Fleet.Lookup(req.Model)
 		if err != nil {
 			return err
 		}
-		prompts, err := generate.Render(pool, req.Input)
+		prompts, err := generate.Render(revision, req.Input)
 		if err != nil {
 			return err
 		}
-		tokens := pool.Text.Tokenizer.Encode(prompts[0].Text, req.AddSpecial)
+		tokens := revision.Text.Tokenizer.Encode(prompts[0].Text, req.AddSpecial)
 		if tokens == nil {
 			tokens = []int32{}
 		}
-		return writeJSON(w, object{"tokens": tokens, "count": len(tokens), "max_model_len": pool.Limits().Sequence})
+		return writeJSON(w, object{"tokens": tokens, "count": len(tokens), "max_model_len": revision.Limits().Sequence})
 	})
 }
 
@@ -66,57 +66,57 @@ func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
 		if err != nil {
 			return err
 		}
-		pool, err := s.Fleet.Lookup(req.Model)
+		revision, err := s.Fleet.Lookup(req.Model)
 		if err != nil {
 			return err
 		}
-		if err := generate.CheckTokens(pool, "tokens", req.Tokens); err != nil {
+		if err := generate.CheckTokens(revision, "tokens", req.Tokens); err != nil {
 			return err
 		}
 		// A few bytes of id can stand for a hundred of text.
 		var size int64
 		for _, token := range req.Tokens {
-			size += int64(len(pool.Text.Tokenizer.Bytes(token)))
+			size += int64(len(revision.Text.Tokenizer.Bytes(token)))
 		}
 		if size > s.MaxBodyBytes {
 			return api.Invalid("tokens", "tokens stand for %d bytes of text, and the limit is %d (--max-body-bytes)", size, s.MaxBodyBytes)
 		}
-		return writeJSON(w, object{"prompt": pool.Text.Tokenizer.Decode(req.Tokens, false)})
+		return writeJSON(w, object{"prompt": revision.Text.Tokenizer.Decode(req.Tokens, false)})
 	})
 }
 
 // describeModel has the fields that SGLang's clients read from both of its info routes.
-func (s *Server) describeModel(r *http.Request) (*fleet.Pool, object, error) {
-	pool, err := s.Fleet.Lookup(r.URL.Query().Get("model"))
+func (s *Server) describeModel(r *http.Request) (*fleet.Revision, object, error) {
+	revision, err := s.Fleet.Lookup(r.URL.Query().Get("model"))
 	if err != nil {
 		return nil, nil, err
 	}
-	source := pool.Model.GetSource()
-	return pool, object{"model_path": source, "tokenizer_path": source, "served_model_name": pool.Model.GetName()}, nil
+	source := revision.Model.GetSource()
+	return revision, object{"model_path": source, "tokenizer_path": source, "served_model_name": revision.Model.GetName()}, nil
 }
 
 func (s *Server) modelInfo(w http.ResponseWriter, r *http.Request) error {
-	pool, info, err := s.describeModel(r)
+	revision, info, err := s.describeModel(r)
 	if err != nil {
 		return err
 	}
-	info["is_generation"], info["model_type"] = true, pool.Model.GetArchitecture()
+	info["is_generation"], info["model_type"] = true, revision.Model.GetArchitecture()
 	return writeJSON(w, info)
 }
 
 func (s *Server) serverInfo(w http.ResponseWriter, r *http.Request) error {
-	pool, info, err := s.describeModel(r)
+	revision, info, err := s.describeModel(r)
 	if err != nil {
 		return err
 	}
 	var kvTokens int64
 	for _, worker := range s.Fleet.Describe().Workers {
-		if worker.Model == pool.Model.GetName() && worker.Role == "decode" && worker.State == adminapi.Ready {
+		if worker.Model == revision.Model.GetName() && worker.Role == "decode" && worker.State == adminapi.Ready {
 			kvTokens += worker.KVTokens.Used + worker.KVTokens.Evictable + worker.KVTokens.Free
 		}
 	}
-	limits := pool.Limits()
-	info["version"], info["page_size"], info["max_total_num_tokens"] = version.String(), pool.PageSize, kvTokens
+	limits := revision.Limits()
+	info["version"], info["page_size"], info["max_total_num_tokens"] = version.String(), revision.PageSize, kvTokens
 	info["context_length"], info["max_req_input_len"] = limits.Context, limits.Sequence-1
 	return writeJSON(w, info)
 }

@@ -30,7 +30,7 @@ var errClientGone = errors.New("the client stopped reading")
 // costs as much as encoding does. So a slow client stops the reading of its attempts,
 // whose tokens then wait on the worker, outside its batch.
 type stream struct {
-	encoder reply.Encoder
+	encoder func() reply.Encoder
 	out     *sender
 	cancel  context.CancelCauseFunc
 
@@ -48,14 +48,14 @@ type stream struct {
 }
 
 // streamReply sends nothing before the first token, so an early failure gets its own status.
-func streamReply(w http.ResponseWriter, r *http.Request, call *generate.Call, encoder reply.Encoder) error {
+func streamReply(w http.ResponseWriter, r *http.Request, call *generate.Call, encoder func() reply.Encoder) error {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	s := &stream{encoder: encoder, out: newSender(w), cancel: cancel}
 	if call.Request.ReturnTimings && !call.Request.IncludeUsage {
 		s.unfinished = call.Choices()
 	}
-	err := call.Run(ctx, s.emit)
+	err := call.Run(ctx, receiver(s.emit))
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,7 +93,7 @@ func (s *stream) emit(delta *output.Delta) {
 			delta = &rest
 		}
 	}
-	s.pending = s.encoder.AppendChunk(s.pending, delta, nil)
+	s.pending = s.encoder().AppendChunk(s.pending, delta, nil)
 	switch now := time.Now(); {
 	case len(s.pending) >= writePiece || !s.delayed && now.Sub(s.written) >= writeGap:
 		s.flush(now)
@@ -129,9 +129,9 @@ func (s *stream) appendEnd(dst []byte, call *generate.Call, err error) []byte {
 	case err != nil:
 		dst = reply.AppendError(dst, asAPIError(err))
 	case call.Request.IncludeUsage:
-		dst = s.encoder.AppendUsage(dst, call.Usage(), timingsOf(call))
+		dst = s.encoder().AppendUsage(dst, call.Usage(), timingsOf(call))
 	case s.last != nil:
-		dst = s.encoder.AppendChunk(dst, s.last, timingsOf(call))
+		dst = s.encoder().AppendChunk(dst, s.last, timingsOf(call))
 	}
 	return append(dst, reply.Done...)
 }

@@ -1,6 +1,7 @@
 package workertest
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -9,9 +10,10 @@ import (
 
 // Members stands in for etcd. The zero value is empty.
 type Members struct {
-	mu      sync.Mutex
-	members []discovery.Member
-	changed chan struct{}
+	mu       sync.Mutex
+	members  []discovery.Member
+	controls map[string]discovery.Control
+	changed  chan struct{}
 }
 
 // Add registers a member.
@@ -51,3 +53,25 @@ func (m *Members) Connected() bool { return true }
 
 // Ignored is always empty.
 func (m *Members) Ignored() map[string]string { return nil }
+
+// Control returns a model's record. Its pause never expires.
+func (m *Members) Control(model string) discovery.Control {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.controls[model]
+}
+
+// ChangeControl changes a model's record, unless change fails.
+func (m *Members) ChangeControl(_ context.Context, model string, change func(*discovery.Control) error) (control discovery.Control, err error) {
+	m.edit(func() {
+		if m.controls == nil {
+			m.controls = map[string]discovery.Control{}
+		}
+		control = m.controls[model]
+		control.Model, control.Serial = model, control.Serial+1
+		if err = change(&control); err == nil {
+			m.controls[model] = control
+		}
+	})
+	return control, err
+}

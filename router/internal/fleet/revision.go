@@ -1,0 +1,74 @@
+package fleet
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/baton-serving/baton/internal/cluster/fingerprint"
+	"github.com/baton-serving/baton/internal/hf/text"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+// Revision is all that the router takes from a worker in order to plan a request. It never
+// changes. Workers of one pool may differ in it, since generation defaults and the name of
+// the weights are no part of a fingerprint.
+type Revision struct {
+	// ID is equal among workers that would give a request the same answer.
+	ID       string
+	Model    *batonv1.Model
+	Text     *text.Model
+	PageSize int
+	// LongestToken is in bytes.
+	LongestToken int
+	Created      time.Time
+
+	pool *pool
+	// textDigest names the files that Text was loaded from.
+	textDigest string
+	// computes names what the logits depend on, apart from a worker's arithmetic.
+	computes string
+}
+
+// Limits are those of a pool's roomiest decode worker.
+type Limits struct {
+	// Sequence is less than Context when the KV pool cannot hold a whole context.
+	Context, Sequence int
+}
+
+// Limits returns the longest sequence that can be served.
+func (r *Revision) Limits() Limits {
+	r.pool.fleet.mu.Lock()
+	defer r.pool.fleet.mu.Unlock()
+	return r.pool.limits
+}
+
+func newRevision(p *pool, model *batonv1.Model, files *textFiles) *Revision {
+	defaults, _ := json.Marshal(files.model.Generation) // it was read from JSON
+	// The layout of pages changes no logit.
+	logits := proto.CloneOf(model.GetFingerprint())
+	if logits != nil {
+		logits.KvLayout = ""
+	}
+	return &Revision{
+		ID:    shortDigest(p.digest, defaults, files.model.Generation.EOS, model.GetWeightVersion()),
+		Model: model, Text: files.model, PageSize: p.pageSize, LongestToken: files.longestToken, Created: p.created,
+		pool: p, textDigest: files.digest, computes: fingerprint.Digest(logits, 0),
+	}
+}
+
+func shortDigest(parts ...any) string {
+	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
+	return hex.EncodeToString(sum[:6])
+}
+
+func limitsOf(description *batonv1.DescribeResponse) Limits {
+	return Limits{
+		Context:  int(description.GetModel().GetContextLength()),
+		Sequence: int(description.GetCapacity().GetMaxSequenceTokens()),
+	}
+}
