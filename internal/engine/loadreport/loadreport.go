@@ -60,7 +60,7 @@ func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 	report.WeightsProblem = c.WeightsProblem
 
 	report.Queues.Bootstrap = uint32(c.Bootstrap)
-	report.Queues.Grammar = uint32(c.Grammar)
+	report.Queues.Grammar = uint32(c.Grammar + c.Load.Paused)
 	report.Queues.Waiting = uint32(c.Load.Waiting)
 	report.Queues.Inflight = uint32(c.Load.Inflight)
 	report.Queues.Prealloc = uint32(c.Load.Prealloc)

@@ -13,7 +13,7 @@ func busy() Contents {
 	return Contents{
 		State: batonv1.WorkerState_WORKER_STATE_DRAINING,
 		Load: scheduler.Load{
-			Waiting: 1, Retracted: 2, Inflight: 3, Prealloc: 4, Transfer: 5, Running: 6,
+			Waiting: 1, Retracted: 2, Inflight: 3, Prealloc: 4, Transfer: 5, Running: 6, Paused: 400,
 			RunningTokens: 7, QueuedTokens: 8, PendingPrefillTokens: 9, PendingPreallocTokens: 10,
 			Offline: scheduler.OfflineLoad{
 				Running: 26, Queued: 27, RunningTokens: 28, QueuedTokens: 29, PendingPrefillTokens: 30, PendingPreallocTokens: 31,
@@ -34,7 +34,7 @@ func busy() Contents {
 func TestEachValueReachesItsField(t *testing.T) {
 	want := &batonv1.LoadReport{
 		State:           batonv1.WorkerState_WORKER_STATE_DRAINING,
-		Queues:          &batonv1.Queues{Waiting: 1, Retracted: 2, Inflight: 3, Prealloc: 4, Transfer: 5, Bootstrap: 15, Grammar: 16},
+		Queues:          &batonv1.Queues{Waiting: 1, Retracted: 2, Inflight: 3, Prealloc: 4, Transfer: 5, Bootstrap: 15, Grammar: 416},
 		RunningRequests: 6, RunningTokens: 7, QueuedTokens: 108, PendingPrefillTokens: 109, PendingPreallocTokens: 10,
 		Pools:        []*batonv1.PoolUsage{{UsedTokens: 11, EvictableTokens: 12, FreeTokens: 13}, {UsedTokens: 14}},
 		SeenAttempts: []string{"a"},

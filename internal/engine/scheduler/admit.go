@@ -10,6 +10,9 @@ const (
 	// maxOvertaken is how many later arrivals may get pages ahead of a sequence that
 	// does not fit. After that the queue waits for it, so a large one is not starved.
 	maxOvertaken = 16
+	// maxPassed is how many admissions the oldest queued sequence waits through, however
+	// long it is and whatever its priority, before it goes to the front.
+	maxPassed = 16
 	// lookahead is how many sequences one pass may look up in vain.
 	lookahead = 32
 )
@@ -45,14 +48,31 @@ func (s *Scheduler) lookup(q *Sequence) kvcache.Match {
 	return s.cache.Lookup(&q.Key, q.Length-1) // the last token's logits are needed
 }
 
-// seatCommitted moves imported sequences, which have their pages, into free slots.
-func (s *Scheduler) seatCommitted() {
-	count := min(len(s.committed), s.config.MaxRunning-len(s.running))
-	for _, q := range s.committed[:count] {
-		s.running = append(s.running, q)
-		s.move(q, Running)
+// freeSlots is negative when paused sequences have come back to a full batch.
+func (s *Scheduler) freeSlots() int {
+	return s.config.MaxRunning - s.tallies[Running].sequences + s.tallies[Running].paused
+}
+
+// hasSlot reports that q needs no slot yet, or that one is free or can be taken for it.
+func (s *Scheduler) hasSlot(q *Sequence) bool {
+	if q.Offline {
+		return q.imports() || s.freeSlots() > 0
 	}
-	s.committed = slices.Delete(s.committed, 0, count)
+	return q.imports() || s.freeSlots()+s.tallies[Running].displaceable > 0
+}
+
+// seatCommitted moves imported sequences, which have their pages, into slots.
+func (s *Scheduler) seatCommitted() {
+	for len(s.committed) > 0 {
+		q := s.committed[0]
+		if s.freeSlots() > 0 {
+			s.committed = slices.Delete(s.committed, 0, 1)
+			s.running = append(s.running, q)
+			s.move(q, Running)
+		} else if q.Offline || !s.displace(holdsSlot) {
+			break
+		}
+	}
 	for _, q := range s.committed {
 		s.block(q, NoSlot)
 	}
@@ -60,50 +80,79 @@ func (s *Scheduler) seatCommitted() {
 
 // grant gives pages to sequences in state Prealloc, without waiting for the next step.
 func (s *Scheduler) grant() {
-	if s.tallies[Prealloc].sequences > 0 {
-		s.admit(&Batch{})
+	if s.online.tallies[Prealloc].sequences > 0 {
+		s.admit(&Batch{}, &s.online)
+	}
+	if s.offline.tallies[Prealloc].sequences > 0 {
+		s.admit(&Batch{}, &s.offline)
 	}
 }
 
-// admit gives pages to queued sequences, and puts those that compute here into b.
-func (s *Scheduler) admit(b *Batch) {
-	if len(s.retracted)+len(s.queue) == 0 {
+// admit gives pages to a class's queued sequences, and puts those that compute here into b.
+func (s *Scheduler) admit(b *Batch, c *class) {
+	if !c.waits() {
 		return
 	}
-	s.measureSpare()
-	for len(s.retracted) > 0 && s.hasSlot(b) && s.fits(s.retracted[0]) {
-		q := s.retracted[0]
-		s.retracted = slices.Delete(s.retracted, 0, 1)
-		s.start(b, q)
+	s.measureSpare(c)
+	closed := c.offline && s.online.waits()
+	if !closed {
+		s.readmit(b, c)
 	}
-	closed := len(s.retracted) > 0 // new arrivals would take the pages that these wait for
-	kept, misses := s.queue[:0], 0
-	for _, q := range s.queue {
+	closed = closed || len(c.retracted) > 0 // new arrivals would take the pages that these wait for
+	if len(c.queue) == 0 {
+		return
+	}
+	oldest := slices.MinFunc(c.queue, compareAge)
+	kept, misses := c.queue[:0], 0
+	for _, q := range c.queue {
+		s.addChunksAheadOf(b, q)
 		switch {
-		case !q.imports() && len(s.running) >= s.config.MaxRunning:
+		case !s.hasSlot(q):
 			s.block(q, NoSlot)
 		case closed:
 			s.block(q, NoPages)
-		case !q.imports() && !b.hasRoomForPrefill(), misses >= lookahead:
-		case !s.fits(q):
+		case !q.imports() && !b.takes(q, q.missing), misses >= lookahead:
+		case !s.canHavePages(q):
 			s.block(q, NoPages)
 			misses++
-		case s.prefixUnderWay(q):
+		case s.prefixUnderWay(q), !s.displaceFor(q):
 			misses++
 		default:
 			s.start(b, q)
+			oldest.passed++
 			closed = overtake(kept)
 			continue
 		}
 		closed = closed || q.starving()
 		kept = append(kept, q)
 	}
-	clear(s.queue[len(kept):])
-	s.queue = kept
+	clear(c.queue[len(kept):])
+	c.queue = kept
+	s.promote(c, oldest)
 }
 
-func (s *Scheduler) hasSlot(b *Batch) bool {
-	return len(s.running) < s.config.MaxRunning && b.hasRoomForPrefill()
+// readmit restarts a class's retracted sequences, oldest first.
+func (s *Scheduler) readmit(b *Batch, c *class) {
+	for len(c.retracted) > 0 {
+		q := c.retracted[0]
+		if !s.hasSlot(q) || !b.hasRoomForPrefill() || !s.canHavePages(q) || !s.displaceFor(q) {
+			return
+		}
+		c.retracted = slices.Delete(c.retracted, 0, 1)
+		s.start(b, q)
+	}
+}
+
+// promote moves the oldest queued sequence to the front if it has been passed enough. It
+// does not while an older prefill is under way: the queue could close until that had ended.
+func (s *Scheduler) promote(c *class, oldest *Sequence) {
+	if oldest.lease != nil || oldest.passed < maxPassed || oldest.promoted {
+		return
+	}
+	if q := s.oldestPrefill(c); q == nil || q.arrival > oldest.arrival {
+		oldest.promoted = true
+		c.queue = insert(remove(c.queue, oldest), oldest, compareTurn)
+	}
 }
 
 func (q *Sequence) starving() bool { return q.overtaken >= maxOvertaken }
@@ -120,16 +169,24 @@ func overtake(ahead []*Sequence) (starving bool) {
 	return starving
 }
 
-// measureSpare finds the room that is left once the admitted have grown as expected.
-func (s *Scheduler) measureSpare() {
+// measureSpare finds the room that is left for a class once the admitted have grown as
+// expected. Online admission leaves none for offline work to grow into.
+func (s *Scheduler) measureSpare(c *class) {
 	for g := range s.groups {
-		spare := s.room(g)
+		group := &s.groups[g]
+		group.spare, group.displaceable, group.pinned = s.room(g), 0, 0
 		for _, list := range [...][]*Sequence{s.running, s.committed, s.parked} {
 			for _, q := range list {
-				spare -= s.growth(q, g, s.expected(q))
+				if c.offline || !q.Offline {
+					group.spare -= s.growth(q, g, s.expected(q))
+				}
+				if q.displaceable() {
+					group.displaceable += q.charged[g]
+				} else if q.Offline {
+					group.pinned += q.charged[g]
+				}
 			}
 		}
-		s.groups[g].spare = spare
 	}
 }
 
@@ -172,7 +229,8 @@ func (s *Scheduler) affordable(q *Sequence) bool {
 }
 
 // prefixUnderWay reports that a running prefill is about to offer the first page that q
-// lacks. Waiting for it is what lets the choices of one request share a prefill.
+// lacks. Waiting for it is what lets the choices of one request share a prefill. A prefill
+// that takes its turn after q's would hold q up, and does not count.
 func (s *Scheduler) prefixUnderWay(q *Sequence) bool {
 	page := q.quote.match.Position / s.config.PageSize
 	end := (page + 1) * s.config.PageSize
@@ -181,7 +239,8 @@ func (s *Scheduler) prefixUnderWay(q *Sequence) bool {
 	}
 	return slices.ContainsFunc(s.running, func(other *Sequence) bool {
 		return other.done < end && end <= other.prefillEnd &&
-			page < len(other.Key.Hashes) && other.Key.Hashes[page] == q.Key.Hashes[page]
+			page < len(other.Key.Hashes) && other.Key.Hashes[page] == q.Key.Hashes[page] &&
+			(other.launched >= end || !passes(q, other))
 	})
 }
 
@@ -189,7 +248,11 @@ func (s *Scheduler) prefixUnderWay(q *Sequence) bool {
 func (s *Scheduler) start(b *Batch, q *Sequence) {
 	for g := range s.groups {
 		s.groups[g].spare -= s.price(q, g)
+		if q.Offline && q.pins() {
+			s.groups[g].pinned += s.initialCharge(q, g)
+		}
 	}
+	q.promoted = false
 	match := q.quote.match
 	q.lease = s.cache.Acquire(match, q.MaxLength)
 	s.epoch++

@@ -1,6 +1,9 @@
 package scheduler
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Batch is the work of one step. It is valid until Schedule is called after its Finish.
 type Batch struct {
@@ -8,7 +11,9 @@ type Batch struct {
 	Size
 
 	// What is left of the step's budgets.
-	tokens, prefill, rows int
+	tokens, prefill, rows, entries int
+	// youngest is the latest arrival among the prefills in the batch.
+	youngest uint64
 }
 
 // Size is what a step's duration depends on.
@@ -39,30 +44,31 @@ type Entry struct {
 }
 
 // Schedule returns the next batch, or nil if nothing can run until something else happens.
-// Decoding goes first, then prefills under way, then admissions, and guesses get the rest.
+// Online decoding goes first, then online prefills, then offline work, and guesses get the rest.
 func (s *Scheduler) Schedule() *Batch {
+	s.yielding = false
 	s.seatCommitted()
 	if s.lacksPages() {
 		if s.unfinished > 0 {
 			return nil // pages cannot be taken from under a launched step
 		}
-		s.retract()
+		s.relieve()
 	}
 	b := &s.batches[s.scheduled%len(s.batches)]
 	clear(b.Entries)
-	*b = Batch{Entries: b.Entries[:0], tokens: s.config.StepTokens, prefill: s.config.PrefillTokens, rows: s.config.LogitRows}
-	for _, q := range s.running {
-		if q.decodable() && s.claim(q, q.launched+1) && s.reach(q) > q.launched {
-			s.addDecode(b, q)
-		}
+	*b = Batch{
+		Entries: b.Entries[:0],
+		tokens:  s.config.StepTokens,
+		prefill: s.config.PrefillTokens,
+		rows:    s.config.LogitRows,
+		entries: s.config.MaxRunning,
 	}
-	for _, q := range s.running {
-		if q.launched < q.prefillEnd {
-			s.addChunk(b, q)
-		}
-	}
-	s.admit(b)
-	for i := range b.DecodeSequences {
+	s.addDecodes(b, &s.online)
+	s.addOnlinePrefills(b)
+	online := len(b.Entries)
+	s.addOffline(b)
+	// Offline guesses would lengthen a step that online work shares.
+	for i := range cmp.Or(online, len(b.Entries)) {
 		s.addDraft(b, &b.Entries[i])
 	}
 	if len(b.Entries) == 0 {
@@ -76,33 +82,35 @@ func (s *Scheduler) Schedule() *Batch {
 	return b
 }
 
-func (s *Scheduler) addDecode(b *Batch, q *Sequence) {
-	b.DecodeSequences++
-	b.DecodeContextTokens += q.launched + 1
-	s.add(b, Entry{Sequence: q, Start: q.launched, Len: 1, Rows: 1, Samples: true})
-}
+func (b *Batch) hasRoom() bool { return min(b.tokens, b.rows, b.entries) > 0 }
 
-func (b *Batch) hasRoomForPrefill() bool { return min(b.tokens, b.prefill, b.rows) > 0 }
-
-func (s *Scheduler) addChunk(b *Batch, q *Sequence) {
-	count := min(min(q.prefillEnd, s.reach(q))-q.launched, b.tokens, b.prefill)
-	if count <= 0 || b.rows == 0 {
+// addDecodes adds a token for each decoding sequence of a class. If the batch fills up, as
+// it can after a Resume, those that are left out go first in the next.
+func (s *Scheduler) addDecodes(b *Batch, c *class) {
+	if c.tallies[Running].sequences == 0 || !b.hasRoom() {
 		return
 	}
-	entry := Entry{Sequence: q, Start: q.launched, Len: count}
-	if q.Score {
-		entry.Len = min(count, b.rows)
-		entry.Rows = entry.Len
+	for i, q := range s.running {
+		if q.Offline != c.offline || !q.decodable() {
+			continue
+		}
+		if !b.hasRoom() {
+			rotate(s.running, i)
+			return
+		}
+		if s.claim(q, q.launched+1) && s.reach(q) > q.launched {
+			b.DecodeSequences++
+			b.DecodeContextTokens += q.launched + 1
+			s.add(b, Entry{Sequence: q, Start: q.launched, Len: 1, Rows: 1, Samples: true})
+		}
 	}
-	if entry.Samples = entry.Start+entry.Len == q.prefillEnd; entry.Samples {
-		entry.Rows = max(entry.Rows, 1)
-	} else {
-		b.PartialChunks++
-	}
-	b.prefill -= entry.Len
-	b.PrefillTokens += entry.Len
-	b.PrefillPairs += entry.Len*entry.Start + entry.Len*(entry.Len+1)/2
-	s.add(b, entry)
+}
+
+// rotate makes list[first] the first.
+func rotate(list []*Sequence, first int) {
+	slices.Reverse(list[:first])
+	slices.Reverse(list[first:])
+	slices.Reverse(list)
 }
 
 func (s *Scheduler) add(b *Batch, entry Entry) {
@@ -112,6 +120,7 @@ func (s *Scheduler) add(b *Batch, entry Entry) {
 		q.unsampled++
 	}
 	s.launch(b, q, entry.Len, entry.Rows)
+	b.entries--
 	b.Entries = append(b.Entries, entry)
 }
 
@@ -119,7 +128,7 @@ func (s *Scheduler) add(b *Batch, entry Entry) {
 func (s *Scheduler) addDraft(b *Batch, entry *Entry) {
 	q := entry.Sequence
 	count := min(q.Draft, s.config.MaxDraft, b.tokens, b.rows, q.MaxLength-q.Length-1)
-	if count <= 0 || q.steps > 1 {
+	if count <= 0 || q.steps > 1 || entry.Start < q.prefillEnd {
 		return
 	}
 	s.claim(q, q.launched+count)

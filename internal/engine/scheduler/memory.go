@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -33,6 +34,8 @@ type group struct {
 	charged int
 	// spare is what the current admission pass may still give away.
 	spare int
+	// What that pass found offline sequences to be charged: those that can be retracted, and the others.
+	displaceable, pinned int
 }
 
 func (s *Scheduler) newGroup(pool kvcache.Group) group {
@@ -155,40 +158,50 @@ func (s *Scheduler) lacksPages() bool {
 	return false
 }
 
-// retract takes pages from the least urgent sequences until the rest can go on. If
+// relieve takes pages from the least urgent sequences until the rest can go on. If
 // transfers hold what is missing, the oldest waits for them to end.
-func (s *Scheduler) retract() {
+func (s *Scheduler) relieve() {
 	for s.lacksPages() {
 		q := s.victim()
 		if q == nil {
 			return
 		}
-		list := s.listOf(q)
-		*list = remove(*list, q)
-		s.counters.RetractedSequences++
-		s.counters.RetractedTokens += uint64(q.done)
-		s.reserve = min(maxReserve, s.reserve+reserveJump)
-
-		if q.lost = max(q.lost, q.done); q.done >= q.prefillEnd {
-			q.lost = q.Length
+		// Offline work that makes way must not make online admission more careful.
+		if !q.Offline || s.online.tallies[Running].sequences == 0 {
+			s.reserve = min(maxReserve, s.reserve+reserveJump)
 		}
-		s.release(q)
-		s.tally(q, -1)
-		q.missing = q.Length
-		s.tally(q, +1)
-		s.retracted = insert(s.retracted, q, compareAge)
-		q.obstacle = NoPages
-		s.move(q, Retracted)
+		s.retract(q)
 		s.seatCommitted()
 	}
 }
 
-// victim is the least urgent sequence that may be retracted. The oldest never is, which
-// guarantees progress, and nor is a prefill whose pages another worker is reading.
+// retract takes the slot and the pages of a sequence that is in no launched step.
+func (s *Scheduler) retract(q *Sequence) {
+	list := s.listOf(q)
+	*list = remove(*list, q)
+	s.counters.RetractedSequences++
+	s.counters.RetractedTokens += uint64(q.done)
+
+	if q.lost = max(q.lost, q.done); q.done >= q.prefillEnd {
+		q.lost = q.Length
+	}
+	s.release(q)
+	s.tally(q, -1)
+	q.missing = q.Length
+	s.tally(q, +1)
+	c := s.classOf(q)
+	c.retracted = insert(c.retracted, q, compareAge)
+	q.obstacle = NoPages
+	s.move(q, Retracted)
+}
+
+// victim is the least urgent sequence that may be retracted. The oldest of the more urgent
+// class never is, which guarantees progress, and nor is a prefill that another worker reads.
 func (s *Scheduler) victim() *Sequence {
 	candidates := slices.DeleteFunc(slices.Concat(s.running, s.committed), func(q *Sequence) bool { return q.Role == Prefill })
 	if len(candidates) < 2 {
 		return nil
 	}
-	return slices.MaxFunc(remove(candidates, slices.MinFunc(candidates, compareAge)), compareUrgency)
+	spared := slices.MinFunc(candidates, func(a, b *Sequence) int { return cmp.Or(trueLast(a.Offline, b.Offline), compareAge(a, b)) })
+	return slices.MaxFunc(remove(candidates, spared), compareUrgency)
 }

@@ -24,6 +24,9 @@ type world struct {
 	launched []launchedBatch
 	feed     *kvcache.Feed
 	listed   map[uint64]bool
+	// offlineQuarters is the share of the arrivals that are offline work.
+	offlineQuarters int
+	pauses          int
 }
 
 // launchedBatch has the page tables as the device got them.
@@ -49,6 +52,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		Pipelined:     random.IntN(2) == 0,
 		OnChange:      w.changed,
 	}
+	w.offlineQuarters = random.IntN(4)
 	w.s = New(w.config)
 	w.feed = w.s.Subscribe()
 	for _, group := range w.config.Groups {
@@ -58,10 +62,22 @@ func newWorld(t *testing.T, seed uint64) *world {
 }
 
 func (w *world) changed(q *Sequence) {
+	if admitted := q.State() == Transfer || q.State() == Running && q.launched < q.prefillEnd; admitted && q.Offline && w.s.online.waits() {
+		w.Fatal("admitted an offline sequence while an online one waits")
+	}
 	if q.State() != Retracted {
 		return
 	}
-	older := func(other *Sequence) bool { return other.lease != nil && other.arrival < q.arrival }
+	// Offline work makes way for online work of any age.
+	older := func(other *Sequence) bool {
+		if other.Offline != q.Offline {
+			return q.Offline
+		}
+		return other.lease != nil && other.arrival < q.arrival
+	}
+	if !q.Offline && slices.ContainsFunc(slices.Concat(w.s.running, w.s.committed), (*Sequence).displaceable) {
+		w.Fatal("retracted an online sequence before an offline one")
+	}
 	if q.Role == Prefill || q.steps > 0 || q.lease != nil {
 		w.Fatalf("retracted a sequence of role %d in %d launched steps", q.Role, q.steps)
 	}
@@ -96,12 +112,12 @@ func (w *world) arrive() {
 		Length:    length,
 		MaxLength: maxLength,
 		Priority:  int64(w.random.IntN(8) / 7),
+		Offline:   w.random.IntN(4) < w.offlineQuarters,
 		Owner:     plot,
 	}
 	q.Score = q.Role != Decode && w.random.IntN(8) == 0
-	if err := w.s.Add(q); err == nil {
-		w.live = append(w.live, q)
-	} else if !errors.Is(err, ErrQueueFull) {
+	w.live = append(w.live, q) // one that is refused stays in state Ended
+	if err := w.s.Add(q); err != nil && !errors.Is(err, ErrQueueFull) {
 		w.Fatal(err)
 	}
 }
@@ -128,6 +144,7 @@ func (w *world) schedule() bool {
 		return false
 	}
 	b := w.s.Schedule()
+	w.checkNoOnlineWaitsForOffline()
 	if b == nil {
 		return false
 	}
@@ -147,6 +164,26 @@ func (w *world) schedule() bool {
 	}
 	w.launched = append(w.launched, launched)
 	return true
+}
+
+// checkNoOnlineWaitsForOffline looks for an imported online sequence that offline work keeps from a slot.
+func (w *world) checkNoOnlineWaitsForOffline() {
+	waits := len(w.s.committed) > 0 && !w.s.committed[0].Offline
+	if waits && !w.s.yielding && slices.ContainsFunc(w.s.running, holdsSlot) {
+		w.Fatal("an online sequence waits for a slot that offline work holds")
+	}
+}
+
+// pause finds that a mask is not ready for the step that is about to be sampled.
+func (w *world) pause() {
+	if len(w.launched) != 1 {
+		return
+	}
+	entries := w.launched[0].Entries
+	if entry := &entries[w.random.IntN(len(entries))]; entry.Samples {
+		w.s.Pause(entry)
+		w.pauses++
+	}
 }
 
 func (w *world) finish() bool {
@@ -177,7 +214,7 @@ func (w *world) finish() bool {
 	return true
 }
 
-// settle plays the other worker of a sequence that waits for one.
+// settle plays the other worker of a sequence that waits for one, or its mask.
 func (w *world) settle(q *Sequence) bool {
 	plot := q.Owner.(script)
 	switch q.State() {
@@ -195,6 +232,9 @@ func (w *world) settle(q *Sequence) bool {
 			w.attend(q, q.Pages(g), g, q.Length-1)
 		}
 		w.s.Remove(q)
+	case Running:
+		defer w.s.Resume(q)
+		return q.paused
 	default:
 		return false
 	}
@@ -216,7 +256,9 @@ func (w *world) act() {
 		w.s.reserve = 0 // rash admission brings retractions
 	case roll < 36:
 		w.settle(w.live[w.random.IntN(len(w.live))])
-	case roll < 70:
+	case roll < 40:
+		w.pause()
+	case roll < 72:
 		w.schedule()
 	default:
 		w.finish()
@@ -273,7 +315,7 @@ func TestPagesAreConservedUnderAnyOrderOfEvents(t *testing.T) {
 	if testing.Short() {
 		seeds = 60
 	}
-	var retracted, cached, accepted, evicted uint64
+	var retracted, cached, accepted, evicted, pauses uint64
 	for seed := range seeds {
 		w := newWorld(t, seed)
 		func() {
@@ -290,12 +332,13 @@ func TestPagesAreConservedUnderAnyOrderOfEvents(t *testing.T) {
 		}()
 		counters := w.s.Counters()
 		retracted += counters.RetractedSequences
+		pauses += uint64(w.pauses)
 		cached += counters.CachedTokens
 		accepted += counters.AcceptedTokens
 		evicted += w.s.Usage(0).Evicted
 	}
-	if min(retracted, cached, accepted, evicted) == 0 {
-		t.Errorf("the runs were too tame: %d retractions, %d cached, %d accepted, %d evicted", retracted, cached, accepted, evicted)
+	if min(retracted, cached, accepted, evicted, pauses) == 0 {
+		t.Errorf("the runs were too tame: %d retractions, %d cached, %d accepted, %d evicted, %d pauses", retracted, cached, accepted, evicted, pauses)
 	}
 	t.Logf("%d retractions, %d cached tokens, %d accepted guesses, %d evictions", retracted, cached, accepted, evicted)
 }

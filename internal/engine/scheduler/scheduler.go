@@ -27,7 +27,8 @@ type Config struct {
 	// StepTokens bounds a batch, and PrefillTokens, unless 0, the prefill within it.
 	StepTokens, PrefillTokens int
 	MaxRunning                int
-	// MaxQueued bounds the sequences in states Prealloc and Waiting.
+	// MaxQueued bounds the sequences in states Prealloc and Waiting. Offline ones do not
+	// count against an online one.
 	MaxQueued int
 	// LogitRows, unless 0, bounds the rows of a batch that are sampled.
 	LogitRows int
@@ -46,10 +47,7 @@ type Scheduler struct {
 	cache  *kvcache.Cache
 	groups []group
 
-	// queue has the sequences that never had pages, by urgency. Local prefills and
-	// imports share it because they compete for the same pages.
-	queue     []*Sequence
-	retracted []*Sequence // by age
+	online, offline class
 	// parked has the sequences in states Transfer and Inflight.
 	parked    []*Sequence
 	committed []*Sequence // by urgency; imported, and waiting for a slot
@@ -59,15 +57,41 @@ type Scheduler struct {
 	scheduled  int // batches ever returned
 	unfinished int
 
+	// prefills has the prefills under way that the batch being filled has not served, by turn.
+	prefills []*Sequence
+	// skips counts the batches in a row that had no chunk of the oldest online prefill.
+	skips int
+	// yielding says that offline work sits this step out, so that it can then be retracted.
+	yielding bool
+
 	arrivals uint64
 	// epoch changes whenever the set of pages that a lookup would share may have grown.
 	epoch uint64
 	// reserve is the share of their remaining tokens, in thousandths, that admission
 	// expects sequences to generate.
-	reserve int
-	// tallies covers all sequences, and offline the offline ones among them.
-	tallies, offline tallies
-	counters         Counters
+	reserve  int
+	tallies  tallies // of both classes
+	counters Counters
+}
+
+// class is the online sequences, or the offline ones.
+type class struct {
+	offline bool
+	// queue has the sequences that never had pages, by turn. Local prefills and
+	// imports share it because they compete for the same pages.
+	queue     []*Sequence
+	retracted []*Sequence // by age
+	tallies   tallies
+}
+
+// waits reports that some sequence of the class has no pages.
+func (c *class) waits() bool { return len(c.queue)+len(c.retracted) > 0 }
+
+func (s *Scheduler) classOf(q *Sequence) *class {
+	if q.Offline {
+		return &s.offline
+	}
+	return &s.online
 }
 
 // New returns a scheduler with empty pools.
@@ -81,6 +105,7 @@ func New(config Config) *Scheduler {
 	// Every running sequence must be able to decode in every step.
 	config.MaxRunning = min(config.MaxRunning, config.StepTokens, config.LogitRows)
 	s := &Scheduler{config: config, cache: kvcache.New(config.PageSize, config.Groups), reserve: initialReserve, epoch: 1}
+	s.offline.offline = true
 	for _, pool := range config.Groups {
 		s.groups = append(s.groups, s.newGroup(pool))
 	}
@@ -111,21 +136,28 @@ func (s *Scheduler) Add(q *Sequence) error {
 	if q.MaxLength > s.MaxLength() {
 		return ErrTooLong
 	}
-	if s.tallies[Prealloc].sequences+s.tallies[Waiting].sequences >= s.config.MaxQueued {
+	ahead := &s.online.tallies
+	if q.Offline {
+		ahead = &s.tallies
+	}
+	if ahead[Prealloc].sequences+ahead[Waiting].sequences >= s.config.MaxQueued {
 		return ErrQueueFull
 	}
 	s.arrivals++
 	q.arrival = s.arrivals
 	counts := make([]int, 2*len(s.groups))
 	q.charged, q.quote.shared = counts[:len(s.groups)], counts[len(s.groups):]
-	s.queue = insert(s.queue, q, compareUrgency)
+	c := s.classOf(q)
 	if q.Role == Decode {
+		c.queue = insert(c.queue, q, compareTurn)
 		s.move(q, Prealloc)
 		s.grant()
 		return nil
 	}
 	s.quote(q)
 	q.missing = q.Length - q.quote.match.Position
+	q.size = s.sizeClass(q, q.missing)
+	c.queue = insert(c.queue, q, compareTurn)
 	s.move(q, Waiting)
 	return nil
 }
@@ -165,13 +197,13 @@ func (s *Scheduler) listOf(q *Sequence) *[]*Sequence {
 	case q.state == Running:
 		return &s.running
 	case q.state == Retracted:
-		return &s.retracted
+		return &s.classOf(q).retracted
 	case q.state == Transfer || q.state == Inflight:
 		return &s.parked
 	case q.lease != nil:
 		return &s.committed
 	}
-	return &s.queue
+	return &s.classOf(q).queue
 }
 
 func (s *Scheduler) end(q *Sequence) {
@@ -183,7 +215,7 @@ func (s *Scheduler) end(q *Sequence) {
 
 func (s *Scheduler) move(q *Sequence, state State) {
 	s.tally(q, -1)
-	q.state = state
+	q.state, q.paused = state, false
 	s.tally(q, +1)
 	s.notify(q)
 }

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,8 +13,10 @@ import (
 // play runs a script of "command -> expected output" lines, with pages of 4 tokens.
 //
 //	local|prefill|decode NAME LENGTH NEW [PRIORITY]   names with one first letter share tokens
+//	offline ROLE NAME LENGTH NEW                      the same, for offline work
 //	launch, finish [ACCEPTED], step                   step is a launch and its finish
 //	commit NAME, remove NAME, draft NAME COUNT, state NAME..., pages
+//	pause NAME, resume NAME                           pause is for the oldest launched step
 //	COUNT* COMMAND                                    repeats; the last output counts
 func play(t *testing.T, config Config, script string) *Scheduler {
 	t.Helper()
@@ -64,6 +67,13 @@ func (p *player) do(command string, args []string) string {
 		p.s.Commit(p.sequences[args[0]])
 	case "remove":
 		p.s.Remove(p.sequences[args[0]])
+	case "pause":
+		entries := p.launched[0].Entries
+		p.s.Pause(&entries[slices.IndexFunc(entries, func(e Entry) bool { return e.Sequence.Owner == args[0] })])
+	case "resume":
+		p.s.Resume(p.sequences[args[0]])
+	case "offline":
+		return p.add(roles[args[0]], true, args[1:])
 	case "draft":
 		p.sequences[args[0]].Draft = number(args[1])
 	case "state":
@@ -79,13 +89,15 @@ func (p *player) do(command string, args []string) string {
 		}
 		return strings.Join(pools, "; ")
 	default:
-		return p.add(map[string]Role{"local": Local, "prefill": Prefill, "decode": Decode}[command], args)
+		return p.add(roles[command], false, args)
 	}
 	return ""
 }
 
-func (p *player) add(role Role, args []string) string {
-	q := &Sequence{Role: role, Length: number(args[1]), Priority: int64(number(args[3])), Owner: args[0]}
+var roles = map[string]Role{"local": Local, "prefill": Prefill, "decode": Decode}
+
+func (p *player) add(role Role, offline bool, args []string) string {
+	q := &Sequence{Role: role, Offline: offline, Length: number(args[1]), Priority: int64(number(args[3])), Owner: args[0]}
 	q.MaxLength = q.Length + number(args[2])
 	for page := range q.MaxLength / 4 { // hashes alone, as a simulation gives them
 		q.Key.Hashes = append(q.Key.Hashes, uint64(args[0][0])<<32|uint64(page))
@@ -165,8 +177,8 @@ func TestEqualPromptsShareOnePrefill(t *testing.T) {
 	s := play(t, pool(100), `
 		local a1 22 3
 		local a2 22 3
-		local b 3 1
 		step -> a1[0:16]
+		local b 3 1
 		step -> a1[16:22] b[0:3]
 		step -> a1[22:23] a2[20:22]
 		pages -> 7 used, 0 evictable`)

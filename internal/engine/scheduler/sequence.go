@@ -66,6 +66,14 @@ type Sequence struct {
 	arrival  uint64
 	// overtaken counts the later arrivals that got pages while this one could not.
 	overtaken int
+	// passed counts the admissions while this one was the oldest in its queue. After
+	// maxPassed it is promoted to the front, until it is admitted.
+	passed   int
+	promoted bool
+	// size is the SizeClass of its prefill, as of when it was queued or last ranked.
+	size int
+	// paused is set from Pause until Resume, and only in state Running.
+	paused bool
 
 	lease *kvcache.Lease
 	// charged is, for each group, how many pages are set aside for the sequence.
@@ -106,12 +114,22 @@ func (q *Sequence) Lacking(group int) (first int, pages []int32) {
 // A step that checks a draft leaves launched past Length, so the next must wait for it.
 func (q *Sequence) decodable() bool {
 	length := q.Length + q.unsampled
-	return q.launched >= q.prefillEnd && q.launched < length && length < q.MaxLength
+	return !q.paused && q.launched >= q.prefillEnd && q.launched < length && length < q.MaxLength
 }
 
-// compareUrgency orders sequences by priority, and then by age.
+// compareUrgency orders sequences by class, by priority, and then by age.
 func compareUrgency(a, b *Sequence) int {
-	return cmp.Or(cmp.Compare(a.Priority, b.Priority), compareAge(a, b))
+	return cmp.Or(trueLast(a.Offline, b.Offline), cmp.Compare(a.Priority, b.Priority), compareAge(a, b))
+}
+
+func trueLast(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return +1
+	}
+	return -1
 }
 
 func compareAge(a, b *Sequence) int { return cmp.Compare(a.arrival, b.arrival) }

@@ -11,7 +11,9 @@ import (
 type Load struct {
 	// Sequences in each state.
 	Waiting, Retracted, Inflight, Prealloc, Transfer, Running int
-	// RunningTokens sums the lengths of the running sequences.
+	// Paused sequences are in state Running. They hold no slot, so the gauge Running leaves them out.
+	Paused int
+	// RunningTokens sums the lengths of the running and paused sequences.
 	RunningTokens int
 	// QueuedTokens sums the lengths of the waiting and retracted sequences, and
 	// QueuedUncachedTokens the part of them whose KV was missing when they were queued.
@@ -28,7 +30,7 @@ type Load struct {
 
 // OfflineLoad has the meanings of the fields of Load.
 type OfflineLoad struct {
-	// Queued counts the sequences in every state but Running.
+	// Queued counts all the sequences that Running does not.
 	Running, Queued                             int
 	RunningTokens, QueuedTokens                 int
 	PendingPrefillTokens, PendingPreallocTokens int
@@ -59,7 +61,11 @@ type Counters struct {
 }
 
 // tally sums over the sequences in one state.
-type tally struct{ sequences, tokens, missing int }
+type tally struct {
+	sequences, tokens, missing int
+	// Of the sequences, so many are paused, and so many others are displaceable.
+	paused, displaceable int
+}
 
 type tallies [stateCount]tally
 
@@ -67,6 +73,11 @@ func (t *tallies) add(q *Sequence, sign int) {
 	t[q.state].sequences += sign
 	t[q.state].tokens += sign * q.Length
 	t[q.state].missing += sign * q.missing
+	if q.paused {
+		t[q.state].paused += sign
+	} else if q.displaceable() {
+		t[q.state].displaceable += sign
+	}
 }
 
 // tally brackets, with signs -1 and +1, every change to what it sums.
@@ -75,9 +86,7 @@ func (s *Scheduler) tally(q *Sequence, sign int) {
 		return
 	}
 	s.tallies.add(q, sign)
-	if q.Offline {
-		s.offline.add(q, sign)
-	}
+	s.classOf(q).tallies.add(q, sign)
 }
 
 func (s *Scheduler) count(entry *Entry) {
@@ -99,11 +108,11 @@ func (s *Scheduler) count(entry *Entry) {
 
 // Load takes constant time.
 func (s *Scheduler) Load() Load {
-	load, offline := s.tallies.load(), s.offline.load()
+	load, offline := s.tallies.load(), s.offline.tallies.load()
 	load.Reserve = s.reserve
 	load.Offline = OfflineLoad{
 		Running:               offline.Running,
-		Queued:                offline.Waiting + offline.Retracted + offline.Inflight + offline.Prealloc + offline.Transfer,
+		Queued:                offline.Waiting + offline.Retracted + offline.Inflight + offline.Prealloc + offline.Transfer + offline.Paused,
 		RunningTokens:         offline.RunningTokens,
 		QueuedTokens:          offline.QueuedTokens,
 		PendingPrefillTokens:  offline.PendingPrefillTokens,
@@ -120,7 +129,8 @@ func (t *tallies) load() Load {
 		Inflight:              t[Inflight].sequences,
 		Prealloc:              t[Prealloc].sequences,
 		Transfer:              t[Transfer].sequences,
-		Running:               t[Running].sequences,
+		Running:               t[Running].sequences - t[Running].paused,
+		Paused:                t[Running].paused,
 		RunningTokens:         t[Running].tokens,
 		QueuedTokens:          t[Waiting].tokens + t[Retracted].tokens,
 		QueuedUncachedTokens:  uncached,
@@ -166,12 +176,12 @@ func (s *Scheduler) Leaks() bool {
 
 // Verify checks the gauges, the charges and every page against the sequences.
 func (s *Scheduler) Verify() error {
-	all := slices.Concat(s.queue, s.retracted, s.parked, s.committed, s.running)
+	all := slices.Concat(s.online.queue, s.online.retracted, s.offline.queue, s.offline.retracted, s.parked, s.committed, s.running)
 	var recount Scheduler
 	for _, q := range all {
 		recount.tally(q, +1)
 	}
-	if recount.tallies != s.tallies || recount.offline != s.offline {
+	if recount.tallies != s.tallies || recount.online.tallies != s.online.tallies || recount.offline.tallies != s.offline.tallies {
 		return fmt.Errorf("the gauges are %v, and the sequences add up to %v", s.tallies, recount.tallies)
 	}
 	for age := 1; age <= s.unfinished; age++ {
