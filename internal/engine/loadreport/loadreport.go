@@ -96,6 +96,9 @@ func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 		out.PrefillPairs = uint64(step.PrefillPairs)
 		out.DecodeSequences = uint32(step.DecodeSequences)
 		out.DecodeContextTokens = uint64(step.DecodeContextTokens)
+		out.OfflinePrefillTokens = uint32(step.OfflinePrefillTokens)
+		out.OfflinePrefillPairs = uint64(step.OfflinePrefillPairs)
+		out.OfflineDecodeSequences = uint32(step.OfflineDecodeSequences)
 	}
 
 	report.SeenAttempts = c.SeenAttempts

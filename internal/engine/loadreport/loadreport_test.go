@@ -24,7 +24,7 @@ func busy() Contents {
 		SeenAttempts: []string{"a"},
 		Steps: []Step{
 			{Duration: 17, Size: scheduler.Size{PrefillTokens: 18, PrefillPairs: 19, DecodeSequences: 20, DecodeContextTokens: 21}},
-			{Duration: 22},
+			{Duration: 22, Size: scheduler.Size{OfflinePrefillTokens: 32, OfflinePrefillPairs: 33, OfflineDecodeSequences: 34}},
 		},
 		Cache: &batonv1.CacheUpdate{Sequence: 23},
 		GPU:   &batonv1.GpuTelemetry{PowerWatts: 24}, PeakMemoryBytes: 25,
@@ -40,7 +40,7 @@ func TestEachValueReachesItsField(t *testing.T) {
 		SeenAttempts: []string{"a"},
 		Steps: []*batonv1.StepReport{
 			{DurationNanos: 17, PrefillTokens: 18, PrefillPairs: 19, DecodeSequences: 20, DecodeContextTokens: 21},
-			{DurationNanos: 22},
+			{DurationNanos: 22, OfflinePrefillTokens: 32, OfflinePrefillPairs: 33, OfflineDecodeSequences: 34},
 		},
 		Cache: &batonv1.CacheUpdate{Sequence: 23},
 		Gpu:   &batonv1.GpuTelemetry{PowerWatts: 24}, PeakMemoryBytes: 25,

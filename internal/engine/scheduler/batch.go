@@ -27,6 +27,8 @@ type Size struct {
 	DecodeSequences int
 	// DecodeContextTokens sums the lengths of the decoding sequences.
 	DecodeContextTokens int
+	// The part of the counts above that is offline work.
+	OfflinePrefillTokens, OfflinePrefillPairs, OfflineDecodeSequences int
 }
 
 // Entry is one sequence's part of a batch: the Len tokens from position Start on. In a

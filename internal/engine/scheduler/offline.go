@@ -23,9 +23,13 @@ func (s *Scheduler) addOffline(b *Batch) {
 	default:
 		b.prefill = max(1, b.prefill/offlineChunkDivisor)
 	}
+	online := b.Size
 	s.addDecodes(b, c)
 	s.rankPrefills(c)
 	s.addPrefills(b, c)
+	b.OfflinePrefillTokens = b.PrefillTokens - online.PrefillTokens
+	b.OfflinePrefillPairs = b.PrefillPairs - online.PrefillPairs
+	b.OfflineDecodeSequences = b.DecodeSequences - online.DecodeSequences
 }
 
 // displaceable reports that a sequence with pages can be retracted for online work.

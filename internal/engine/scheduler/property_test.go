@@ -149,13 +149,23 @@ func (w *world) schedule() bool {
 		return false
 	}
 	launched, tokens, rows := launchedBatch{Batch: b}, 0, 0
+	var offline Size
 	for _, entry := range b.Entries {
+		if q := entry.Sequence; q.Offline && entry.Start < q.prefillEnd {
+			offline.PrefillTokens += entry.Len
+		} else if q.Offline {
+			offline.DecodeSequences++
+		}
 		var tables [][]int32
 		for g := range w.memory {
 			tables = append(tables, entry.Sequence.Pages(g))
 		}
 		launched.tables = append(launched.tables, tables)
 		tokens, rows = tokens+entry.Len, rows+entry.Rows
+	}
+	if offline.PrefillTokens != b.OfflinePrefillTokens || offline.DecodeSequences != b.OfflineDecodeSequences ||
+		offline.PrefillTokens > 0 && offline.PrefillTokens < b.PrefillTokens {
+		w.Fatalf("a batch with the offline work %+v says %+v", offline, b.Size)
 	}
 	limits := w.s.config
 	if tokens != b.Tokens || tokens > limits.StepTokens || b.PrefillTokens > limits.PrefillTokens ||
