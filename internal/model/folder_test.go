@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/backend/open"
+	cpudevice "github.com/baton-serving/baton/internal/backend/cpu"
 	"github.com/baton-serving/baton/internal/hf/safetensors"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
@@ -130,9 +130,11 @@ func (f *folder) encode(names []string) []byte {
 	return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data)
 }
 
-func cpu(t testing.TB) backend.Device {
+func cpu(t testing.TB) backend.Device { return cpuWith(t, cpudevice.Options{Threads: 1}) }
+
+func cpuWith(t testing.TB, opts cpudevice.Options) backend.Device {
 	t.Helper()
-	d, err := open.Device(open.Options{Name: "cpu", Threads: 1})
+	d, err := cpudevice.New(opts)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/backend/open"
+	cpudevice "github.com/baton-serving/baton/internal/backend/cpu"
 	"github.com/baton-serving/baton/internal/hf/safetensors"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
@@ -26,8 +26,7 @@ var shortPrompt = []int32{11, 250, 37, 101, 5, 64, 199, 23, 88, 142, 7, 301}
 
 func serving(t *testing.T, dir string, q backend.Quantization) modeltest.Loaded {
 	t.Helper()
-	d := must(open.Device(open.Options{Name: "cpu", Threads: 2, Quantization: q}))
-	t.Cleanup(func() { d.Close() })
+	d := cpuWith(t, cpudevice.Options{Threads: 2, Quantization: q})
 	return modeltest.Load(t, d, openFolder(t, dir, model.Options{}), 16, 8)
 }
 
