@@ -21,6 +21,8 @@ type Answer struct {
 	FinishReason string
 	Usage        Usage
 	Timings      Timings
+	// Fingerprint is the last system_fingerprint of the reply.
+	Fingerprint string
 }
 
 // Usage is what a request was billed.
@@ -146,7 +148,9 @@ func (p *Pending) add(data []byte) error {
 		Usage   *Usage
 		Timings *Timings
 		Error   JSON
-	}{Usage: &p.answer.Usage, Timings: &p.answer.Timings}
+
+		Fingerprint *string `json:"system_fingerprint"`
+	}{Usage: &p.answer.Usage, Timings: &p.answer.Timings, Fingerprint: &p.answer.Fingerprint}
 	if err := json.Unmarshal(data, &chunk); err != nil {
 		return err
 	}

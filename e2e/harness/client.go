@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -47,7 +48,7 @@ func (c *Client) Do(ctx context.Context, method, path string, body any) (io.Read
 		}
 	}
 	base, key := c.URL, c.Key
-	if strings.HasPrefix(path, "/admin/") || strings.HasPrefix(path, "/metrics") || path == "/flush_cache" {
+	if isAdminPath(path) {
 		base, key = cmp.Or(c.AdminURL, c.URL), c.AdminKey
 	}
 	request, err := http.NewRequestWithContext(ctx, method, base+path, &payload)
@@ -68,6 +69,11 @@ func (c *Client) Do(ctx context.Context, method, path string, body any) (io.Read
 		return nil, &StatusError{Code: response.StatusCode, Header: response.Header, Body: string(message)}
 	}
 	return response.Body, nil
+}
+
+func isAdminPath(path string) bool {
+	prefixes := []string{"/admin/", "/metrics", "/flush_cache", "/update_weights_from_disk", "/pause_generation", "/continue_generation"}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
 }
 
 // Call sends a request that must succeed, and decodes the reply into out unless that is nil.

@@ -58,6 +58,7 @@ func New(t testing.TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, Model: Model(t, nil), Etcd: faultproxy.Start(t, "")}
 	c.EmptyEtcd()
+	check(t, c.Registry().MarkNew(t.Context())) // or the first workers would wait for routers to refill it
 	return c
 }
 
@@ -118,11 +119,19 @@ func (c *Cluster) Decode(flags ...string) *Worker {
 	return c.admit(c.Stranger(discovery.Decode, flags...))
 }
 
+// Start starts a worker, and does not wait for it.
+func (c *Cluster) Start(role discovery.Role, flags ...string) *Process {
+	c.t.Helper()
+	if cluster := flagValue(flags, "cluster"); cluster != "" {
+		check(c.t, c.registry(cluster, Secret).MarkNew(c.t.Context()))
+	}
+	return c.start(string(role), WorkerFlags(c.Model), []string{"--kv-port=0", "--metrics-port=0"}, flags)
+}
+
 // Stranger starts a worker that routers may refuse, and returns when it has registered.
 func (c *Cluster) Stranger(role discovery.Role, flags ...string) *Worker {
 	c.t.Helper()
-	w := &Worker{Process: c.start(string(role), WorkerFlags(c.Model), []string{"--kv-port=0", "--metrics-port=0"}, flags)}
-	w.cluster = flagValue(flags, "cluster")
+	w := &Worker{Process: c.Start(role, flags...), cluster: flagValue(flags, "cluster")}
 	view := c.registry(w.cluster, cmp.Or(flagValue(flags, "cluster-secret"), Secret)).NewView()
 	defer c.background(view.Run)()
 	w.await("it registers", func() bool {
@@ -202,6 +211,9 @@ func (c *Cluster) admit(w *Worker) *Worker {
 	}
 	return w
 }
+
+// Registry is a client of the cluster's etcd, with its secret.
+func (c *Cluster) Registry() *discovery.Registry { return c.registry("", Secret) }
 
 func (c *Cluster) registry(cluster, secret string) *discovery.Registry {
 	c.t.Helper()
