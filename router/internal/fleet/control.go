@@ -1,11 +1,15 @@
 package fleet
 
 import (
+	"context"
 	"errors"
+	"net/http"
+	"slices"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/observe/stage"
+	"github.com/baton-serving/baton/router/internal/api"
 )
 
 // errPaused ends the sessions of a model's workers when a pause begins.
@@ -68,4 +72,52 @@ func (p *pool) resume() {
 		w.since, w.lastCovered, w.accepted = now, now, true
 		w.blame(stage.Worker)
 	}
+}
+
+// Control returns what operators have asked of a model. An empty name stands for the only one.
+func (f *Fleet) Control(model string) (adminapi.Control, error) {
+	name, err := f.controlled(model)
+	if err != nil {
+		return adminapi.Control{}, err
+	}
+	return describeControl(name, f.cfg.Membership.Control(name)), nil
+}
+
+// served returns the name of a model that this router knows.
+func (f *Fleet) served(model string) (string, error) {
+	revision, err := f.Lookup(model)
+	if err != nil {
+		return "", err
+	}
+	return revision.Model.GetName(), nil
+}
+
+// controlled is served, and also knows a model by its record alone: that record may be what
+// keeps all of its workers from joining.
+func (f *Fleet) controlled(model string) (string, error) {
+	name, err := f.served(model)
+	if err == nil {
+		return name, nil
+	}
+	if names := f.cfg.Membership.Controlled(); slices.Contains(names, model) {
+		return model, nil
+	} else if model == "" && len(names) == 1 && len(f.Models()) == 0 {
+		return names[0], nil
+	}
+	return "", err
+}
+
+// changeControl returns when this router follows the changed record.
+func (f *Fleet) changeControl(ctx context.Context, name string, change func(*discovery.Control)) error {
+	_, err := f.cfg.Membership.ChangeControl(ctx, name, func(control *discovery.Control) error {
+		change(control)
+		return nil
+	})
+	if err != nil {
+		return api.Errorf(http.StatusServiceUnavailable, "etcd_unavailable", "the cluster's state cannot be changed: %v", err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.followControl(name)
+	return nil
 }

@@ -5,7 +5,7 @@
 // It also carries requests through a change of model. A request is planned against a
 // [Revision] and holds a [Ticket], which says whether it may still move to another pool
 // (roll.go). Workers that nobody could replace are kept while they drain (hold.go), and an
-// operator's pause and wanted weights are followed (control.go) and set (update.go).
+// operator's pause and wanted weights are followed (control.go) and set (pause.go, update.go).
 package fleet
 
 import (
@@ -37,6 +37,7 @@ type Membership interface {
 	Connected() bool
 	Ignored() map[string]string
 	Control(model string) discovery.Control
+	Controlled() []string
 	ChangeControl(ctx context.Context, model string, change func(*discovery.Control) error) (discovery.Control, error)
 }
 

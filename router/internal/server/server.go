@@ -96,6 +96,7 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 		operator("GET /admin/requests", s.requests)
 		operator("GET /admin/requests/{id...}", s.request)
 		operator("POST /flush_cache", s.flushCache)
+		s.mountRollouts(operator)
 		handle("GET /admin/status", s.Access.admin(statuspage.Data(s.cluster)))
 		handle("GET /{$}", statuspage.Page())
 		handle("GET /status/{file}", statuspage.Page())

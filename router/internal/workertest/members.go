@@ -2,6 +2,7 @@ package workertest
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -59,6 +60,13 @@ func (m *Members) Control(model string) discovery.Control {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.controls[model]
+}
+
+// Controlled lists the models that have a record.
+func (m *Members) Controlled() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Sorted(maps.Keys(m.controls))
 }
 
 // ChangeControl changes a model's record, unless change fails.
