@@ -45,6 +45,8 @@ type Config struct {
 	// MaxQueuedRequests bounds the requests held for each model. A negative value holds none.
 	MaxQueuedRequests int
 	MaxBodyBytes      int64
+	// MaxMemoryBytes is shared out among the budgets for bodies, queued requests and replies.
+	MaxMemoryBytes int64
 
 	// QueueTimeout bounds the time that a request is held.
 	QueueTimeout time.Duration
@@ -98,6 +100,8 @@ func (c Config) complete() (Config, error) {
 	switch {
 	case c.MaxBodyBytes < 0 || c.MaxBodyBytes > 1<<32:
 		return c, fmt.Errorf("--max-body-bytes is %d, and must be from 1 to %d", c.MaxBodyBytes, int64(1<<32))
+	case c.MaxMemoryBytes < 0:
+		return c, fmt.Errorf("--max-memory-bytes is %d, and must not be negative", c.MaxMemoryBytes)
 	case (c.TLSCertFile == "") != (c.TLSKeyFile == ""):
 		return c, errors.New("--tls-cert and --tls-key go together")
 	case c.EnforceSLO && c.SLOTTFT == 0 && c.SLOTPOT == 0 && c.Log != nil:
@@ -106,6 +110,7 @@ func (c Config) complete() (Config, error) {
 	c.Address = cmp.Or(c.Address, "127.0.0.1:8000")
 	c.MaxQueuedRequests = max(0, cmp.Or(c.MaxQueuedRequests, 1024))
 	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, 32<<20)
+	c.MaxMemoryBytes = cmp.Or(c.MaxMemoryBytes, 512<<20)
 	c.QueueTimeout = cmp.Or(c.QueueTimeout, 5*time.Minute)
 	c.FailoverTimeout = cmp.Or(c.FailoverTimeout, time.Minute)
 	c.PauseTimeout = cmp.Or(c.PauseTimeout, 10*time.Minute)

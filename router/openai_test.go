@@ -272,7 +272,12 @@ func TestSGLangRoutes(t *testing.T) {
 		"input_token_logprobs":  []any{[]any{nil, 64, nil}, []any{-0.125, 65, nil}},
 		"output_token_logprobs": []any{[]any{-0.25, 0, nil}, []any{-0.375, 30, nil}},
 	}}
-	equal(t, c.post("/generate", request).json(), want)
+	got := c.post("/generate", request).json()
+	want["meta_info"] = with(want["meta_info"].(obj), obj{
+		"system_fingerprint": at(c.post(completionsPath, obj{"prompt": "a", "cache_salt": "tenant"}).json(), "system_fingerprint"),
+		"weight_version":     "default", "weight_versions": []obj{{"version": "default", "start": 0, "end": 2}},
+	})
+	equal(t, got, want)
 	equal(t, d.Attempts()[0].GetCacheSalt(), "tenant")
 
 	chunks := c.post("/generate", with(request, obj{"stream": true})).chunks()
@@ -283,6 +288,7 @@ func TestSGLangRoutes(t *testing.T) {
 	equal(t, at(batch, "1.meta_info.finish_reason"), obj{"type": "stop", "matched": "#"})
 
 	equal(t, at(c.get("/model_info").json(), "tokenizer_path"), "test/tiny")
+	equal(t, at(c.get("/model_info").json(), "weight_version"), "default")
 	equal(t, at(c.get("/server_info").json(), "context_length"), workertest.Context)
 	c.get("/health_generate").json()
 	c.post("/flush_cache", nil).json()

@@ -98,7 +98,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 		Fleet:   workers,
 		Service: &generate.Service{RouterID: id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Tracer: tracer, Log: cfg.Log},
 		Access:  server.Access{APIKey: cfg.APIKey, AdminKey: cfg.AdminKey, Hosts: cfg.AllowedHosts},
-		SLO:     slo, MaxBodyBytes: cfg.MaxBodyBytes, MinPrefill: cfg.MinPrefill, MinDecode: cfg.MinDecode,
+		SLO:     slo, MaxBodyBytes: cfg.MaxBodyBytes, MaxMemoryBytes: cfg.MaxMemoryBytes, MinPrefill: cfg.MinPrefill, MinDecode: cfg.MinDecode,
 		Metrics: cfg.Metrics.options(),
 	}))
 }

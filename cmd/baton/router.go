@@ -28,6 +28,7 @@ type routerFlags struct {
 	Port            uint16        `group:"Router" default:"8000" help:"Port to listen on; 0 is any free one."`
 	AdminPort       *uint16       `group:"Router" placeholder:"PORT" help:"Move metrics, admin routes and the status page to this port."`
 	MaxBodyBytes    int64         `group:"Router" default:"33554432" help:"Largest request body."`
+	MaxMemoryBytes  int64         `group:"Router" default:"536870912" help:"Memory that the router aims to stay within. Its budgets for bodies, queued requests and replies are shares of it."`
 	FailoverTimeout time.Duration `group:"Router" default:"1m" help:"How long an accepted request waits for a worker to return."`
 	PauseTimeout    time.Duration `group:"Router" default:"10m" help:"Longest time that /pause_generation holds requests."`
 	ShutdownDelay   time.Duration `group:"Router" default:"0s" help:"How long to go on listening after SIGTERM, with /ready failing."`
@@ -66,6 +67,7 @@ func (c *routerCmd) Run(ctx context.Context, log *slog.Logger, parent *up.Parent
 	cfg.Membership, cfg.Credentials = c.Cluster.discovery(), c.Cluster.auth()
 	cfg.MinPrefill, cfg.MinDecode = c.MinPrefill, c.MinDecode
 	cfg.OnListen, cfg.Log = parent.Listening, log
+	go limitMemory(ctx, cfg.MaxMemoryBytes)
 	return router.Run(ctx, cfg)
 }
 
@@ -74,7 +76,7 @@ func (f routerFlags) config() (router.Config, error) {
 	cfg := router.Config{
 		Address: address(f.Port), TLSCertFile: f.TLSCert, TLSKeyFile: f.TLSKey, AllowedHosts: f.AllowedHosts,
 		Policy: f.Policy, AlwaysSplit: f.LocalPrefill == "never", EnforceSLO: f.Admission == "enforce",
-		SLOTTFT: f.SLOTTFT, SLOTPOT: f.SLOTPOT, MaxBodyBytes: f.MaxBodyBytes,
+		SLOTTFT: f.SLOTTFT, SLOTPOT: f.SLOTPOT, MaxBodyBytes: f.MaxBodyBytes, MaxMemoryBytes: f.MaxMemoryBytes,
 		MaxQueuedRequests: cmp.Or(f.MaxQueuedRequests, -1), // there, zero means the default
 		QueueTimeout:      f.QueueTimeout, FailoverTimeout: f.FailoverTimeout, PauseTimeout: f.PauseTimeout,
 		ShutdownDelay: f.ShutdownDelay, ShutdownTimeout: f.ShutdownTimeout,
@@ -90,6 +92,7 @@ func (f routerFlags) config() (router.Config, error) {
 		apiErr, adminErr, metricsErr,
 		atLeast("max-queued-requests", f.MaxQueuedRequests, 0),
 		atLeast("max-body-bytes", f.MaxBodyBytes, 1),
+		atLeast("max-memory-bytes", f.MaxMemoryBytes, 128<<20),
 		atLeast("max-custom-label-values", f.MaxCustomLabelValues, 1),
 		atLeast("queue-timeout", f.QueueTimeout, time.Millisecond),
 		atLeast("failover-timeout", f.FailoverTimeout, time.Millisecond),

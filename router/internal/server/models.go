@@ -8,6 +8,7 @@ import (
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"
+	"github.com/baton-serving/baton/router/internal/reply"
 )
 
 type object = map[string]any
@@ -101,6 +102,7 @@ func (s *Server) modelInfo(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	info["is_generation"], info["model_type"] = true, revision.Model.GetArchitecture()
+	info["weight_version"] = reply.VersionName(revision.Model.GetWeightVersion())
 	return writeJSON(w, info)
 }
 

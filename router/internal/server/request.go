@@ -15,6 +15,7 @@ import (
 
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/generate"
+	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
 const (
@@ -114,6 +115,10 @@ func (s *Server) tooLarge(size string) error {
 // origin reads the headers of a request that generates.
 func (s *Server) origin(w http.ResponseWriter, r *http.Request) (generate.Origin, error) {
 	origin := generate.Origin{ID: w.Header().Get(requestIDHeader), Route: r.URL.Path, CustomLabels: r.Header.Get("X-Custom-Labels")}
+	origin.Tenant = tenant.FromContext(r.Context())
+	if err := s.Service.Metrics.CheckCustomLabels(origin.CustomLabels); err != nil {
+		return origin, api.Invalid("x-custom-labels", "the header x-custom-labels %v", err)
+	}
 	origin.Trace = s.Service.Tracer.Begin(r.Header)
 	key, keyErr := header(r, "X-Routing-Key")
 	gatewayKey, gatewayErr := header(r, "X-Smg-Routing-Key")

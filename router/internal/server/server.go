@@ -30,6 +30,8 @@ type Config struct {
 	// SLO is for requests whose headers set none.
 	SLO          placement.SLO
 	MaxBodyBytes int64
+	// MaxMemoryBytes is shared out among the budgets of requests and replies.
+	MaxMemoryBytes int64
 	// MinPrefill and MinDecode are the workers that readiness waits for.
 	MinPrefill, MinDecode int
 	Metrics               metrics.Options
@@ -114,7 +116,7 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 // unrouted answers in OpenAI's shape where the mux would answer in plain text.
 func unrouted(mux *http.ServeMux) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		for _, method := range []string{http.MethodGet, http.MethodPost} {
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 			if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); strings.HasPrefix(pattern, method) {
 				w.Header().Set("Allow", method)
 				return api.Errorf(http.StatusMethodNotAllowed, "method_not_allowed", "%s takes %s, not %s", api.Clip(r.URL.Path), method, api.Clip(r.Method))
