@@ -216,9 +216,30 @@ func TestRequestThatKillsWorkersIsFailedAndItsNeighbourIsNot(t *testing.T) {
 	for range 3 {
 		c.register(discovery.Decode, fragile)
 	}
-	poisoned().refused(500, "tried alone")
+	verdict := poisoned()
+	verdict.refused(500, "tried alone")
+	equal(t, verdict.header.Get("X-Should-Retry"), "false")
 	equal(t, deaths.Load(), 3)
 	continued(t, innocent())
+}
+
+// A worker ends its streams in the same way when the router has been suspended for a while.
+func TestWorkersThatLiveAreNotHeldAgainstARequest(t *testing.T) {
+	t.Parallel()
+	var broken atomic.Int32
+	c := newCluster(t)
+	for range 3 {
+		c.add(discovery.Decode, func(w *worker) {
+			w.Before = func(context.Context, *batonv1.Attempt, int) error {
+				if broken.Add(1) < failover.Budget {
+					return status.Error(codes.Unavailable, "scripted")
+				}
+				return nil
+			}
+		})
+	}
+	equal(t, at(continued(t, c.post(completionsPath, sampled())), "timings.attempts"), failover.Budget)
+	equal(t, c.metric("baton_placements_total", "trial"), 0)
 }
 
 func TestFailoverPrefersTheSameArithmeticAndSaysWhenItCannot(t *testing.T) {

@@ -88,10 +88,10 @@ func TestAStateOfALaterReleaseStopsNewWorkAndCutsNoStream(t *testing.T) {
 	t.Parallel()
 	for detail, state := range map[string]batonv1.WorkerState{"hibernating": batonv1.WorkerState_WORKER_STATE_CORDONED, "": 99} {
 		gate, c := newGate(5), newCluster(t)
-		d := c.add(discovery.Decode, gate.guard, func(w *worker) { w.StateDetail = detail })
+		d := c.add(discovery.Decode, gate.guard)
 		pending := c.begin(completionsPath, sampled())
 		c.awaitTokens(5)
-		d.SetState(state)
+		d.Report(func(report *batonv1.LoadReport) { report.State, report.StateDetail = state, detail })
 		c.awaitState(d, adminapi.Cordoned)
 		equal(t, c.view(d).StateDetail, detail)
 		c.post(completionsPath, sampled()).refused(503, "no decode worker")

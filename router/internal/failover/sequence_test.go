@@ -60,6 +60,39 @@ func TestWhenToGiveUp(t *testing.T) {
 	}
 }
 
+func TestOnlyDeathsCount(t *testing.T) {
+	for name, test := range map[string]struct {
+		silent bool
+		alive  []string
+	}{
+		"a worker that went silent": {silent: true},
+		"a worker that answers":     {alive: []string{local.Decode}},
+	} {
+		s := New(promptLength, time.Hour)
+		for range Budget - 1 {
+			a, end := s.Begin(local, time.Time{}), endedBy(stage.Decode, Lost)
+			end.Silent = test.silent
+			a.StreamEnded(end)
+			alive := slices.DeleteFunc(s.Suspects(a), func(id string) bool { return !slices.Contains(test.alive, id) })
+			if plan, err := s.Retry(a, alive...); err != nil || plan.Alone {
+				t.Errorf("%s: got %+v and %v", name, plan, err)
+			}
+		}
+	}
+}
+
+func TestSuspensionsCostNothing(t *testing.T) {
+	s := New(promptLength, time.Millisecond)
+	for range 10 * TotalBudget {
+		a := s.Begin(split, time.Time{})
+		a.Suspend()
+		a.StreamEnded(endedBy(stage.Decode, Lost))
+		if plan := s.Resume(a); a.State() != Suspended || a.Loss() != nil || plan.Backoff != 0 || plan.Alone || len(plan.Avoid) > 0 {
+			t.Fatalf("got %+v in state %v", plan, a.State())
+		}
+	}
+}
+
 func TestRetryAvoidsWhatFailed(t *testing.T) {
 	for _, test := range []struct {
 		role  stage.Role

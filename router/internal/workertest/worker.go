@@ -29,13 +29,14 @@ const (
 // Worker is set up through its fields, and then started.
 type Worker struct {
 	batonv1.UnimplementedWorkerServiceServer
+	batonv1.UnimplementedRolloutServiceServer
 	discovery.Member
 	Description   *batonv1.DescribeResponse
 	Files         map[string][]byte
 	ServerOptions []grpc.ServerOption
 	Listener      net.Listener
-	// StateDetail goes in every load report.
-	StateDetail string
+	// Checkpoints has the digest at each path that the worker can take weights from.
+	Checkpoints map[string]string
 	// Token gives the token that comes after so many generated ones.
 	Token func(attempt *batonv1.Attempt, generated int) int32
 	// Before is called before each token is sent. An error ends the stream with that status.
@@ -43,11 +44,14 @@ type Worker struct {
 	// Tamper may change an event that carries a token.
 	Tamper func(event *batonv1.AttemptEvent)
 
-	server  *grpc.Server
-	serving sync.WaitGroup
+	server     *grpc.Server
+	serving    sync.WaitGroup
+	drainLimit chan struct{}
 
-	mu       sync.Mutex
-	state    batonv1.WorkerState
+	mu sync.Mutex
+	// report is what every load report starts from.
+	report   *batonv1.LoadReport
+	holds    int
 	changed  chan struct{}
 	silent   bool
 	attempts []*batonv1.Attempt
@@ -72,7 +76,7 @@ func New(role discovery.Role) *Worker {
 			Device: &batonv1.Device{Name: "none", Arithmetic: "exact"},
 		},
 		Files: texttest.Files(), Token: Token,
-		state: batonv1.WorkerState_WORKER_STATE_READY, changed: make(chan struct{}),
+		report: &batonv1.LoadReport{State: batonv1.WorkerState_WORKER_STATE_READY}, changed: make(chan struct{}), drainLimit: make(chan struct{}),
 	}
 }
 
@@ -86,6 +90,7 @@ func (w *Worker) Start() (err error) {
 	w.Address, w.Model = w.Listener.Addr().String(), w.Description.GetModel().GetName()
 	w.server = grpc.NewServer(w.ServerOptions...)
 	batonv1.RegisterWorkerServiceServer(w.server, w)
+	batonv1.RegisterRolloutServiceServer(w.server, w)
 	w.serving.Go(func() { _ = w.server.Serve(w.Listener) }) // it ends by Kill
 	return nil
 }
@@ -96,11 +101,16 @@ func (w *Worker) Kill() {
 	w.serving.Wait()
 }
 
-// SetState changes what the load reports say.
+// SetState changes the state that the load reports give.
 func (w *Worker) SetState(state batonv1.WorkerState) {
+	w.Report(func(report *batonv1.LoadReport) { report.State = state })
+}
+
+// Report changes what the load reports say, apart from their gauges.
+func (w *Worker) Report(change func(*batonv1.LoadReport)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.state = state
+	change(w.report)
 	close(w.changed)
 	w.changed = make(chan struct{})
 }
@@ -155,10 +165,9 @@ func (w *Worker) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.Server
 func (w *Worker) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStreamingServer[batonv1.WatchLoadResponse]) error {
 	for acknowledged := len(w.Attempts()); ; {
 		w.mu.Lock()
-		report := &batonv1.LoadReport{
-			State: w.state, StateDetail: w.StateDetail, RunningRequests: uint32(w.running),
-			Pools: []*batonv1.PoolUsage{{FreeTokens: w.Description.GetCapacity().GetKvTokens()}},
-		}
+		report := proto.CloneOf(w.report)
+		report.RunningRequests = uint32(w.running)
+		report.Pools = []*batonv1.PoolUsage{{FreeTokens: w.Description.GetCapacity().GetKvTokens()}}
 		for _, attempt := range w.attempts[acknowledged:] {
 			if attempt.GetRouterId() == req.GetRouterId() {
 				report.SeenAttempts = append(report.SeenAttempts, attempt.GetId())
