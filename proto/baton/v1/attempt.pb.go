@@ -416,7 +416,10 @@ func (x *Sampling) GetPromptLogprobs() bool {
 type Grammar struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A specification as package grammar encodes it.
-	Spec          []byte `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec []byte `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The tokens that may end the answer. Empty is those of the worker's own generation config,
+	// which can differ in a roll.
+	EndTokens     []int32 `protobuf:"varint,2,rep,packed,name=end_tokens,json=endTokens,proto3" json:"end_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -454,6 +457,13 @@ func (*Grammar) Descriptor() ([]byte, []int) {
 func (x *Grammar) GetSpec() []byte {
 	if x != nil {
 		return x.Spec
+	}
+	return nil
+}
+
+func (x *Grammar) GetEndTokens() []int32 {
+	if x != nil {
+		return x.EndTokens
 	}
 	return nil
 }
@@ -818,9 +828,11 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\x0fprompt_logprobs\x18\r \x01(\bR\x0epromptLogprobs\x1a<\n" +
 	"\x0eLogitBiasEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x02R\x05value:\x028\x01\"\x1d\n" +
+	"\x05value\x18\x02 \x01(\x02R\x05value:\x028\x01\"<\n" +
 	"\aGrammar\x12\x12\n" +
-	"\x04spec\x18\x01 \x01(\fR\x04spec\"\xf8\x02\n" +
+	"\x04spec\x18\x01 \x01(\fR\x04spec\x12\x1d\n" +
+	"\n" +
+	"end_tokens\x18\x02 \x03(\x05R\tendTokens\"\xf8\x02\n" +
 	"\fAttemptEvent\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\rR\bposition\x12\x16\n" +
 	"\x06tokens\x18\x02 \x03(\x05R\x06tokens\x12.\n" +

@@ -156,6 +156,7 @@ func (a *attempt) deliver(from *side, event *batonv1.AttemptEvent, count int, no
 	}
 	if len(a.generated) == 0 {
 		a.Sink.Begin(Prefill{Route: a.lease.Route, Cached: int(event.GetCachedTokens()), Logprobs: from.promptLogprobs})
+		from.promptLogprobs = nil
 	}
 	a.generated = append(a.generated, tokens...)
 	if a.Placement.OpenEnded {
