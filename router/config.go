@@ -10,6 +10,7 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
 // Membership says how to reach the cluster's etcd.
@@ -28,6 +29,9 @@ type Config struct {
 	TLSCertFile, TLSKeyFile string
 	// APIKey guards client routes and AdminKey admin routes. With only an APIKey, admin routes refuse.
 	APIKey, AdminKey string
+	// APIKeyFile and AdminKeyFile hold any number of such keys instead, one a line. TenantsFile
+	// gives teams keys of their own, beside the API keys. All three are read again when they change.
+	APIKeyFile, AdminKeyFile, TenantsFile string
 	// AllowedHosts are public names under which admin routes answer when there is no key.
 	AllowedHosts []string
 
@@ -77,13 +81,19 @@ type MetricsConfig struct {
 	// The buckets are ascending upper bounds in seconds.
 	TTFTBuckets, InterTokenBuckets, E2EBuckets []float64
 	// CustomLabels are the names that callers may set in the x-custom-labels header, and
-	// MaxCustomValues caps the combinations of their values.
+	// MaxCustomValues caps the combinations of their values, for each team.
 	CustomLabels    []string
 	MaxCustomValues int
 }
 
 func (m MetricsConfig) options() metrics.Options {
 	return metrics.Options{Dialect: m.Dialect, Pprof: m.Pprof}
+}
+
+func (c Config) keySources() tenant.Sources {
+	return tenant.Sources{
+		APIKey: c.APIKey, APIKeyFile: c.APIKeyFile, AdminKey: c.AdminKey, AdminKeyFile: c.AdminKeyFile, TenantsFile: c.TenantsFile,
+	}
 }
 
 // complete checks the configuration and fills in its defaults.

@@ -20,6 +20,7 @@ import (
 	"github.com/baton-serving/baton/router/internal/history"
 	"github.com/baton-serving/baton/router/internal/otel"
 	"github.com/baton-serving/baton/router/internal/server"
+	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
 // arrivalGrace is how long after the loss of a model's last decode worker new requests
@@ -60,6 +61,12 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 	id := discovery.NewID("router")
 	slo := placement.SLO{TTFT: cfg.SLOTTFT, TPOT: cfg.SLOTPOT}
 
+	keys, err := tenant.Open(cfg.keySources())
+	if err != nil {
+		return err
+	}
+	defer background(ctx, func(ctx context.Context) { keys.Watch(ctx, cfg.Log) })()
+
 	tracer, err := otel.New(ctx, cfg.Log)
 	if err != nil {
 		return err
@@ -74,6 +81,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 		PlacementReasons: placement.Reasons(), RefusalReasons: placement.Refusals(),
 		FailoverReasons: []string{failover.Lost.String(), failover.Broken.String(), failover.Declined.String()},
 		Snapshot:        func() []metrics.ModelSnapshot { return workers.Snapshot() },
+		Access:          keys,
 	})
 	if err != nil {
 		return err
@@ -97,7 +105,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 	return serve(ctx, cfg, server.New(server.Config{
 		Fleet:   workers,
 		Service: &generate.Service{RouterID: id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Tracer: tracer, Log: cfg.Log},
-		Access:  server.Access{APIKey: cfg.APIKey, AdminKey: cfg.AdminKey, Hosts: cfg.AllowedHosts},
+		Access:  server.Access{Keys: keys, Hosts: cfg.AllowedHosts},
 		SLO:     slo, MaxBodyBytes: cfg.MaxBodyBytes, MaxMemoryBytes: cfg.MaxMemoryBytes, MinPrefill: cfg.MinPrefill, MinDecode: cfg.MinDecode,
 		Metrics: cfg.Metrics.options(),
 	}))

@@ -86,7 +86,7 @@ func announce(cfg Config, url, adminURL string) {
 		log = log.With("admin_url", adminURL)
 	}
 	log.Info("router listening")
-	if host, _, _ := net.SplitHostPort(cfg.Address); !auth.IsLoopback(host) && cfg.APIKey == "" {
+	if host, _, _ := net.SplitHostPort(cfg.Address); !auth.IsLoopback(host) && cfg.APIKey+cfg.APIKeyFile+cfg.TenantsFile == "" {
 		cfg.Log.Warn("the router listens beyond loopback with no --api-key")
 	}
 	if cfg.OnListen != nil {

@@ -43,9 +43,10 @@ type routerFlags struct {
 	QueueTimeout      time.Duration `group:"Placement" default:"5m" help:"Longest time that a request is held."`
 
 	APIKey       string   `group:"Access to the router" name:"api-key" placeholder:"KEY" help:"Key that client routes ask for."`
-	APIKeyFile   string   `group:"Access to the router" name:"api-key-file" placeholder:"FILE" help:"File that holds the API key."`
+	APIKeyFile   string   `group:"Access to the router" name:"api-key-file" placeholder:"FILE" help:"File of such keys, one a line. It is read again when it changes."`
 	AdminKey     string   `group:"Access to the router" placeholder:"KEY" help:"Key that admin routes ask for. With only an API key, they refuse."`
-	AdminKeyFile string   `group:"Access to the router" placeholder:"FILE" help:"File that holds the admin key."`
+	AdminKeyFile string   `group:"Access to the router" placeholder:"FILE" help:"File of such keys, one a line. It is read again when it changes."`
+	TenantsFile  string   `group:"Access to the router" placeholder:"FILE" help:"YAML file of teams, with their keys, weights and limits. It is read again when it changes."`
 	AllowedHosts []string `group:"Access to the router" placeholder:"NAME" help:"Public names under which admin routes answer when there is no key."`
 	TLSCert      string   `group:"Access to the router" name:"tls-cert" placeholder:"FILE" help:"Certificate for HTTPS."`
 	TLSKey       string   `group:"Access to the router" name:"tls-key" placeholder:"FILE" help:"Key of that certificate."`
@@ -55,7 +56,7 @@ type routerFlags struct {
 	BucketInterTokenLatency string   `group:"Metrics" default:"default" placeholder:"RULE" help:"The same, for the time between tokens."`
 	BucketE2ERequestLatency string   `group:"Metrics" default:"default" name:"bucket-e2e-request-latency" env:"BATON_BUCKET_E2E_REQUEST_LATENCY" placeholder:"RULE" help:"The same, for whole requests."`
 	CustomLabels            []string `group:"Metrics" placeholder:"NAME" help:"Labels that callers may set in the x-custom-labels header."`
-	MaxCustomLabelValues    int      `group:"Metrics" default:"100" help:"Most combinations of their values."`
+	MaxCustomLabelValues    int      `group:"Metrics" default:"100" help:"Most combinations of their values, for each team."`
 	Pprof                   bool     `group:"Metrics" help:"Serve Go's profiles under /debug/pprof/."`
 }
 
@@ -75,6 +76,7 @@ func (f routerFlags) config() (router.Config, error) {
 	address := func(port uint16) string { return net.JoinHostPort(f.Host, strconv.Itoa(int(port))) }
 	cfg := router.Config{
 		Address: address(f.Port), TLSCertFile: f.TLSCert, TLSKeyFile: f.TLSKey, AllowedHosts: f.AllowedHosts,
+		APIKeyFile: f.APIKeyFile, AdminKeyFile: f.AdminKeyFile, TenantsFile: f.TenantsFile,
 		Policy: f.Policy, AlwaysSplit: f.LocalPrefill == "never", EnforceSLO: f.Admission == "enforce",
 		SLOTTFT: f.SLOTTFT, SLOTPOT: f.SLOTPOT, MaxBodyBytes: f.MaxBodyBytes, MaxMemoryBytes: f.MaxMemoryBytes,
 		MaxQueuedRequests: cmp.Or(f.MaxQueuedRequests, -1), // there, zero means the default
@@ -85,8 +87,8 @@ func (f routerFlags) config() (router.Config, error) {
 		cfg.AdminAddress = address(*f.AdminPort)
 	}
 	var apiErr, adminErr, metricsErr error
-	cfg.APIKey, apiErr = auth.ReadSecret("api-key", f.APIKey, f.APIKeyFile)
-	cfg.AdminKey, adminErr = auth.ReadSecret("admin-key", f.AdminKey, f.AdminKeyFile)
+	cfg.APIKey, apiErr = auth.ReadSecret("api-key", f.APIKey, "")
+	cfg.AdminKey, adminErr = auth.ReadSecret("admin-key", f.AdminKey, "")
 	cfg.Metrics, metricsErr = f.metrics()
 	return cfg, cmp.Or(
 		apiErr, adminErr, metricsErr,

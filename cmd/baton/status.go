@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,7 +20,7 @@ type statusCmd struct {
 	URL          string        `default:"http://127.0.0.1:8000" help:"The router; its --admin-port if it has one."`
 	Metrics      []string      `placeholder:"FILE|URL" sep:"none" help:"Read a Baton, SGLang or vLLM metrics page instead (- is standard input). Repeat it for each process of a cluster."`
 	AdminKey     string        `help:"The router's admin key."`
-	AdminKeyFile string        `placeholder:"FILE" help:"Read the admin key from a file."`
+	AdminKeyFile string        `placeholder:"FILE" help:"Read the admin key from a file: the first, if it has several."`
 	Watch        bool          `short:"w" help:"Refresh until interrupted."`
 	Interval     time.Duration `default:"2s" help:"Time between refreshes."`
 	JSON         bool          `help:"Print JSON; with --watch, one object to a line."`
@@ -33,7 +34,7 @@ func (c *statusCmd) Validate() error {
 }
 
 func (c *statusCmd) Run(ctx context.Context) error {
-	key, err := auth.ReadSecret("admin-key", c.AdminKey, c.AdminKeyFile)
+	key, err := c.key()
 	if err != nil {
 		return err
 	}
@@ -56,7 +57,27 @@ func (c *statusCmd) Run(ctx context.Context) error {
 			return nil
 		case <-time.After(c.Interval):
 		}
+		// It outlasts a rotation too. A pipe cannot be read twice.
+		if info, err := os.Stat(c.AdminKeyFile); err == nil && info.Mode().IsRegular() {
+			rotated, _ := c.key()
+			key = cmp.Or(rotated, key)
+		}
 	}
+}
+
+func (c *statusCmd) key() (string, error) {
+	if c.AdminKey != "" || c.AdminKeyFile == "" {
+		return auth.ReadSecret("admin-key", c.AdminKey, c.AdminKeyFile)
+	}
+	file, err := os.ReadFile(c.AdminKeyFile)
+	if err != nil {
+		return "", fmt.Errorf("--admin-key-file: %w", err)
+	}
+	keys, err := auth.ParseKeys(file)
+	if err != nil {
+		return "", fmt.Errorf("--admin-key-file: %s: %w", c.AdminKeyFile, err)
+	}
+	return keys[0], nil
 }
 
 func (c *statusCmd) read(ctx context.Context, key string) (diagnosis.Report, error) {

@@ -114,7 +114,7 @@ func (c *upCmd) download(ctx context.Context) error {
 // announce prints a request to try. It leaves the model out, as a lone model allows.
 func (c *upCmd) announce(url, adminURL string) {
 	key := ""
-	if c.Router.APIKey != "" || c.Router.APIKeyFile != "" {
+	if c.Router.APIKey != "" || c.Router.APIKeyFile != "" || c.Router.TenantsFile != "" {
 		key = ` -H "Authorization: Bearer $BATON_API_KEY"`
 	}
 	fmt.Printf(`

@@ -60,7 +60,7 @@ func ReadSecret(flag, value, file string) (string, error) {
 	case value == "" && file == "":
 		return "", nil
 	case value != "" && file != "":
-		return "", fmt.Errorf("give --%s or --%s-file, not both", flag, flag)
+		return "", BothGiven(flag)
 	case file != "":
 		data, err := os.ReadFile(file)
 		if err != nil {
@@ -78,6 +78,9 @@ func ReadSecret(flag, value, file string) (string, error) {
 	}
 	return value, nil
 }
+
+// BothGiven is the error for a secret that was given as a value and as a file.
+func BothGiven(flag string) error { return fmt.Errorf("give --%s or --%s-file, not both", flag, flag) }
 
 // CheckListen refuses to expose a worker that would admit anyone.
 func (g *Guard) CheckListen(host string) error {

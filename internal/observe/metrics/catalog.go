@@ -26,6 +26,10 @@ func sharedFamilies() []family {
 
 // routerFamilies lists the router's own families. Custom labels go on those about requests.
 func routerFamilies(custom []string) []family {
+	const (
+		teams = "the router has a tenants file"
+		files = "the router has such a file"
+	)
 	plain, f := describer(), describer("model")
 	request := describer(slices.Concat([]string{"model"}, custom)...)
 	return []family{
@@ -50,6 +54,11 @@ func routerFamilies(custom []string) []family {
 		plain(gauge, "baton_slo_seconds", "limit", "The router's limit on ttft or tpot; 0 is none."),
 		f(counter, "baton_stragglers_total", "", "Requests whose TTFT was past the 99.9th percentile."),
 		f(gauge, "baton_routing_keys", "state requests", "Routing keys in use, by how many running or active (running or held) requests each has."),
+
+		plain(counter, "baton_tenant_tokens_total", "tenant kind", "Tokens billed to a team: prompt, cached (a part of prompt) or generated.").when(teams),
+		plain(counter, "baton_tenant_requests_total", "tenant outcome", "A team's requests that have ended, with the outcomes of baton_requests_total.").when(teams),
+		plain(gauge, "baton_tenant_active_requests", "tenant", "A team's requests that are held or running.").when(teams),
+		plain(gauge, "baton_access_file_valid", "flag", "0 while the api-key-file, admin-key-file or tenants-file has a mistake, so that its old settings stay in force.").when(files),
 
 		f(counter, "baton_placements_total", "mode reason", "Placement decisions, split or local, by the reason for the choice."),
 		f(counter, "baton_refusals_total", "reason", "Requests that admission refused with a 429, by the limit that they would have broken."),

@@ -42,7 +42,7 @@ func TestReleasedNamesAndLabelsStay(t *testing.T) {
 
 func TestPagesServeExactlyTheCatalogFromTheStart(t *testing.T) {
 	served := map[string]bool{}
-	for _, source := range []Source{testRouter(t, RouterConfig{}), fullWorker(stage.Prefill), fullWorker(stage.Decode)} {
+	for _, source := range []Source{testRouter(t, RouterConfig{Access: oneTeam{}}), fullWorker(stage.Prefill), fullWorker(stage.Decode)} {
 		for _, dialect := range []string{"baton", "sglang", "vllm", "vllm-omni"} {
 			parser := expfmt.NewTextParser(model.LegacyValidation)
 			families, err := parser.TextToMetricFamilies(strings.NewReader(text(t, source, dialect)))
@@ -75,7 +75,7 @@ func TestPagesServeExactlyTheCatalogFromTheStart(t *testing.T) {
 
 func TestAFeatureThatIsOffHasNoFamilies(t *testing.T) {
 	w := plainWorker(stage.Decode, &WorkerSnapshot{Pools: []Pool{{Free: 16}}})
-	pages := text(t, w, "baton") + text(t, w, "sglang")
+	pages := text(t, w, "baton") + text(t, w, "sglang") + text(t, testRouter(t, RouterConfig{}), "baton")
 	for _, d := range Catalog() {
 		if d.Condition != "" && strings.Contains(pages, "# TYPE "+d.Name+" ") {
 			t.Errorf("%s is served, though only for when %s", d.Name, d.Condition)
@@ -84,7 +84,7 @@ func TestAFeatureThatIsOffHasNoFamilies(t *testing.T) {
 }
 
 func TestNativePagesPassPrometheusLint(t *testing.T) {
-	for _, source := range []Source{testRouter(t, RouterConfig{}), fullWorker(stage.Decode)} {
+	for _, source := range []Source{testRouter(t, RouterConfig{Access: oneTeam{}}), fullWorker(stage.Decode)} {
 		problems, err := promlint.New(strings.NewReader(text(t, source, "baton"))).Lint()
 		if err != nil || len(problems) > 0 {
 			t.Errorf("%v, %v", problems, err)

@@ -41,6 +41,12 @@ func testRouter(t testing.TB, cfg RouterConfig) *Router {
 	return r
 }
 
+// oneTeam is a tenants file that is in force.
+type oneTeam struct{}
+
+func (oneTeam) Names() []string               { return []string{"idle"} }
+func (oneTeam) FilesInForce() map[string]bool { return map[string]bool{"tenants-file": true} }
+
 func get(t testing.TB, source Source, opts Options, path, accept string) *httptest.ResponseRecorder {
 	t.Helper()
 	mux := http.NewServeMux()

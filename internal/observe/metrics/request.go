@@ -61,6 +61,9 @@ type Result struct {
 	Spans []stage.Span
 }
 
+func (r *Result) isComplete() bool { return r.Outcome == Stop || r.Outcome == Length }
+func (r *Result) isBilled() bool   { return r.isComplete() || r.GeneratedTokens > 0 }
+
 // Request records one HTTP request, whatever its number of choices. Dispatched, FirstToken
 // and Tokens may be called concurrently; End comes once, after them all.
 type Request struct {
@@ -103,6 +106,7 @@ func (m *Model) Begin(a Arrival) *Request {
 		interToken:   m.router.interToken.WithLabelValues(labels...),
 	}
 	m.keys.active.add(q.key, 1)
+	m.router.tenants.begin(q.tenant)
 	return q
 }
 
@@ -153,12 +157,13 @@ func (q *Request) End(result Result) {
 		m.keys.running.add(q.key, -1)
 	}
 	r.requests.WithLabelValues(slices.Concat(q.streamLabels, []string{string(result.Outcome)})...).Inc()
-	if result.Outcome == Stop || result.Outcome == Length || result.GeneratedTokens > 0 {
+	r.tenants.end(q.tenant, &result)
+	if result.isBilled() {
 		r.prompt.WithLabelValues(q.streamLabels...).Add(float64(result.PromptTokens))
 		r.generated.WithLabelValues(q.streamLabels...).Add(float64(result.GeneratedTokens))
 		r.cached.WithLabelValues(q.labels...).Add(float64(result.CachedTokens))
 	}
-	if result.Outcome == Stop || result.Outcome == Length {
+	if result.isComplete() {
 		q.observeSizes(&result)
 	}
 	if !q.offline {

@@ -21,7 +21,7 @@ type RouterConfig struct {
 	TTFTBuckets, InterTokenBuckets, E2EBuckets Buckets
 	// CustomLabels are the names that callers may set in the x-custom-labels header.
 	CustomLabels []string
-	// MaxCustomValues caps the distinct combinations of their values; 0 means 100.
+	// MaxCustomValues caps the distinct combinations of their values, for each team; 0 means 100.
 	MaxCustomValues  int
 	SLOTTFT, SLOTPOT time.Duration
 	// PlacementReasons, RefusalReasons and FailoverReasons are the label values to start at zero.
@@ -30,6 +30,16 @@ type RouterConfig struct {
 	// Snapshot is called once for each scrape, and has an entry for each model that has
 	// workers or held requests. Its cost must not depend on the number of requests.
 	Snapshot func() []ModelSnapshot
+	// Access may be nil.
+	Access Access
+}
+
+// Access is what a router knows of its callers.
+type Access interface {
+	// Names are those of the teams.
+	Names() []string
+	// FilesInForce says, by its flag, whether each file of keys or teams is in force as it stands.
+	FilesInForce() map[string]bool
 }
 
 // ModelSnapshot is what a router knows of one model at one moment.
@@ -55,9 +65,10 @@ type WorkerLoad struct {
 // Router records a router's metrics. It is safe for concurrent use.
 type Router struct {
 	*registry
-	cfg    RouterConfig
-	stages stageRecorder
-	custom *customLabels
+	cfg     RouterConfig
+	stages  stageRecorder
+	custom  *customLabels
+	tenants tenantUsage
 
 	httpRequests, httpResponses                      *prometheus.CounterVec
 	httpActive                                       *prometheus.GaugeVec
@@ -85,6 +96,7 @@ func NewRouter(cfg RouterConfig) (*Router, error) {
 	reg.custom = custom.names
 	r := &Router{
 		registry: reg, cfg: cfg, custom: custom, stages: newStageRecorder(reg), models: map[string]*Model{},
+		tenants: tenantUsage{teams: map[string]*teamCounts{}},
 
 		httpRequests:  reg.counter("baton_http_requests_total"),
 		httpResponses: reg.counter("baton_http_responses_total"),
@@ -193,6 +205,12 @@ func (r *Router) read(out emit) {
 	out("baton_build_info", 1, string(stage.Router), version.String())
 	out("baton_slo_seconds", r.cfg.SLOTTFT.Seconds(), "ttft")
 	out("baton_slo_seconds", r.cfg.SLOTPOT.Seconds(), "tpot")
+	if access := r.cfg.Access; access != nil {
+		r.tenants.read(out, access.Names())
+		for name, inForce := range access.FilesInForce() {
+			out("baton_access_file_valid", flag(inForce), name)
+		}
+	}
 	snapshots := map[*Model]ModelSnapshot{}
 	for _, s := range r.cfg.Snapshot() {
 		snapshots[r.Model(s.Model)] = s

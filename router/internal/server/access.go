@@ -1,8 +1,6 @@
 package server
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -10,19 +8,24 @@ import (
 	"strings"
 
 	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
-// Access says who may call what. Empty keys ask for none.
+// Access says who may call what.
 type Access struct {
-	APIKey, AdminKey string
+	Keys *tenant.Directory
 	// Hosts are names under which admin routes answer without a key, besides private ones.
 	Hosts []string
 }
 
 func (a Access) client(next http.Handler) http.Handler {
 	return handler(func(w http.ResponseWriter, r *http.Request) error {
-		if a.APIKey != "" && !presents(r, a.APIKey) {
-			return unauthorized(w, "API key")
+		if a.Keys.HasClientKeys() {
+			team, ok := a.Keys.Client(bearer(r))
+			if !ok {
+				return unauthorized(w, "API key")
+			}
+			r = r.WithContext(tenant.NewContext(r.Context(), team))
 		}
 		next.ServeHTTP(w, r)
 		return nil
@@ -34,12 +37,12 @@ func (a Access) admin(next http.Handler) http.Handler {
 		switch {
 		case isCrossOrigin(r):
 			return api.Errorf(http.StatusForbidden, "cross_origin", "admin routes cannot be called by a page of another origin")
-		case a.AdminKey != "":
-			if !presents(r, a.AdminKey) {
+		case a.Keys.HasAdminKeys():
+			if !a.Keys.IsAdmin(bearer(r)) {
 				return unauthorized(w, "admin key")
 			}
-		case a.APIKey != "":
-			return api.Errorf(http.StatusForbidden, "admin_disabled", "admin routes are off, because the router has --api-key and no --admin-key")
+		case a.Keys.HasClientKeys():
+			return api.Errorf(http.StatusForbidden, "admin_disabled", "admin routes are off, because the router has --api-key or --tenants-file, and no --admin-key")
 		case !a.trusts(r.Host):
 			return api.Errorf(http.StatusForbidden, "host_not_allowed",
 				"admin routes do not answer under the name %q: add it to --allowed-hosts, or set --admin-key", api.Clip(r.Host))
@@ -50,11 +53,13 @@ func (a Access) admin(next http.Handler) http.Handler {
 	})
 }
 
-// presents compares digests, so that the time taken shows neither the key nor its length.
-func presents(r *http.Request, key string) bool {
-	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	got, want := sha256.Sum256([]byte(strings.TrimSpace(given))), sha256.Sum256([]byte(key))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+// bearer is the key that a request presents. No key is empty.
+func bearer(r *http.Request) string {
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(key)
 }
 
 func unauthorized(w http.ResponseWriter, what string) error {

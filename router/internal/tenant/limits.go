@@ -46,6 +46,18 @@ func (t *Tenant) advance(now time.Time) {
 	}
 }
 
+// configure keeps what the team has in use, so that no reload hands out a fresh allowance.
+func (t *Tenant) configure(now time.Time, settings Settings) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.advance(now)
+	if before := t.settings.TokensPerMinute; settings.TokensPerMinute < before {
+		// What was within the old limit must not turn into hours of debt under a lower one.
+		t.usage.spent = min(t.usage.spent, float64(settings.TokensPerMinute)*max(1, t.usage.spent/float64(before)))
+	}
+	t.settings = settings
+}
+
 // spend takes tokens, or gives them back. A team with no limit runs up no debt.
 func (t *Tenant) spend(tokens int) {
 	if t.settings.TokensPerMinute > 0 {
