@@ -70,6 +70,9 @@ type Config struct {
 	OnListen func(url, adminURL string)
 	// Log is slog.Default() if nil.
 	Log *slog.Logger
+
+	// id names the router in etcd and to its workers.
+	id string
 }
 
 // MetricsConfig shapes the metrics pages.
@@ -117,6 +120,7 @@ func (c Config) complete() (Config, error) {
 	case c.EnforceSLO && c.SLOTTFT == 0 && c.SLOTPOT == 0 && c.Log != nil:
 		c.Log.Warn("--admission enforce without --slo-ttft or --slo-tpot applies only to requests with SLO headers")
 	}
+	c.id = discovery.NewID("router")
 	c.Address = cmp.Or(c.Address, "127.0.0.1:8000")
 	c.MaxQueuedRequests = max(0, cmp.Or(c.MaxQueuedRequests, 1024))
 	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, 32<<20)

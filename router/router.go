@@ -12,6 +12,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/version"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/router/internal/failover"
@@ -43,6 +44,11 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	view := registry.NewView()
 	defer background(ctx, func(ctx context.Context) { view.Run(ctx) })()
+	defer background(ctx, func(ctx context.Context) {
+		if err := registry.RegisterRouter(ctx, discovery.Router{ID: cfg.id, Version: version.String()}); err != nil {
+			cfg.Log.Error("the router cannot register", "error", err)
+		}
+	})()
 	return run(ctx, cfg, view, guard.DialOptions())
 }
 
@@ -58,7 +64,6 @@ func background(ctx context.Context, task func(context.Context)) (stop func()) {
 }
 
 func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.DialOption) error {
-	id := discovery.NewID("router")
 	slo := placement.SLO{TTFT: cfg.SLOTTFT, TPOT: cfg.SLOTPOT}
 
 	keys, err := tenant.Open(cfg.keySources())
@@ -87,7 +92,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 		return err
 	}
 	workers, err = fleet.New(fleet.Config{
-		RouterID: id, Membership: members, DialOptions: dial, SLO: slo,
+		RouterID: cfg.id, Membership: members, DialOptions: dial, SLO: slo,
 		Placement: placement.Config{
 			Policy: cfg.Policy, AlwaysSplit: cfg.AlwaysSplit, Enforce: cfg.EnforceSLO, MaxQueued: cfg.MaxQueuedRequests,
 		},
@@ -104,7 +109,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 
 	return serve(ctx, cfg, server.New(server.Config{
 		Fleet:   workers,
-		Service: &generate.Service{RouterID: id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Tracer: tracer, Log: cfg.Log},
+		Service: &generate.Service{RouterID: cfg.id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Tracer: tracer, Log: cfg.Log},
 		Access:  server.Access{Keys: keys, Hosts: cfg.AllowedHosts},
 		SLO:     slo, MaxBodyBytes: cfg.MaxBodyBytes, MaxMemoryBytes: cfg.MaxMemoryBytes, MinPrefill: cfg.MinPrefill, MinDecode: cfg.MinDecode,
 		Metrics: cfg.Metrics.options(),

@@ -73,7 +73,7 @@ func Run(ctx context.Context, cfg Config) error {
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	c := &cluster{Config: cfg, etcd: etcd.Endpoint(), fail: fail}
-	if c.view, err = c.newView(); err != nil {
+	if c.view, err = c.newView(ctx); err != nil {
 		return err
 	}
 
@@ -94,13 +94,17 @@ func Run(ctx context.Context, cfg Config) error {
 	return context.Cause(running)
 }
 
-func (c *cluster) newView() (*discovery.View, error) {
+func (c *cluster) newView(ctx context.Context) (*discovery.View, error) {
 	guard, err := auth.New(auth.Config{Secret: c.Secret})
 	if err != nil {
 		return nil, err
 	}
 	registry, err := discovery.New(discovery.Config{Endpoints: []string{c.etcd}}, guard, c.Log)
 	if err != nil {
+		return nil, err
+	}
+	// The etcd is our own and new, so the workers need not wait for records that it has lost.
+	if err := registry.MarkNew(context.WithoutCancel(ctx)); err != nil {
 		return nil, err
 	}
 	return registry.NewView(), nil
