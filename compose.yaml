@@ -46,7 +46,7 @@ x-worker: &worker
   healthcheck:
     <<: *healthcheck
     test: [CMD, baton, probe, "http://127.0.0.1:8001/ready"]
-  stop_grace_period: 30s # longer than --drain-timeout
+  stop_grace_period: 5m30s # longer than --drain-limit
 
 services:
   secret:
@@ -100,6 +100,7 @@ services:
       BATON_SLO_TPOT: ${BATON_SLO_TPOT:-100ms}
       BATON_POLICY:
       BATON_ADMISSION:
+      BATON_PAUSE_TIMEOUT:
       BATON_API_KEY:
       BATON_ADMIN_KEY:
     ports: ["127.0.0.1:${BATON_PORT:-8000}:8000"]

@@ -27,11 +27,11 @@ func TestChart(t *testing.T) {
 	sh := startEngine(t)
 	k := startKube(t, sh)
 	pushImages(t, sh)
-	startNode(t, sh, k)
+	n := startNode(t, sh, k)
 	t.Run("default values", func(t *testing.T) { defaultValues(t, newRelease(t, sh, k, "gpu")) })
 	t.Run("CPU values", func(t *testing.T) { cpuValues(t, newRelease(t, sh, k, "cpu", "--values="+chart+"/values-cpu.yaml")) })
 	t.Run("everything on", func(t *testing.T) {
-		everythingOn(t, newRelease(t, sh, k, "everything", "--values=e2e/deploy/testdata/everything.yaml"))
+		everythingOn(t, newRelease(t, sh, k, "everything", "--values=e2e/deploy/testdata/everything.yaml"), n)
 	})
 }
 
@@ -76,7 +76,7 @@ func defaultValues(t *testing.T, r *release) {
 
 func cpuValues(t *testing.T, r *release) {
 	startHub(t, "")
-	r.values = append(r.values, "--set=router.extraArgs={--local-prefill=never}")
+	r.values = append(r.values, "--set=router.extraArgs={--local-prefill=never},model.servedName="+harness.ModelName)
 	r.helm("install", "--wait")
 	client := r.client()
 	if w := awaitWorkers(t, client, 1, 1)[0]; w.Version != version {
@@ -92,6 +92,10 @@ func cpuValues(t *testing.T, r *release) {
 		}
 	}
 
+	// One worker of each role, and a surge.
+	r.values = append(r.values, "--set=model.id=acme/retrained")
+	changeUnderLoad(t, client, func() { r.roll(client, 1, 1) })
+
 	// The router stays, and must accept new workers through a new, empty etcd.
 	before, err := r.kube.secret(r.namespace, "baton-cluster")
 	check(t, err)
@@ -105,7 +109,7 @@ func cpuValues(t *testing.T, r *release) {
 	r.uninstall()
 }
 
-func everythingOn(t *testing.T, r *release) {
+func everythingOn(t *testing.T, r *release, n *node) {
 	hub := startHub(t, "hub token")
 	provideExternals(t, r)
 	r.helm("install", "--wait")
@@ -116,7 +120,7 @@ func everythingOn(t *testing.T, r *release) {
 		t.Errorf("a request without the key: %v", err)
 	}
 	client.Key, client.AdminKey = "api key", "admin key"
-	old := awaitWorkers(t, client, 1, 2)
+	awaitWorkers(t, client, 1, 2)
 	r.sh.run("helm", "test", "baton", "--timeout=3m")
 	r.checkVariables("router", "prefill", "test")
 	checkMonitoring(t, r)
@@ -131,16 +135,15 @@ func everythingOn(t *testing.T, r *release) {
 	hub.requests.Store(0)
 	check(t, r.kube.call("PATCH", core(r.namespace, "persistentvolumeclaims/baton-models"),
 		harness.JSON{"metadata": harness.JSON{"annotations": harness.JSON{"helm.sh/resource-policy": "keep"}}}, nil))
-	r.helm("upgrade", "--wait", "--set=model.cache.create=false,model.cache.existingClaim=baton-models,model.cache.readOnly=true")
-	for _, w := range old {
-		client.AwaitState(w.ID, "")
-	}
-	awaitWorkers(t, client, 1, 2)
+	r.values = append(r.values, "--set=model.cache.create=false,model.cache.existingClaim=baton-models,model.cache.readOnly=true")
+	r.roll(client, 1, 2)
 	load.AwaitMore(2)
 	load.Stop()
 	if n := hub.requests.Load(); n != 0 {
 		t.Errorf("workers with a read-only cache made %d requests to the hub", n)
 	}
+	changeModel(t, r, client, n.claimFolder(r.namespace, "trainer"))
+	rotateKeys(t, r, client)
 	r.uninstall()
 }
 
@@ -153,7 +156,14 @@ func provideExternals(t *testing.T, r *release) {
 	r.kube.createSecret(t, r.namespace, "tls", map[string]string{"ca.crt": readFile(t, files.CA), "tls.crt": readFile(t, files.Cert), "tls.key": readFile(t, files.Key)})
 	r.kube.createSecret(t, r.namespace, "keys", map[string]string{
 		"api-key": "api key", "admin-key": "admin key", "cluster-secret": "cluster secret", "hub": "hub token", "password": "etcd password",
+		"tenants.yaml": tenants("team-key-one"), "test-key": "team-key-one",
 	})
+	check(t, r.kube.call("POST", core(r.namespace, "persistentvolumeclaims"), harness.JSON{
+		"metadata": harness.JSON{"name": "trainer"},
+		"spec": harness.JSON{
+			"storageClassName": "other", "accessModes": []string{"ReadWriteMany"}, "resources": harness.JSON{"requests": harness.JSON{"storage": "1Gi"}},
+		},
+	}, nil))
 	check(t, r.kube.call("POST", "/api/v1/persistentvolumes", harness.JSON{
 		"metadata": harness.JSON{"name": "models"},
 		"spec": harness.JSON{

@@ -22,7 +22,8 @@ import (
 
 const hubURL = "http://" + gateway + ":8080"
 
-// hub stands in for Hugging Face. Whatever model is asked for, it serves a tiny one.
+// hub stands in for Hugging Face. Whatever model is asked for, it serves a tiny one, which
+// has other weights if the id has "retrained" in it.
 type hub struct {
 	requests, weightDownloads atomic.Int32
 }
@@ -30,6 +31,7 @@ type hub struct {
 // startHub serves at hubURL, and asks for the token unless that is empty.
 func startHub(t *testing.T, token string) *hub {
 	h, dir := &hub{}, harness.Model(t, nil)
+	retrained := harness.OtherWeights(t, dir, 1)
 	entries, err := os.ReadDir(dir)
 	check(t, err)
 	var files []harness.JSON
@@ -38,7 +40,10 @@ func startHub(t *testing.T, token string) *hub {
 	}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h.requests.Add(1)
-		name := filepath.Base(r.URL.Path)
+		name, dir := filepath.Base(r.URL.Path), dir
+		if strings.Contains(r.URL.Path, "retrained") {
+			dir = retrained
+		}
 		data, err := os.ReadFile(filepath.Join(dir, name))
 		switch {
 		case token != "" && r.Header.Get("Authorization") != "Bearer "+token:

@@ -174,8 +174,11 @@ type container struct {
 type probe struct{ HTTPGet struct{ Port, Path string } }
 
 type volume struct {
-	Name                  string
-	Secret                struct{ SecretName string }
+	Name   string
+	Secret struct {
+		SecretName string
+		Items      []struct{ Key, Path string }
+	}
 	PersistentVolumeClaim struct{ ClaimName string }
 }
 

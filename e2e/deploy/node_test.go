@@ -3,6 +3,7 @@
 package deploy
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ type node struct {
 	gpus *semaphore.Weighted
 }
 
-func startNode(t *testing.T, sh shell, k *kube) {
+func startNode(t *testing.T, sh shell, k *kube) *node {
 	n := &node{t: t, sh: sh, kube: k, dir: t.TempDir(), gpus: semaphore.NewWeighted(nodeGPUs)}
 	sh.run("docker", "network", "create", "--subnet=172.30.0.0/24", "pods")
 	var running sync.WaitGroup
@@ -57,6 +58,7 @@ func startNode(t *testing.T, sh shell, k *kube) {
 			}
 		}
 	})
+	return n
 }
 
 // own sees a pod through its life. ctx ends when the pod is deleted.
@@ -141,6 +143,9 @@ func (n *node) probe(ctx context.Context, p pod) {
 	}
 	n.report(p, "Running", false, "")
 	for was := false; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		for _, v := range p.Spec.Volumes {
+			_ = n.writeSecret(p, v) // the next round tries again
+		}
 		if is := passes(c.StartupProbe) && passes(c.LivenessProbe) && passes(c.ReadinessProbe); is != was {
 			n.report(p, "Running", is, "")
 			was = is
@@ -204,26 +209,46 @@ func (n *node) environment(p pod) (map[string]string, error) {
 func (n *node) mounts(p pod) (args []string, err error) {
 	folders := map[string]string{}
 	for _, v := range p.Spec.Volumes {
-		folder := filepath.Join(n.dir, p.Metadata.UID, v.Name)
+		folder := n.podFolder(p, v)
 		if claim := v.PersistentVolumeClaim.ClaimName; claim != "" {
-			folder = filepath.Join(n.dir, p.Metadata.Namespace, claim)
+			folder = n.claimFolder(p.Metadata.Namespace, claim)
 			err = errors.Join(err, n.kube.call("GET", core(p.Metadata.Namespace, "persistentvolumeclaims/"+claim), nil, nil))
 		}
-		err = errors.Join(err, os.MkdirAll(folder, 0o755), os.Chmod(folder, 0o777))
-		if v.Secret.SecretName != "" {
-			data, secretErr := n.kube.secret(p.Metadata.Namespace, v.Secret.SecretName)
-			err = errors.Join(err, secretErr)
-			for key, value := range data {
-				file := filepath.Join(folder, key)
-				err = errors.Join(err, os.WriteFile(file, value, 0o600), os.Chmod(file, 0o644))
-			}
-		}
+		err = errors.Join(err, os.MkdirAll(folder, 0o755), os.Chmod(folder, 0o777), n.writeSecret(p, v))
 		folders[v.Name] = folder
 	}
 	for _, m := range p.Spec.Containers[0].VolumeMounts {
 		args = append(args, fmt.Sprintf("--mount=type=bind,source=%s,target=%s,readonly=%t", folders[m.Name], m.MountPath, m.ReadOnly))
 	}
 	return args, err
+}
+
+func (n *node) podFolder(p pod, v volume) string { return filepath.Join(n.dir, p.Metadata.UID, v.Name) }
+
+func (n *node) claimFolder(namespace, claim string) string {
+	return filepath.Join(n.dir, namespace, claim)
+}
+
+// writeSecret brings a volume up to date, if it is a Secret's. Like a kubelet, it replaces files whole.
+func (n *node) writeSecret(p pod, v volume) error {
+	if v.Secret.SecretName == "" {
+		return nil
+	}
+	data, err := n.kube.secret(p.Metadata.Namespace, v.Secret.SecretName)
+	files := data
+	if len(v.Secret.Items) > 0 {
+		files = map[string][]byte{}
+		for _, item := range v.Secret.Items {
+			files[item.Path] = data[item.Key]
+		}
+	}
+	for name, value := range files {
+		file := filepath.Join(n.podFolder(p, v), name)
+		if old, _ := os.ReadFile(file); err == nil && !bytes.Equal(old, value) {
+			err = errors.Join(os.WriteFile(file+".new", value, 0o600), os.Chmod(file+".new", 0o644), os.Rename(file+".new", file))
+		}
+	}
+	return err
 }
 
 // serviceNames gives the pod the name of each Service that selects it.

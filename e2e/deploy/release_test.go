@@ -38,6 +38,17 @@ func (r *release) helm(verb string, flags ...string) string {
 	return r.sh.run(slices.Concat([]string{"helm", verb, "baton", chart, "--timeout=3m"}, r.values, flags)...)
 }
 
+// roll upgrades to values that replace every worker, and returns when so many new ones are all that is left.
+func (r *release) roll(client *harness.Client, prefill, decode int) {
+	r.t.Helper()
+	old := client.Workers()
+	r.helm("upgrade", "--wait")
+	for _, w := range old {
+		client.AwaitState(w.ID, "")
+	}
+	awaitWorkers(r.t, client, prefill, decode)
+}
+
 func (r *release) get(group, name string, out any) {
 	r.t.Helper()
 	check(r.t, r.kube.call("GET", "/"+group+"/namespaces/"+r.namespace+"/"+name, nil, out))

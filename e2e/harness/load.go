@@ -24,17 +24,25 @@ type Load struct {
 
 // StartLoad keeps a number of requests in flight until Stop.
 func (c *Client) StartLoad(clients int, cases []Case) *Load {
+	return c.StartLoadFunc(clients, func(ctx context.Context, i int) (Answer, error) {
+		next := cases[i%len(cases)]
+		got, err := c.Try(ctx, next.Request)
+		if err == nil {
+			err = got.Diff(next.Want)
+		}
+		return got, err
+	})
+}
+
+// StartLoadFunc is StartLoad for requests that ask sends and checks. Each client counts i up from its own number.
+func (c *Client) StartLoadFunc(clients int, ask func(ctx context.Context, i int) (Answer, error)) *Load {
 	l := &Load{t: c.t}
 	ctx, cancel := context.WithCancel(context.Background())
 	c.t.Cleanup(func() { cancel(); l.wg.Wait() })
 	for client := range clients {
 		l.wg.Go(func() {
 			for i := client; !l.stopping.Load(); i++ {
-				next := cases[i%len(cases)]
-				got, err := c.Try(ctx, next.Request)
-				if err == nil {
-					err = got.Diff(next.Want)
-				}
+				got, err := ask(ctx, i)
 				if err != nil {
 					c.t.Errorf("under load: %v (%+v)", err, got.Timings)
 					l.stopping.Store(true)

@@ -15,7 +15,8 @@ model:
   # A hub id, id@revision, or a folder in the container. Give a commit as the revision, or
   # a pod that starts after the model was updated will have other weights than its peers.
   id: HuggingFaceTB/SmolLM2-135M-Instruct
-  servedName: "" # default: id
+  # The name that clients ask for; default: id. Set it, so that it stays when the id changes.
+  servedName: ""
   # An existing Secret with a Hugging Face token, for gated and private models.
   tokenSecret: {name: "", key: token}
   # Without a claim, each pod downloads the model for itself.
@@ -28,11 +29,17 @@ model:
     size: 100Gi
     storageClassName: ""
     accessMode: ReadWriteMany # ReadWriteOnce will do if all workers are on one node
+  # A claim that every worker mounts read-only at /data/weights, for /update_weights_from_disk.
+  weightsClaim: ""
 
-# Existing Secrets. With an API key and no admin key, the admin routes are off.
+# Existing Secrets. With an API key or teams and no admin key, the admin routes are off.
 auth:
+  # Routers follow changes to these three without a restart. The first two may hold several keys, one a line.
   apiKeySecret: {name: "", key: api-key}
   adminKeySecret: {name: "", key: admin-key}
+  tenantsSecret: {name: "", key: tenants.yaml}
+  # The one key that `helm test` sends; default: apiKeySecret.
+  testKeySecret: {name: "", key: test-key}
   # Without a name, one is generated at installation and kept by upgrades. Tools that run
   # `helm template`, as Argo CD does, cannot keep it: give them an existing one.
   clusterSecret: {name: "", key: cluster-secret}
@@ -48,8 +55,10 @@ router:
   replicas: 1
   # How long a stopping router goes on listening, while the Service forgets it.
   shutdownDelaySeconds: 5
-  # How long its requests then get to finish.
+  # How long its requests then get to finish. An upgrade that replaces routers cuts longer ones.
   shutdownTimeoutSeconds: 120
+  # The longest time that /pause_generation holds requests.
+  pauseTimeoutSeconds: 600
   extraArgs: [] # such as --slo-ttft=2s, --slo-tpot=40ms
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -63,6 +72,8 @@ workers:
   startupSeconds: 3600
   # How long a stopping worker goes on before it hands its streams over.
   drainSeconds: 60
+  # How long it may go on in all, if no worker with the same weights is left to take them.
+  drainLimitSeconds: 300
   # Extra pods during a rollout. With 0, a pod stops before its successor starts, so no spare GPU is needed.
   maxSurge: 0
   extraArgs: [] # such as --context-length=32768

@@ -4,9 +4,12 @@ model:
   servedName: 'the "tiny" one: #1'
   tokenSecret: {name: keys, key: hub}
   cache: {create: true, size: 1Gi, storageClassName: shared}
+  weightsClaim: trainer
 auth:
   apiKeySecret: {name: keys}
   adminKeySecret: {name: keys}
+  tenantsSecret: {name: keys}
+  testKeySecret: {name: keys}
   clusterSecret: {name: keys}
   clusterTLSSecret: tls
 image:
@@ -21,12 +24,14 @@ etcd:
 router:
   replicas: 2
   shutdownDelaySeconds: 1
+  pauseTimeoutSeconds: 60
   extraArgs: [--local-prefill=never, --slo-ttft=20s, --slo-tpot=1s]
   podAnnotations: {team: serving}
   topologySpreadConstraints:
     - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway}
 workers:
   device: cpu
+  drainLimitSeconds: 120
   resources:
     limits: {nvidia.com/gpu: 1}
   nodeSelector: {pool: gpu}

@@ -1,22 +1,39 @@
 {{- define "baton.router" }}
+{{- $files := dict }}
+{{- range $name, $secret := dict "api-key" .Values.auth.apiKeySecret "admin-key" .Values.auth.adminKeySecret "tenants" .Values.auth.tenantsSecret }}
+{{- if and $secret $secret.name }}{{ $_ := set $files $name $secret }}{{ end }}
+{{- end }}
 args:
 - router
 - --port=8000
 - --admin-port=8001
 - --shutdown-delay={{ int .Values.router.shutdownDelaySeconds }}s
 - --shutdown-timeout={{ int .Values.router.shutdownTimeoutSeconds }}s
+- --pause-timeout={{ int (.Values.router.pauseTimeoutSeconds | default 600) }}s
 {{ include "baton.member.args" . }}
 env:
 {{- include "baton.member.env" . }}
-{{- include "baton.secretEnv" (list "BATON_API_KEY" .Values.auth.apiKeySecret) }}
-{{- include "baton.secretEnv" (list "BATON_ADMIN_KEY" .Values.auth.adminKeySecret) }}
+{{- /* As variables, so that `baton status` in the pod finds the admin key too. */}}
+{{- range $name, $secret := $files }}
+- {name: BATON_{{ $name | upper | replace "-" "_" }}_FILE, value: {{ printf "/etc/baton/%s/%s" $name $secret.key | quote }}}
+{{- end }}
 ports:
 - {name: http, containerPort: 8000}
 - {name: admin, containerPort: 8001}
 {{/* A router is not ready without workers, but that is no reason to restart it. */}}
 {{ include "baton.probes" (list "admin" "/health" "/ready" 60) }}
+{{- /* The kubelet refreshes a mounted Secret, but neither a variable nor a subPath. */}}
 volumeMounts: {{- include "baton.member.volumeMounts" . }}
+{{- range $name, $_ := $files }}
+- {name: {{ $name }}-file, mountPath: /etc/baton/{{ $name }}, readOnly: true}
+{{- end }}
 volumes: {{- include "baton.member.volumes" . }}
+{{- range $name, $secret := $files }}
+- name: {{ $name }}-file
+  secret:
+    secretName: {{ quote $secret.name }}
+    items: [{key: {{ quote $secret.key }}, path: {{ quote $secret.key }}}]
+{{- end }}
 {{- end }}
 
 {{- $router := .Values.router }}

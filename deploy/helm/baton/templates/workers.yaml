@@ -9,6 +9,8 @@
 {{- if eq $settings.device "cuda" }}
 {{- $_ := merge $settings (dict "resources" (dict "limits" (dict $settings.gpuResource 1))) }}
 {{- end }}
+{{- /* After `helm upgrade --reuse-values` from an older chart, newer values are missing. */}}
+{{- $_ := set $settings "drainLimitSeconds" (max ($settings.drainLimitSeconds | default 300) $settings.drainSeconds) }}
 {{- toYaml $settings }}
 {{- end }}
 
@@ -25,6 +27,7 @@ args:
 - --device={{ $settings.device }}
 - --kernel-cache-dir=/data/cache/kernels
 - --drain-timeout={{ int $settings.drainSeconds }}s
+- --drain-limit={{ int $settings.drainLimitSeconds }}s
 - --advertise-host=$(POD_IP)
 - --metrics-port=8001
 - --port=8002
@@ -52,6 +55,9 @@ ports:
 volumeMounts:
 - {name: models, mountPath: /data/models, readOnly: {{ $cache.readOnly }}}
 - {name: kernels, mountPath: /data/cache}
+{{- if $.Values.model.weightsClaim }}
+- {name: new-weights, mountPath: /data/weights, readOnly: true}
+{{- end }}
 {{- include "baton.member.volumeMounts" $ }}
 volumes:
 {{- if or $cache.existingClaim $cache.create }}
@@ -63,6 +69,10 @@ volumes:
 - {name: models, emptyDir: {}}
 {{- end }}
 - {name: kernels, emptyDir: {}}
+{{- with $.Values.model.weightsClaim }}
+- name: new-weights
+  persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}
+{{- end }}
 {{- include "baton.member.volumes" $ }}
 {{- end }}
 
@@ -77,6 +87,8 @@ spec:
   replicas: {{ int $settings.replicas }}
   {{- end }}
   progressDeadlineSeconds: {{ add $settings.startupSeconds 600 }}
+  # A worker is ready once one router has reached it. The others must too, before the next one stops.
+  minReadySeconds: 3
   strategy:
     rollingUpdate:
       maxSurge: {{ int $settings.maxSurge }}
@@ -85,5 +97,5 @@ spec:
     matchLabels: {{- include "baton.selector" (list $ $role) | nindent 6 }}
   template:
     {{- $own := include "baton.worker" (list $ $role $settings) }}
-    {{- include "baton.pod" (dict "root" $ "component" $role "settings" $settings "device" $settings.device "grace" (add $settings.drainSeconds 30) "own" $own) | nindent 4 }}
+    {{- include "baton.pod" (dict "root" $ "component" $role "settings" $settings "device" $settings.device "grace" (add $settings.drainLimitSeconds 30) "own" $own) | nindent 4 }}
 {{- end }}

@@ -6,7 +6,8 @@ args:
 - --requests=4
 - --input-tokens=64
 - --output-tokens=16
-env: {{- include "baton.secretEnv" (list "BATON_API_KEY" .Values.auth.apiKeySecret) }}
+{{- $key := .Values.auth.testKeySecret | default dict }}
+env: {{- include "baton.secretEnv" (list "BATON_API_KEY" (ternary .Values.auth.apiKeySecret $key (empty $key.name))) }}
 {{- end }}
 
 {{- $settings := pick .Values.router "nodeSelector" "tolerations" }}
