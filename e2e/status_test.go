@@ -45,6 +45,28 @@ func TestTheDiagnosisNamesWhatAClusterIsShortOf(t *testing.T) {
 	}
 }
 
+func TestStatusShowsARollAndWarnsOnlyOfAWorkerThatPairsWithNobody(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	oldPrefill, oldDecode, r := c.Prefill(), c.Decode(), c.Router()
+	c.Model = harness.OtherWeights(t, c.Model, 1)
+	c.Decode()
+	status := func() string {
+		_, output := harness.Run(t, nil, "status", "--url="+r.URL)
+		return output
+	}
+	if output := status(); strings.Count(output, " 50%\n") != 2 || !strings.Contains(output, c.Model) || strings.Contains(output, "Warning") {
+		t.Errorf("in the middle of a roll:\n%s", output)
+	}
+	oldDecode.Stop()
+	harness.Eventually(t, func() error {
+		if output := status(); strings.Count(output, "Warning") != 1 || !strings.Contains(output, "Warning: "+oldPrefill.ID+": cannot pair") {
+			return fmt.Errorf("with a prefill worker left behind:\n%s", output)
+		}
+		return nil
+	})
+}
+
 func TestStatusPrintsATableWatchesAndSaysWhatItLacks(t *testing.T) {
 	c := harness.New(t)
 	d, r := c.Decode(), c.Router("--admin-port=0", "--api-key=client", "--admin-key=operator")

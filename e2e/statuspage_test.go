@@ -60,6 +60,33 @@ func TestTheStatusPageShowsTheClusterLiveAndTextAsText(t *testing.T) {
 	page.Await(`$("#connection").textContent == "unreachable"`)
 }
 
+func TestTheStatusPageShowsRevisionsAPauseAndTeams(t *testing.T) {
+	c := harness.New(t)
+	c.Decode()
+	r := c.Router("--admin-key=operator", "--tenants-file="+harness.WriteFile(t, t.TempDir(), "teams.yaml", "version: 1\ntenants: [{name: search, keys: [search-key]}]"))
+	r.Key = "search-key"
+	page := browser.Open(t, r.URL, 1300, 900)
+	page.Await(`$("#connection").textContent == "locked"`)
+	page.Eval(`$("#admin-key").value = "operator"; $("#unlock button").click()`)
+	r.Complete(harness.Completion(harness.Prompt(1, 20), 2, harness.JSON{"service_tier": "flex"}))
+	page.Await(`$$("button.line .label").map((label) => label.textContent).join() == "search,flex"`)
+
+	c.Model = harness.OtherWeights(t, c.Model, 1)
+	c.Decode()
+	page.Await(`$$("#revisions small").map((share) => share.textContent).join() == "50%,50%" && $(".warning") == null`)
+
+	r.Call(http.MethodPost, "/pause_generation", harness.JSON{"mode": "retract"}, nil)
+	page.Await(`$(".verdict").textContent == "Paused" && $$(".state").every((state) => state.textContent == "paused") && $(".warning") == null`)
+	r.Call(http.MethodPost, "/update_weights_from_disk", harness.JSON{"model_path": c.Model, "weight_version": markup}, nil)
+	r.Call(http.MethodPost, "/continue_generation", harness.JSON{}, nil)
+	page.Await(fmt.Sprintf(`$$("#revisions tr").length == 1 && $("#revisions").textContent.includes(%q)`, markup))
+
+	page.Resize(390, 800)
+	if page.Eval(`$(".injected") == null`) != true || page.Eval(`document.documentElement.scrollWidth <= 390`) != true {
+		t.Error("text became markup, or the page is wider than a phone")
+	}
+}
+
 func TestTheStatusPageAsksForKeys(t *testing.T) {
 	c := harness.New(t)
 	d, r := c.Decode(), c.Router("--admin-port=0", "--api-key=client", "--admin-key=operator")

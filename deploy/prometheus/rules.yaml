@@ -4,8 +4,9 @@
 groups:
   - name: baton.recording
     rules:
+      # A team that floods past its own limits must not dilute the ratios below.
       - record: model:baton_requests:rate5m
-        expr: sum by (namespace, model) (rate(baton_requests_total[5m]))
+        expr: sum by (namespace, model) (rate(baton_requests_total{outcome!="limited"}[5m]))
       - record: model:baton_requests_failed:ratio_rate5m
         expr: sum by (namespace, model) (rate(baton_requests_total{outcome="failed"}[5m])) / model:baton_requests:rate5m
       - record: model:baton_requests_refused:ratio_rate5m
@@ -13,6 +14,11 @@ groups:
       - record: model:baton_slo_attainment:ratio_rate5m
         expr: |-
           sum by (namespace, model) (rate(baton_slo_requests_total{result="met"}[5m]))
+            / sum by (namespace, model) (rate(baton_slo_requests_total[5m]))
+      # The SLO figures leave out offline work.
+      - record: model:baton_slo_unserved:ratio_rate5m
+        expr: |-
+          sum by (namespace, model) (rate(baton_slo_requests_total{result="unserved"}[5m]))
             / sum by (namespace, model) (rate(baton_slo_requests_total[5m]))
       - record: model:baton_time_to_first_token_seconds:p99_5m
         expr: histogram_quantile(0.99, sum by (namespace, model, le) (rate(baton_time_to_first_token_seconds_bucket[5m])))
@@ -23,9 +29,10 @@ groups:
           sum by (namespace, model, stage) (rate(baton_stage_duration_seconds_sum[5m]))
             / sum by (namespace, model, stage) (rate(baton_stage_duration_seconds_count[5m]))
       # prefill_bootstrap and decode_transfer mirror the other worker's wait, and would count it twice.
+      # paused and slow_client are waits that no worker would shorten.
       - record: model_cause:baton_wait_seconds_per_request:mean5m
         expr: |-
-          sum by (namespace, model, cause) (rate(baton_stage_wait_seconds_total{stage!~"prefill_bootstrap|decode_transfer"}[5m]))
+          sum by (namespace, model, cause) (rate(baton_stage_wait_seconds_total{stage!~"prefill_bootstrap|decode_transfer|paused|slow_client"}[5m]))
             / on (namespace, model) group_left () (model:baton_requests:rate5m > 0)
       - record: model_role:baton_kv_usage:ratio
         expr: |-
@@ -40,7 +47,7 @@ groups:
   - name: baton.alerts
     rules:
       - alert: BatonNoDecodeWorker
-        expr: model_role:baton_workers_ready:max{role="decode"} < 1
+        expr: (model_role:baton_workers_ready:max{role="decode"} unless on (namespace, model) baton_paused == 1) < 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -51,8 +58,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} fail. /admin/requests lists them with their errors."
+      # Shedding offline work alone is no fault.
       - alert: BatonRequestsRefused
-        expr: model:baton_requests_refused:ratio_rate5m > 0.05
+        expr: model:baton_requests_refused:ratio_rate5m * (model:baton_slo_unserved:ratio_rate5m > bool 0.05) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -93,6 +101,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "KV handoffs keep failing on {{ $labels.instance }}. Check the network between prefill and decode workers."
+      - alert: BatonAccessFileRefused
+        expr: min by (namespace, instance, flag) (baton_access_file_valid) < 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused a change to its --{{ $labels.flag }} and keeps the old settings. Its log names the line."
       - alert: BatonGPUThrottled
         expr: avg by (namespace, model, instance) (avg_over_time(baton_gpu_throttled[10m])) > 0.5
         for: 10m

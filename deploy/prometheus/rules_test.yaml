@@ -17,7 +17,9 @@ tests:
       - {series: 'baton_requests_total{model="bad",outcome="failed"}', values: 0+60x60}
       - {series: 'baton_requests_total{model="bad",outcome="refused"}', values: 0+120x60}
       - {series: 'baton_slo_requests_total{model="bad",result="met"}', values: 0+300x60}
-      - {series: 'baton_slo_requests_total{model="bad",result="ttft"}', values: 0+300x60}
+      - {series: 'baton_slo_requests_total{model="bad",result="ttft"}', values: 0+120x60}
+      - {series: 'baton_slo_requests_total{model="bad",result="unserved"}', values: 0+180x60}
+      - {series: 'baton_requests_total{model="bad",outcome="limited"}', values: 0+60000x60}
       - {series: 'baton_retracted_requests_total{model="bad"}', values: 0+60x60}
       - {series: 'baton_stage_wait_seconds_total{model="bad",stage="decode_prealloc",cause="decode_pages"}', values: 0+1800x60}
       - {series: 'baton_stage_wait_seconds_total{model="bad",stage="prefill_bootstrap",cause="handshake"}', values: 0+1800x60}
@@ -87,6 +89,33 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: m, role: decode}
             exp_annotations: {summary: m needs 2 more decode workers than are ready.}
+
+  - name: a long pause, slow clients and shed offline work are no faults, but a refused file is
+    interval: 1m
+    input_series:
+      - {series: 'baton_workers{model="m",role="decode",state="ready"}', values: 1x4 0x25}
+      - {series: 'baton_paused{model="m"}', values: 0x4 1x15 0x10}
+      - {series: 'baton_requests_total{model="m",outcome="stop"}', values: 0+60x30}
+      - {series: 'baton_requests_total{model="m",outcome="refused"}', values: 0+600x30}
+      - {series: 'baton_slo_requests_total{model="m",result="met"}', values: 0+60x30}
+      - {series: 'baton_slo_requests_total{model="m",result="unserved"}', values: 0x30}
+      - {series: 'baton_stage_wait_seconds_total{model="m",stage="paused",cause="operator"}', values: 0+6000x30}
+      - {series: 'baton_access_file_valid{instance="r1",flag="tenants-file"}', values: 1x4 0x25}
+      - {series: 'baton_access_file_valid{instance="r1",flag="api-key-file"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: BatonNoDecodeWorker}
+      - {eval_time: 19m, alertname: BatonRequestsRefused}
+      - {eval_time: 19m, alertname: BatonRequestsWaiting}
+      - eval_time: 25m
+        alertname: BatonNoDecodeWorker
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, role: decode}
+            exp_annotations: {summary: "m has no ready decode worker, so none of its requests is served."}
+      - eval_time: 19m
+        alertname: BatonAccessFileRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: r1, flag: tenants-file}
+            exp_annotations: {summary: r1 refused a change to its --tenants-file and keeps the old settings. Its log names the line.}
 
   - name: latencies and usage
     interval: 1m

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
@@ -28,7 +29,11 @@ type Cluster struct {
 func FromCluster(c Cluster) Report {
 	s := batonServer()
 	s.live = true
+	c.Requests = online(c.Requests)
 	requests, ended := latest(c.Requests)
+	for i, r := range requests {
+		requests[i] = withoutHolds(r)
+	}
 	byModel := map[string]*facts{}
 	of := func(model string) *facts {
 		if byModel[model] == nil {
@@ -37,8 +42,15 @@ func FromCluster(c Cluster) Report {
 		}
 		return byModel[model]
 	}
+	for _, control := range c.Workers.Controls {
+		of(control.Model).addControl(control, c.Workers.Workers)
+	}
 	for _, m := range c.Workers.Models {
-		of(m.Name).queued[stage.RouterQueue] += m.Queued
+		if f := of(m.Name); f.paused {
+			f.held += m.Queued
+		} else {
+			f.queued[stage.RouterQueue] += m.Queued
+		}
 	}
 	for _, w := range c.Workers.Workers {
 		of(w.Model).addWorker(w)
@@ -46,6 +58,7 @@ func FromCluster(c Cluster) Report {
 	var models []*facts
 	for _, name := range slices.Sorted(maps.Keys(byModel)) {
 		byModel[name].addRequests(slices.DeleteFunc(slices.Clone(requests), func(r adminapi.Request) bool { return r.Model != name }))
+		byModel[name].addRevisions(c.Workers.Revisions)
 		models = append(models, byModel[name])
 	}
 	var warnings []string
@@ -59,12 +72,38 @@ func FromCluster(c Cluster) Report {
 	warnings = append(warnings, unserved(c)...)
 	report := assemble(s, models, warnings)
 	report.Workers = append(report.Workers, c.Workers.Workers...)
+	report.Revisions, report.Controls = c.Workers.Revisions, c.Workers.Controls
 	report.Stages = append(report.Stages, stageStats(requests)...)
 	report.Scope = "the latest " + plural(len(requests), "request", "requests")
 	if idle := c.Now.Sub(ended); len(requests) > 0 && idle > 5*time.Second {
 		report.Scope += ", until " + duration(idle.Seconds()) + " ago"
 	}
 	return report
+}
+
+// online leaves out offline work, which is meant to wait, and to be shed first.
+func online(all adminapi.Requests) adminapi.Requests {
+	for _, list := range []*[]adminapi.Request{&all.Running, &all.Recent, &all.Failed, &all.Refused} {
+		*list = slices.DeleteFunc(slices.Clone(*list), func(r adminapi.Request) bool { return r.ServiceTier == adminapi.Flex })
+	}
+	return all
+}
+
+// withoutHolds takes out the time that a request waited for an operator or for its own client.
+func withoutHolds(r adminapi.Request) adminapi.Request {
+	stages, firstToken := r.Stages, r.TTFTSeconds
+	r.Stages = nil
+	for _, s := range stages {
+		if s.Stage != string(stage.Paused) && s.Stage != string(stage.SlowClient) {
+			r.Stages = append(r.Stages, s)
+			continue
+		}
+		r.E2ESeconds -= s.Seconds
+		if s.StartSeconds < firstToken {
+			r.TTFTSeconds -= s.Seconds
+		}
+	}
+	return r
 }
 
 // latest returns the running requests and those that ended within the window before the
@@ -99,13 +138,20 @@ func ending(r adminapi.Request) time.Time {
 
 func (f *facts) addWorker(w adminapi.Worker) {
 	switch {
+	case w.Problem != "" && w.State == adminapi.Ready:
+		f.warnings = append(f.warnings, fmt.Sprintf("%s: %s.", w.ID, strings.TrimSuffix(w.Problem, ".")))
 	case w.Problem != "":
 		f.warnings = append(f.warnings, fmt.Sprintf("%s is %s: %s.", w.ID, w.State, strings.TrimSuffix(w.Problem, ".")))
-	case len(w.Mismatch) > 0:
-		f.warnings = append(f.warnings, fmt.Sprintf("%s differs from other workers of %s in %s, and never pairs with them.", w.ID, w.Model, strings.Join(w.Mismatch, ", ")))
+	case w.StateDetail == feature.StatePaused:
+	case w.StateDetail == feature.StateUpdating:
+		f.notes = append(f.notes, w.ID+" is taking new weights.")
+		f.updatingDecode = f.updatingDecode || w.Role == string(stage.Decode)
+	case w.State == adminapi.Joining, w.State == adminapi.Draining:
+		f.notes = append(f.notes, fmt.Sprintf("%s is %s.", w.ID, w.State))
 	case w.State != adminapi.Ready:
 		f.warnings = append(f.warnings, fmt.Sprintf("%s is %s.", w.ID, w.State))
 	}
+	f.differences = append(f.differences, w.Mismatch...)
 	if w.DeviceWarning != "" {
 		f.warnings = append(f.warnings, w.ID+": "+w.DeviceWarning)
 	}

@@ -32,6 +32,10 @@ func (f *facts) diagnose() Diagnosis {
 		}
 	}
 	switch queue := f.longestQueue(); {
+	case f.paused:
+		return f.explainPause()
+	case f.decode.Workers == 0 && f.updatingDecode:
+		return Diagnosis{Bottleneck: Updating, Model: f.model, Summary: "requests wait for a decode worker that is taking new weights"}
 	case f.server.live && f.decode.Workers == 0:
 		return f.explain(delay{stage.RouterQueue, 0, NoWorkers, NoWorkers})
 	case total[worst] >= max(shortestWait, f.mean[stage.PrefillForward]/2):

@@ -130,9 +130,9 @@ func TestRefusalsAreToldAndDoNotDiluteTheWaits(t *testing.T) {
 	}
 }
 
-func TestTextNamesAMismatchAndCannotSteerTheTerminal(t *testing.T) {
+func TestTextNamesAProblemAndCannotSteerTheTerminal(t *testing.T) {
 	c := cluster(timeline("prefill_forward=0.25"))
-	c.Workers.Workers[0].ID, c.Workers.Workers[0].Mismatch = "p\x1b[2J\n", []string{"tokenizer"}
+	c.Workers.Workers[0].ID, c.Workers.Workers[0].Problem = "p\x1b[2J\n", "cannot pair with workers that differ in tokenizer"
 	var out strings.Builder
 	if err := FromCluster(c).WriteText(&out); err != nil {
 		t.Fatal(err)

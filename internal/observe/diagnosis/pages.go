@@ -145,6 +145,7 @@ func readBaton(f *facts, p page.Page) {
 	for _, sample := range p.Select("baton_queue_requests") {
 		f.queued[queueStage(sample.Labels["role"], sample.Labels["queue"])] += int(sample.Value)
 	}
+	f.paused, f.held = p.Max("baton_paused") > 0, int(p.Sum("baton_paused_requests"))
 	f.prefill, f.decode = batonPool(p, "prefill"), batonPool(p, "decode")
 	f.split = f.prefill.Workers > 0 || entries(stage.DecodeTransfer) > 0
 	f.requestTokens = p.Histogram("baton_request_tokens", "part=prompt").Mean() + p.Histogram("baton_request_tokens", "part=generation").Mean()

@@ -24,6 +24,9 @@ type Report struct {
 	Pools []Pool `json:"pools"`
 	// Workers is empty for a metrics page.
 	Workers []adminapi.Worker `json:"workers"`
+	// Revisions and Controls are those of /admin/workers.
+	Revisions []adminapi.Revision `json:"revisions,omitempty"`
+	Controls  []adminapi.Control  `json:"controls,omitempty"`
 }
 
 // Bottleneck is what a cluster is short of.
@@ -40,6 +43,9 @@ const (
 	DecodePages    Bottleneck = "decode_pages" // also the KV pool of an unsplit server
 	BatchSlots     Bottleneck = "batch_slots"
 	DecodeCompute  Bottleneck = "decode_compute"
+	// These two are no shortage: requests wait because an operator has asked for that.
+	Paused   Bottleneck = "paused"
+	Updating Bottleneck = "updating" // no decode worker is ready, and one is taking new weights
 )
 
 // Diagnosis is the bottleneck in a sentence, with the evidence for it.
@@ -54,6 +60,8 @@ type Diagnosis struct {
 	Evidence    []string `json:"evidence"`
 	// Warnings are about single workers, or about what the input lacks.
 	Warnings []string `json:"warnings"`
+	// Notes tell of changes under way, which need no action.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Queue is the number of requests in one queue, over all workers.
@@ -102,13 +110,20 @@ type facts struct {
 	estimated bool
 	// cordonedDecode reports that a decode worker is up and could be given work.
 	cordonedDecode bool
+	// paused reports a pause, in which the router holds so many requests.
+	paused bool
+	held   int
+	// updatingDecode reports that a decode worker will be back with new weights.
+	updatingDecode bool
+	// differences are the fields in which the workers' fingerprints differ, with repeats.
+	differences []string
 
 	requests float64
 	// requestTokens is the mean of prompt plus output, and batch the mean running batch.
 	requestTokens, batch, retractions float64
 	transferBytes, transferSeconds    float64
 	tpot, tpotLimit                   float64
-	warnings                          []string
+	warnings, notes                   []string
 }
 
 type wait struct {
@@ -144,11 +159,12 @@ func assemble(s server, models []*facts, warnings []string) Report {
 	report := Report{Source: s.name, Queues: []Queue{}, Stages: []StageStats{}, Pools: []Pool{}, Workers: []adminapi.Worker{}}
 	report.Diagnosis = Diagnosis{Bottleneck: NoWorkers, Summary: "no worker has joined: start one with `baton decode`", Remedy: "start one with `baton decode`"}
 	queued := map[stage.Stage]int{}
+	var notes []string
 	for i, f := range models {
 		if d := f.diagnose(); i == 0 || severity(d) > severity(report.Diagnosis) {
 			report.Diagnosis = d
 		}
-		warnings = append(warnings, f.warnings...)
+		warnings, notes = append(warnings, f.warnings...), append(notes, f.notes...)
 		for s, requests := range f.queued {
 			queued[s] += requests
 		}
@@ -165,6 +181,7 @@ func assemble(s server, models []*facts, warnings []string) Report {
 		}
 	}
 	d := &report.Diagnosis
+	d.Notes = notes
 	if len(models) > 1 {
 		d.Summary = "for " + d.Model + ", " + d.Summary
 	}
@@ -178,6 +195,8 @@ func severity(d Diagnosis) float64 {
 		return -2
 	case None:
 		return -1
+	case Paused, Updating:
+		return -0.5
 	case NoWorkers:
 		return 1e12
 	}

@@ -1,6 +1,7 @@
 package diagnosis
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -19,11 +20,15 @@ func (r Report) WriteText(w io.Writer) error {
 		fmt.Fprintln(table, strings.Join(texts, "\t"))
 	}
 	r.writeWorkers(row)
+	r.writeRevisions(row)
 	r.writeStages(row)
 	d := r.Diagnosis
 	row("Diagnosis: " + d.Summary)
 	for _, line := range d.Evidence {
 		row("  - " + line)
+	}
+	for _, line := range d.Notes {
+		row("Note: " + line)
 	}
 	for _, line := range d.Warnings {
 		row("Warning: " + line)
@@ -34,14 +39,15 @@ func (r Report) WriteText(w io.Writer) error {
 func (r Report) writeWorkers(row func(...any)) {
 	switch {
 	case len(r.Workers) > 0:
-		row("WORKER", "ROLE", "STATE", "MODEL", "DEVICE", "RUNNING", "QUEUED", "KV TOKENS", "KV USED")
+		row("WORKER", "ROLE", "STATE", "MODEL", "REVISION", "DEVICE", "RUNNING", "QUEUED", "KV TOKENS", "KV USED")
 		for _, w := range r.Workers {
 			queued := 0
 			for _, requests := range w.Queues {
 				queued += requests
 			}
 			capacity := float64(w.KVTokens.Used + w.KVTokens.Evictable + w.KVTokens.Free)
-			row(w.ID, w.Role, w.State, w.Model, w.Device, w.RunningRequests, queued, number(capacity), percent(ratio(float64(w.KVTokens.Used), capacity)))
+			row(w.ID, w.Role, cmp.Or(w.StateDetail, string(w.State)), w.Model, cmp.Or(w.Revision, "-"), w.Device,
+				w.RunningRequests, queued, number(capacity), percent(ratio(float64(w.KVTokens.Used), capacity)))
 		}
 		row()
 	case len(r.Pools) > 0:
@@ -55,6 +61,17 @@ func (r Report) writeWorkers(row func(...any)) {
 		}
 		row()
 	}
+}
+
+func (r Report) writeRevisions(row func(...any)) {
+	if len(r.Revisions) == 0 {
+		return
+	}
+	row("REVISION", "MODEL", "SOURCE", "WEIGHT VERSION", "PREFILL", "DECODE", "SHARE")
+	for _, v := range r.Revisions {
+		row(v.ID, v.Model, v.Source, cmp.Or(v.WeightVersion, "-"), v.Prefill, v.Decode, percent(v.Share))
+	}
+	row()
 }
 
 func (r Report) writeStages(row func(...any)) {

@@ -1,4 +1,4 @@
-// The diagnosis, the pipeline and the workers.
+// The diagnosis, the pipeline, the workers and their revisions.
 
 import { byId, draw, duration, el, number, percent, words } from "./view.js";
 
@@ -7,26 +7,29 @@ const lanes = [
   ["prefill", ["prefill_bootstrap", "prefill_waiting", "prefill_forward", "prefill_transfer"]],
   ["decode", ["decode_prealloc", "decode_transfer", "decode_waiting", "decode_forward"]],
 ];
+const titles = { none: "Healthy", idle: "Idle", paused: "Paused", updating: "Updating weights" };
 const historyLength = 30;
 const history = new Map();
 
 export function drawCluster(status) {
-  const { diagnosis, workers } = status;
+  const { diagnosis, workers, revisions = [] } = status;
   byId("diagnosis").hidden = false;
   byId("diagnosis").dataset.bottleneck = diagnosis.bottleneck;
   draw(byId("diagnosis"), diagnosis, () => diagnosisView(diagnosis));
   byId("scope").textContent = `requests in each stage now; times over ${status.scope}`;
   byId("pipeline").replaceChildren(...lanes.map((lane) => laneView(lane, status)));
   draw(byId("workers"), workers, () => workers.map(workerRow));
+  byId("revisions-section").hidden = revisions.length === 0;
+  draw(byId("revisions"), revisions, () => revisions.map(revisionRow));
 }
 
-function diagnosisView({ bottleneck, summary, remedy, evidence, warnings }) {
-  const title = { none: "Healthy", idle: "Idle" }[bottleneck] ?? `Short of ${words(bottleneck).replace("link", "link bandwidth")}`;
+function diagnosisView({ bottleneck, summary, remedy, evidence, warnings, notes = [] }) {
+  const title = titles[bottleneck] ?? `Short of ${words(bottleneck).replace("link", "link bandwidth")}`;
   const finding = remedy ? summary.slice(0, -`: ${remedy}`.length) : summary;
   const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
   return [
     el("div", el("span.verdict", title), el("p.finding", sentence(finding)), remedy ? el("p.remedy", sentence(remedy)) : false),
-    el("ul", evidence.map((line) => el("li", line)), warnings.map((line) => el("li.warning", line))),
+    el("ul", [...evidence, ...notes].map((line) => el("li", line)), warnings.map((line) => el("li.warning", line))),
   ];
 }
 
@@ -58,6 +61,19 @@ function stageView(stage, requests, status) {
   return view;
 }
 
+function revisionRow(revision) {
+  const part = el("i.used");
+  part.style.width = percent(revision.share);
+  return el("tr.router",
+    el("td", el("code", revision.id)),
+    el("td.wraps", revision.model),
+    el("td.wraps", revision.source),
+    el("td.wraps", revision.weight_version ?? "–"),
+    el("td.number", revision.prefill),
+    el("td.number", revision.decode),
+    el("td", el("div.pool", el("div.meter", part), el("small", `${Math.round(100 * revision.share)}%`))));
+}
+
 function workerRow(worker) {
   const { used, evictable, free } = worker.kv_tokens;
   const capacity = used + evictable + free;
@@ -68,13 +84,14 @@ function workerRow(worker) {
   };
   const meter = el("div.meter", part("used", used), part("cached", evictable));
   meter.title = `${number(used)} tokens used, ${number(evictable)} cached, ${number(free)} free`;
-  const state = el("span.state", worker.state);
-  state.dataset.state = worker.state;
+  const state = el("span.state", words(worker.state_detail ?? worker.state));
+  state.dataset.state = worker.state_detail ?? worker.state;
   state.title = worker.problem ?? "";
   const gpu = worker.gpu ? `${Math.round(100 * worker.gpu.utilization)}% busy, ${Math.round(worker.gpu.temperature_celsius)} °C` : "";
   const row = el("tr",
     el("td", el("code.id", worker.id)),
     el("td", state),
+    el("td", el("code", worker.revision ?? "–")),
     el("td.device", worker.device, " ", el("small", gpu)),
     el("td.number", worker.running_requests),
     el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),

@@ -6,9 +6,9 @@ const tones = {
   tokenize: "router", router_queue: "queue", grammar: "router",
   prefill_bootstrap: "pages", prefill_waiting: "queue", prefill_forward: "prefill", prefill_transfer: "link",
   decode_prealloc: "pages", decode_transfer: "pending", decode_waiting: "queue", decode_forward: "decode",
-  retracted: "fault", failover: "fault",
+  retracted: "fault", failover: "fault", paused: "held", slow_client: "held",
 };
-const legend = { queue: "queue", pages: "reserving pages", prefill: "prefill", link: "transfer", pending: "awaiting KV", decode: "decode", fault: "retracted, failover" };
+const legend = { queue: "queue", pages: "reserving pages", prefill: "prefill", link: "transfer", pending: "awaiting KV", decode: "decode", fault: "retracted, failover", held: "paused, unread" };
 
 const chosen = { list: "recent", scale: "whole" };
 const opened = new Set();
@@ -47,7 +47,10 @@ function requestView(request, span, shown) {
   firstToken.style.left = percent(request.ttft_seconds / span);
   firstToken.hidden = !request.ttft_seconds;
   const line = el("button.line",
-    el("code.id", request.outcome !== "finished" && el("span.outcome", request.outcome), request.id),
+    el("code.id",
+      request.outcome !== "finished" && el("span.outcome", request.outcome),
+      [request.tenant, request.service_tier].filter(Boolean).map((text) => el("span.label", text)),
+      request.id),
     el("span.number", number(request.prompt_tokens)),
     el("span.number", number(request.completion_tokens)),
     el("span.number", request.ttft_seconds ? duration(request.ttft_seconds) : "–"),
@@ -67,6 +70,7 @@ function requestView(request, span, shown) {
 function details(request, span) {
   const facts = [
     request.error,
+    request.tenant && `team ${request.tenant}`,
     request.cached_tokens > 0 && `${number(request.cached_tokens)} prompt tokens cached`,
     request.transfer_bytes > 0 && `${(request.transfer_bytes / 2 ** 20).toFixed(1)} MB of KV moved in ${duration(request.transfer_seconds ?? 0)}`,
     request.predicted_ttft_seconds > 0 && `predicted TTFT ${duration(request.predicted_ttft_seconds)}`,
