@@ -23,6 +23,16 @@ type Answer struct {
 	Timings      Timings
 	// Fingerprint is the last system_fingerprint of the reply.
 	Fingerprint string
+	// Versions is empty unless some tokens came from weights that were updated in place.
+	Versions []Version
+	// Prompt has the prompt's tokens, if the request set return_token_ids.
+	Prompt []int32
+}
+
+// Version is the run of an answer's tokens that one version of the weights gave.
+type Version struct {
+	Version    string
+	Start, End int
 }
 
 // Usage is what a request was billed.
@@ -82,15 +92,19 @@ type Pending struct {
 	err      error
 }
 
-// Begin posts to /v1/completions and reads the reply in the background.
+// Begin posts a completion, or a chat if the request has messages, and reads the reply in the background.
 func (c *Client) Begin(ctx context.Context, request JSON) *Pending {
 	ctx, cancel := context.WithCancel(ctx)
 	p := &Pending{Cancel: cancel, done: make(chan struct{})}
+	path := "/v1/completions"
+	if request["messages"] != nil {
+		path = "/v1/chat/completions"
+	}
 	go func() {
 		defer close(p.done)
 		defer cancel()
 		var reply io.ReadCloser
-		if reply, p.err = c.Do(ctx, http.MethodPost, "/v1/completions", request); p.err != nil {
+		if reply, p.err = c.Do(ctx, http.MethodPost, path, request); p.err != nil {
 			return
 		}
 		defer reply.Close()
@@ -138,11 +152,15 @@ func (p *Pending) readEvents(reply io.Reader) error {
 func (p *Pending) add(data []byte) error {
 	chunk := struct {
 		Choices []struct {
-			Text         string
-			TokenIDs     []int32 `json:"token_ids"`
-			FinishReason string  `json:"finish_reason"`
-			Logprobs     struct {
+			Text           string
+			Message, Delta struct{ Content string }
+			TokenIDs       []int32   `json:"token_ids"`
+			Prompt         []int32   `json:"prompt_token_ids"`
+			Versions       []Version `json:"weight_versions"`
+			FinishReason   string    `json:"finish_reason"`
+			Logprobs       struct {
 				TokenLogprobs []float64 `json:"token_logprobs"`
+				Content       []struct{ Logprob float64 }
 			}
 		}
 		Usage   *Usage
@@ -159,9 +177,13 @@ func (p *Pending) add(data []byte) error {
 	}
 	if a := &p.answer; len(chunk.Choices) > 0 {
 		choice := chunk.Choices[0]
-		a.Text += choice.Text
+		a.Text += choice.Text + choice.Message.Content + choice.Delta.Content
+		a.Prompt, a.Versions = append(a.Prompt, choice.Prompt...), append(a.Versions, choice.Versions...)
 		a.Tokens = append(a.Tokens, choice.TokenIDs...)
 		a.Logprobs = append(a.Logprobs, choice.Logprobs.TokenLogprobs...)
+		for _, token := range choice.Logprobs.Content {
+			a.Logprobs = append(a.Logprobs, token.Logprob)
+		}
 		a.FinishReason += choice.FinishReason
 		p.received.Store(int64(len(a.Tokens)))
 	}

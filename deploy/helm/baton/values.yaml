@@ -59,6 +59,8 @@ router:
   shutdownTimeoutSeconds: 120
   # The longest time that /pause_generation holds requests.
   pauseTimeoutSeconds: 600
+  # The memory that a router keeps within. Any limit under resources must be above it.
+  maxMemoryBytes: 536870912
   extraArgs: [] # such as --slo-ttft=2s, --slo-tpot=40ms
   resources:
     requests: {cpu: 500m, memory: 512Mi}

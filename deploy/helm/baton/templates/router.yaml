@@ -10,6 +10,9 @@ args:
 - --shutdown-delay={{ int .Values.router.shutdownDelaySeconds }}s
 - --shutdown-timeout={{ int .Values.router.shutdownTimeoutSeconds }}s
 - --pause-timeout={{ int (.Values.router.pauseTimeoutSeconds | default 600) }}s
+{{- with .Values.router.maxMemoryBytes }}
+- --max-memory-bytes={{ int64 . }}
+{{- end }}
 {{ include "baton.member.args" . }}
 env:
 {{- include "baton.member.env" . }}
