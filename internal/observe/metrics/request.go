@@ -204,10 +204,17 @@ func (q *Request) observeCompleted(result *Result) {
 	case result.SLOTPOT > 0 && result.TPOT > result.SLOTPOT:
 		verdict = "tpot"
 	}
-	r.slo.WithLabelValues(m.name, verdict).Inc()
+	if verdict == "met" || !slices.ContainsFunc(result.Spans, isImposedWait) {
+		r.slo.WithLabelValues(m.name, verdict).Inc()
+	}
 	for phase, took := range phases(result.Spans) {
 		observe(r.phases.WithLabelValues(m.name, phase), took.Seconds(), q.traceID)
 	}
+}
+
+// isImposedWait picks the waits that say nothing of the cluster's speed.
+func isImposedWait(span stage.Span) bool {
+	return span.Stage == stage.Paused || span.Stage == stage.SlowClient
 }
 
 func (q *Request) observeSizes(result *Result) {

@@ -47,7 +47,8 @@ type ModelSnapshot struct {
 	Model string
 	// Queued requests are held in the router.
 	Queued, QueuedTokens int
-	// Paused requests are held by a pause.
+	// Pausing says that a pause is in force, and Paused requests are held by it.
+	Pausing                       bool
 	Paused                        int
 	DesiredPrefill, DesiredDecode int
 	Workers                       []WorkerLoad
@@ -225,6 +226,7 @@ func (r *Router) read(out emit) {
 		own("baton_queue_requests", float64(s.Queued), string(stage.Router), "router")
 		own("baton_queue_tokens", float64(s.QueuedTokens), string(stage.Router))
 		own("baton_dispatched_requests", float64(m.dispatched.Load()))
+		own("baton_paused", flag(s.Pausing))
 		own("baton_paused_requests", float64(s.Paused))
 		own("baton_desired_workers", float64(s.DesiredPrefill), string(stage.Prefill))
 		own("baton_desired_workers", float64(s.DesiredDecode), string(stage.Decode))

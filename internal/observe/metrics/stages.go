@@ -23,6 +23,8 @@ func causes(s stage.Stage) []stage.Cause {
 		return []stage.Cause{stage.PrefillCompute, stage.Link}
 	case stage.DecodeWaiting:
 		return []stage.Cause{stage.BatchBudget, stage.BatchSlots}
+	case stage.Paused:
+		return []stage.Cause{stage.Operator}
 	}
 	return nil
 }

@@ -31,7 +31,9 @@ type WorkerSnapshot struct {
 	ComputedTokens, CachedTokens, RecomputedTokens, GeneratedTokens uint64
 	CacheQueryTokens, CacheHitTokens                                uint64
 	RetractedRequests, RetractedTokens                              uint64
-	Drafts, AcceptedTokens, RejectedTokens                          uint64
+	// OfflineRetracted is not a part of RetractedRequests.
+	OfflineRetracted                       uint64
+	Drafts, AcceptedTokens, RejectedTokens uint64
 
 	// Graphs and GPU are nil where the worker has none.
 	Graphs *Graphs
@@ -117,6 +119,7 @@ func (w *Worker) readWork(out emit, s *WorkerSnapshot) {
 	out("baton_prefix_cache_query_tokens_total", float64(s.CacheQueryTokens))
 	out("baton_prefix_cache_hit_tokens_total", float64(s.CacheHitTokens))
 	out("baton_retracted_requests_total", float64(s.RetractedRequests))
+	out("baton_offline_retracted_requests_total", float64(s.OfflineRetracted))
 	out("baton_retracted_tokens_total", float64(s.RetractedTokens))
 
 	recent := w.recent.update(time.Now(), s)

@@ -58,6 +58,10 @@ func (c *Call) Describe(now time.Time) adminapi.Request {
 		PromptTokens: usage.Prompt, CachedTokens: usage.Cached, CompletionTokens: usage.Completion,
 		Timings: c.timeline.Timings(now),
 	}
+	request.Tenant = c.origin.Tenant.Name()
+	if c.Request.Offline {
+		request.ServiceTier = adminapi.Flex
+	}
 	request.TTFTSeconds, request.E2ESeconds = c.ttft.Seconds(), now.Sub(c.origin.Arrived).Seconds()
 	return request
 }
@@ -121,6 +125,7 @@ func (c *Call) log(request adminapi.Request, spans []stage.Span) {
 		seconds("ttft_seconds", c.ttft), seconds("e2e_seconds", c.ended.Sub(c.origin.Arrived)),
 	}
 	for _, text := range [][2]string{
+		{"tenant", request.Tenant}, {"service_tier", request.ServiceTier},
 		{"finish_reason", request.FinishReason}, {"error", request.Error}, {"trace_id", request.TraceID},
 		{"prefill_worker", request.PrefillWorker}, {"decode_worker", request.DecodeWorker},
 	} {

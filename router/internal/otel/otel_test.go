@@ -72,9 +72,11 @@ func export(t *testing.T, protocol, traceparent string) (string, map[string]*tra
 		t.Fatal(err)
 	}
 	tr := tracer.Begin(http.Header{"Traceparent": {traceparent}})
-	tracer.Record(tr, &adminapi.Request{ID: "bad\xff", Route: "/v1/completions", Arrived: time.Unix(100, 0), Timings: adminapi.Timings{
+	request := adminapi.Request{ID: "bad\xff", Route: "/v1/completions", Arrived: time.Unix(100, 0), Timings: adminapi.Timings{
 		E2ESeconds: 2, Stages: []adminapi.Stage{{Stage: "decode_prealloc", StartSeconds: 0.5, Seconds: 1, WaitedFor: "decode_pages"}},
-	}})
+	}}
+	request.Tenant, request.ServiceTier = "search", adminapi.Flex
+	tracer.Record(tr, &request)
 	if err := tracer.provider.ForceFlush(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -96,6 +98,17 @@ func TestStagesBecomeSpansInTheCallersTrace(t *testing.T) {
 			child.GetAttributes()[3].GetValue().GetStringValue() != "decode_pages" {
 			t.Errorf("%s: spans %v", protocol, spans)
 		}
+	}
+}
+
+func TestTheRootSpanNamesTheTeamAndTheTier(t *testing.T) {
+	_, spans := export(t, "", "")
+	attributes := map[string]string{}
+	for _, pair := range spans["POST /v1/completions"].GetAttributes() {
+		attributes[pair.GetKey()] = pair.GetValue().GetStringValue()
+	}
+	if attributes["baton.tenant"] != "search" || attributes["baton.service_tier"] != "flex" {
+		t.Errorf("got %v", attributes)
 	}
 }
 

@@ -27,6 +27,12 @@ func (t *Tracer) Record(tr Trace, request *adminapi.Request) {
 		return
 	}
 	root.SetAttributes(requestAttributes(request)...)
+	if request.Tenant != "" {
+		root.SetAttributes(attribute.String("baton.tenant", request.Tenant))
+	}
+	if request.ServiceTier != "" {
+		root.SetAttributes(attribute.String("baton.service_tier", request.ServiceTier))
+	}
 	if request.Outcome == adminapi.Failed || request.Outcome == adminapi.Refused {
 		root.SetStatus(codes.Error, validText(request.Error))
 	}

@@ -42,6 +42,9 @@ func (p *Permit) Dispatched(promptTokens int) {
 	}
 }
 
+// promptTokensUsed counts a prompt once, though a roll may have it dispatched again.
+func (p *Permit) promptTokensUsed() int { return min(int(p.dispatched.Load()), p.demand.PromptTokens) }
+
 // Generated pays for n tokens. It returns an *api.Error if the request must end. It takes no
 // lock until the request has used what it set aside.
 func (p *Permit) Generated(now time.Time, n int) error {
@@ -75,7 +78,7 @@ func (p *Permit) overdrawn() error {
 		return nil
 	case sequences == 1 && t.usage.overdrawing == 1:
 		return nil
-	case sequences > 1 && int(p.dispatched.Load()+p.generated.Load()) > limit:
+	case sequences > 1 && p.promptTokensUsed()+int(p.generated.Load()) > limit:
 		return t.tooLarge("the request's %d sequences took more than the %d tokens that the team %q may use in a minute (tokens_per_minute): "+
 			"set max_tokens, or split the request", sequences, limit, t.name)
 	}
@@ -99,7 +102,7 @@ func (p *Permit) End(now time.Time) {
 	if p == nil {
 		return
 	}
-	unused := p.demand.PromptTokens - int(p.dispatched.Load()) + max(0, p.reserved-int(p.generated.Load()))
+	unused := p.demand.PromptTokens - p.promptTokensUsed() + max(0, p.reserved-int(p.generated.Load()))
 	t := p.team
 	t.mu.Lock()
 	defer t.mu.Unlock()
