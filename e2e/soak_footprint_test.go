@@ -17,9 +17,8 @@ type footprint struct {
 	heapMB, residentMB, goroutines float64
 }
 
-func footprintOf(t *testing.T, url string) footprint {
+func footprintOf(t *testing.T, client *harness.Client) footprint {
 	t.Helper()
-	client := harness.NewClient(t, url)
 	for range 3 { // a sync.Pool's contents outlive the first collections
 		client.Call(http.MethodGet, "/debug/pprof/heap?gc=1", nil, nil)
 	}

@@ -6,7 +6,6 @@ import (
 	"flag"
 	"math/rand/v2"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -19,37 +18,57 @@ var (
 	soakSeed = flag.Uint64("soak.seed", 1, "seed of the faults")
 )
 
-var soakFaults = []string{"kill", "drain", "freeze", "cut", "damage", "disconnect", "etcd"}
+// Each half has a cluster of its own, because a proxied worker cannot come back under a new id.
+func TestSoak(t *testing.T) {
+	t.Run("faults", soakFaults)
+	t.Run("changes", soakChanges)
+}
 
-// soak strikes a 2+2 cluster at random, one worker at a time.
+// soak strikes a 2+2 cluster at random, one event at a time.
 type soak struct {
 	*harness.Cluster
 	t      *testing.T
 	router *harness.Router
 	random *rand.Rand
-	// workers are prefill, decode, prefill, decode. The first two are never replaced.
+	// workers are prefill, decode, prefill, decode. No event replaces the first two.
 	workers []*harness.Worker
+	start   func(discovery.Role) *harness.Worker
+	// load starts clients that check every answer, and running is what it last returned.
+	load    func() *harness.Load
+	running *harness.Load
+	events  []event
 	struck  map[string]int
 }
 
-func TestSoak(t *testing.T) {
+type event struct {
+	name   string
+	strike func()
+}
+
+func newSoak(t *testing.T) *soak {
 	c := harness.New(t)
 	c.Env = append(c.Env, "BATON_PPROF=true") // to force a garbage collection
-	s := &soak{Cluster: c, t: t, router: c.Router(defaultPlacement), random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}}
+	return &soak{Cluster: c, t: t, random: rand.New(rand.NewPCG(*soakSeed, 0)), struck: map[string]int{}}
+}
+
+func (s *soak) startWorkers() {
 	for _, role := range []discovery.Role{discovery.Prefill, discovery.Decode, discovery.Prefill, discovery.Decode} {
 		s.workers = append(s.workers, s.start(role))
 	}
-	known := cases(t, 96, 300)
+}
 
-	s.run(known, *soakTime/4) // warm-up
+// measure runs for half of the soak's time, and compares the processes before and after.
+func (s *soak) measure() {
+	t, length := s.t, *soakTime/2
+	s.run(length / 4) // warm-up
 	early, transfersBefore := s.footprints(), s.transfers()
-	answers, retried := s.run(known, *soakTime*3/4)
+	answers, retried := s.run(length * 3 / 4)
 	transfers := s.transfers() - transfersBefore
 
 	t.Logf("after the warm-up, %d answers were exact and %d took more than one attempt", answers, retried)
-	t.Logf("the lasting decode worker received %d KV transfers; all faults: %v", transfers, s.struck)
+	t.Logf("the lasting decode worker received %d KV transfers; all events: %v", transfers, s.struck)
 	if retried == 0 {
-		t.Error("no fault hit a request")
+		t.Error("no event hit a request")
 	}
 	if transfers == 0 {
 		t.Error("no KV was transferred")
@@ -62,17 +81,19 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-// run keeps the cluster under load and faults for at least so long. Faults come in shuffled
+// run keeps the cluster under load and events for at least so long. Events come in shuffled
 // rounds of one of each kind, so that a short run misses none.
-func (s *soak) run(known []harness.Case, length time.Duration) (answers, retried int) {
-	load := s.router.StartLoad(8, known)
+func (s *soak) run(length time.Duration) (answers, retried int) {
+	s.running = s.load()
 	for end := time.Now().Add(length); time.Now().Before(end); {
-		for _, i := range s.random.Perm(len(soakFaults)) {
-			load.AwaitMore(8 + s.random.IntN(24))
-			s.strike(soakFaults[i])
+		for _, i := range s.random.Perm(len(s.events)) {
+			s.running.AwaitMore(8 + s.random.IntN(24))
+			s.t.Log(s.events[i].name)
+			s.struck[s.events[i].name]++
+			s.events[i].strike()
 		}
 	}
-	return load.Stop()
+	return s.running.Stop()
 }
 
 func (s *soak) transfers() int { return int(s.workers[1].Metrics().Sum("baton_kv_transfer_seconds")) }
@@ -88,48 +109,12 @@ func (s *soak) footprints() map[string]footprint {
 	}
 	load.Stop()
 	s.AwaitClean()
+	client := func(w *harness.Worker) *harness.Client {
+		return harness.NewClient(s.t, strings.TrimSuffix(w.MetricsURL, "/metrics"))
+	}
 	return map[string]footprint{
-		"router":  footprintOf(s.t, s.router.URL),
-		"prefill": footprintOf(s.t, strings.TrimSuffix(s.workers[0].MetricsURL, "/metrics")),
-		"decode":  footprintOf(s.t, strings.TrimSuffix(s.workers[1].MetricsURL, "/metrics")),
-	}
-}
-
-// start proxies prefill workers, whose KV links can then be damaged.
-func (s *soak) start(role discovery.Role) *harness.Worker {
-	if role == discovery.Prefill {
-		return s.Proxied(role)
-	}
-	return s.Decode()
-}
-
-func (s *soak) strike(fault string) {
-	mortal, anyone, prefill := 2+s.random.IntN(2), s.workers[s.random.IntN(4)], s.workers[2*s.random.IntN(2)]
-	s.struck[fault]++
-	switch fault {
-	case "kill":
-		s.workers[mortal].Kill()
-		s.workers[mortal] = s.start(s.workers[mortal].Role)
-	case "drain":
-		s.workers[mortal].Stop()
-		s.workers[mortal] = s.start(s.workers[mortal].Role)
-	case "freeze":
-		anyone.Signal(syscall.SIGSTOP)
-		time.Sleep(time.Duration(s.random.Int64N(int64(8 * time.Second))))
-		anyone.Signal(syscall.SIGCONT)
-	case "cut":
-		prefill.Control.Cut()
-		prefill.KV.Cut()
-	case "damage":
-		prefill.KV.FlipAfter(s.random.IntN(100_000))
-	case "disconnect":
-		for range 8 {
-			request := harness.Completion(harness.Prompt(s.random.Int(), 1+s.random.IntN(1000)), 1000, streamed())
-			pending := s.router.Begin(s.t.Context(), request)
-			time.Sleep(time.Duration(s.random.Int64N(int64(50 * time.Millisecond))))
-			pending.Cancel()
-		}
-	case "etcd":
-		s.Etcd.Cut()
+		"router":  footprintOf(s.t, s.router.Client),
+		"prefill": footprintOf(s.t, client(s.workers[0])),
+		"decode":  footprintOf(s.t, client(s.workers[1])),
 	}
 }

@@ -12,7 +12,7 @@ race-cluster: ## Run a real cluster under the race detector, with load, faults a
 	go build -race -o bin/baton-race ./cmd/baton
 	E2E_BATON="$(CURDIR)/bin/baton-race" go test -count=1 -v -run '^TestEverythingAtOnce$$' ./e2e | $(MUST_HAVE_RUN)
 
-soak: ## Strike a real 2+2 cluster at random for SOAK_TIME (10m), checking every token
+soak: ## Strike real 2+2 clusters with faults, rolls and new weights for SOAK_TIME (10m), checking every token
 	go test -tags soak -count=1 -timeout 0 -v -run '^TestSoak$$' ./e2e -soak.time=$(SOAK_TIME) -soak.seed=$(SOAK_SEED) | $(MUST_HAVE_RUN)
 
 soak-minute: ## Run the soak test for a minute

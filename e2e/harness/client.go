@@ -72,7 +72,7 @@ func (c *Client) Do(ctx context.Context, method, path string, body any) (io.Read
 }
 
 func isAdminPath(path string) bool {
-	prefixes := []string{"/admin/", "/metrics", "/flush_cache", "/update_weights_from_disk", "/pause_generation", "/continue_generation"}
+	prefixes := []string{"/admin/", "/metrics", "/debug/", "/flush_cache", "/update_weights_from_disk", "/pause_generation", "/continue_generation"}
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
 }
 
