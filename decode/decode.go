@@ -7,11 +7,9 @@ package decode
 
 import (
 	"context"
-	"sync"
 
 	"google.golang.org/grpc"
 
-	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/kvtransfer"
@@ -26,7 +24,6 @@ func Run(ctx context.Context, cfg Config) error {
 	return worker.Run(ctx, cfg, stage.Decode, func(w *worker.Worker) worker.Role {
 		return &role{
 			worker:   w,
-			members:  w.Registry.NewView(),
 			receiver: kvtransfer.NewReceiver(w.TransferConfig(w.Guard.Connect), w.Guard.DialOptions()...),
 		}
 	})
@@ -35,15 +32,11 @@ func Run(ctx context.Context, cfg Config) error {
 type role struct {
 	batonv1.UnimplementedWorkerServiceServer
 	worker   *worker.Worker
-	members  *discovery.View
 	receiver *kvtransfer.Receiver
 }
 
 func (r *role) Run(ctx context.Context) error {
-	var tasks sync.WaitGroup
-	tasks.Go(func() { r.members.Run(ctx) })
-	tasks.Go(func() { r.receiver.Run(ctx) })
-	tasks.Wait()
+	r.receiver.Run(ctx)
 	return nil
 }
 

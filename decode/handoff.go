@@ -60,7 +60,7 @@ func (r *role) fetch(ctx context.Context, job *engine.Job, attemptID, prefillID 
 func (r *role) bootstrap(ctx context.Context, grant engine.Grant, attemptID, prefillID string) (*kvtransfer.Incoming, error) {
 	lookup, cancel := context.WithTimeout(ctx, memberDelay)
 	defer cancel()
-	member, err := r.members.Await(lookup, prefillID)
+	member, err := r.worker.View.Await(lookup, prefillID)
 	if err != nil {
 		return nil, fmt.Errorf("prefill worker %q is not a member of the cluster: %w", prefillID, err)
 	}

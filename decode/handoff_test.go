@@ -43,7 +43,11 @@ func startPair(t *testing.T, model string) pair {
 	cfg := decode.Config{Model: modeltest.Dir(model), Device: "cpu", Threads: 1, PageSize: 8, ChunkedPrefillSize: 24, MaxTotalTokens: 2048}
 	cfg.Discovery.Endpoints = []string{etcd.Endpoint()}
 	guard := must(auth.New(cfg.Auth))
-	view := must(discovery.New(cfg.Discovery, guard, slog.New(slog.DiscardHandler))).NewView()
+	registry := must(discovery.New(cfg.Discovery, guard, slog.New(slog.DiscardHandler)))
+	if err := registry.MarkNew(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	view := registry.NewView()
 
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)

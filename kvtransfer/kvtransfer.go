@@ -45,6 +45,9 @@ type Config struct {
 	Groups []Group
 	// Fingerprint must be equal at both ends.
 	Fingerprint *batonv1.Fingerprint
+	// CurrentFingerprint, unless nil, is asked at each handshake in place of Fingerprint. It is
+	// for a worker whose weights change, which they may only while it has no transfer.
+	CurrentFingerprint func() *batonv1.Fingerprint
 	// Secure, unless nil, authenticates a new connection and may wrap it.
 	Secure func(ctx context.Context, conn net.Conn) (net.Conn, error)
 	// Silence is how long a peer may send nothing before it counts as frozen. The default is 4 s.
@@ -53,6 +56,9 @@ type Config struct {
 
 func (c Config) withDefaults() Config {
 	c.Silence = cmp.Or(c.Silence, 4*time.Second)
+	if c.CurrentFingerprint == nil {
+		c.CurrentFingerprint = func() *batonv1.Fingerprint { return c.Fingerprint }
+	}
 	if c.Secure == nil {
 		c.Secure = func(_ context.Context, conn net.Conn) (net.Conn, error) { return conn, nil }
 	}

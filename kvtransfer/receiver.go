@@ -96,7 +96,7 @@ func (r *Receiver) Bootstrap(ctx context.Context, peer Peer, attempt string, gra
 		return nil, err
 	}
 	in := newIncoming(r, l, attempt, grant)
-	req := &batonv1.BootstrapRequest{AttemptId: attempt, Fingerprint: r.cfg.Fingerprint, Stripes: uint32(in.stripes)}
+	req := &batonv1.BootstrapRequest{AttemptId: attempt, Fingerprint: r.cfg.CurrentFingerprint(), Stripes: uint32(in.stripes)}
 	for _, pages := range grant {
 		req.Wanted = append(req.Wanted, &batonv1.PageRange{First: uint32(pages.First), Count: uint32(len(pages.IDs))})
 	}

@@ -109,8 +109,8 @@ type transferService struct {
 
 func (t transferService) Bootstrap(ctx context.Context, req *batonv1.BootstrapRequest) (*batonv1.BootstrapResponse, error) {
 	cfg := t.sender.cfg
-	if fields := fingerprint.Differences(cfg.Fingerprint, req.GetFingerprint()); len(fields) > 0 {
-		return nil, status.Errorf(codes.FailedPrecondition, "the two workers differ in %s", strings.Join(fields, ", "))
+	if err := cfg.checkPair(req.GetFingerprint()); err != nil {
+		return nil, err
 	}
 	if got := len(req.GetWanted()); got != len(cfg.Groups) {
 		return nil, status.Errorf(codes.InvalidArgument, "the handshake has %d layer groups and the model %d", got, len(cfg.Groups))
@@ -122,10 +122,21 @@ func (t transferService) Bootstrap(ctx context.Context, req *batonv1.BootstrapRe
 	if err != nil {
 		return nil, err
 	}
+	// The weights may have changed while the handshake was parked.
+	if err := cfg.checkPair(req.GetFingerprint()); err != nil {
+		return nil, err
+	}
 	if !out.start(req) {
 		return nil, status.Errorf(codes.Aborted, "attempt %q is over or has its decode worker", req.GetAttemptId())
 	}
 	return &batonv1.BootstrapResponse{Ticket: out.ticket[:]}, nil
+}
+
+func (c Config) checkPair(theirs *batonv1.Fingerprint) error {
+	if fields := fingerprint.Differences(c.CurrentFingerprint(), theirs); len(fields) > 0 {
+		return status.Errorf(codes.FailedPrecondition, "the two workers differ in %s", strings.Join(fields, ", "))
+	}
+	return nil
 }
 
 // Serve takes the receivers' connections until ctx ends, and then closes them and the listener.

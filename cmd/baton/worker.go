@@ -35,6 +35,7 @@ type workerFlags struct {
 	MaxWaitingRequests size          `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
 	SpeculativeNgram   int           `group:"Engine" placeholder:"N" help:"Guess up to N tokens a step by n-gram lookup (default: off)."`
 	DrainTimeout       time.Duration `group:"Engine" default:"20s" help:"How long a draining worker goes on before it hands its streams over."`
+	DrainLimit         time.Duration `group:"Engine" default:"5m" help:"How long a draining worker goes on with streams that no other worker could take; at least --drain-timeout."`
 	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
 }
 
@@ -46,7 +47,7 @@ func (f workerFlags) config() worker.Config {
 		CUDALibraryPath: f.CUDALibraryPath, KernelCacheDir: f.KernelCacheDir,
 		MaxTotalTokens: int(f.MaxTotalTokens), PageSize: int(f.PageSize), ChunkedPrefillSize: int(f.ChunkedPrefillSize),
 		MaxRunningRequests: int(f.MaxRunningRequests), MaxWaitingRequests: int(f.MaxWaitingRequests),
-		SpeculativeNgram: f.SpeculativeNgram, DrainTimeout: f.DrainTimeout, StallTimeout: f.StallTimeout,
+		SpeculativeNgram: f.SpeculativeNgram, DrainTimeout: f.DrainTimeout, DrainLimit: f.DrainLimit, StallTimeout: f.StallTimeout,
 	}
 }
 

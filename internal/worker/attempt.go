@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -30,6 +29,9 @@ type Attempt struct {
 	timeline *stage.Timeline
 	job      *engine.Job
 	matcher  *grammar.Matcher // nil without a grammar
+	// relaying has the goroutine of Relay, which sets delivered when it has sent the result.
+	relaying  sync.WaitGroup
+	delivered bool
 }
 
 // TransferError is a failed handoff, which the router may retry on another pair.
@@ -60,26 +62,33 @@ func (w *Worker) Serve(stream context.Context, role stage.Role, spec *batonv1.At
 	if err := w.state.admit(a); err != nil {
 		return err
 	}
-	defer w.state.dismiss(a)
 
 	err := a.compileGrammar(ctx)
 	if err == nil {
 		err = run(ctx, a)
 	}
-	w.Metrics.ObserveAttempt(a.release(), spec.GetTraceId())
+	// Offline work waits by design, which would mislead whatever reads the stages' times.
+	if spans := a.release(); !spec.GetOffline() {
+		w.Metrics.ObserveAttempt(spans, spec.GetTraceId())
+	}
+	w.state.dismiss(a)
+
+	// The attempt holds nothing now, however long its router takes to read.
+	a.relaying.Wait()
+	if a.delivered {
+		err = nil
+	}
 	return a.status(ctx, a.closeGrammar(err))
 }
 
 // Bootstrap keeps the attempt in the bootstrap queue while await runs.
 func (a *Attempt) Bootstrap(await func() error) error {
-	w, tokens := a.worker, int64(len(a.Spec.GetTokens()))
-	defer w.watchers.notify()
-	defer w.bootstrapping.Add(-1)
-	if w.bootstrapping.Add(1) > int64(w.cfg.MaxWaitingRequests) {
+	w := a.worker
+	if !w.bootstrapping.enter(a, w.cfg.MaxWaitingRequests) {
 		return engine.ErrQueueFull
 	}
-	w.bootstrappingTokens.Add(tokens)
-	defer w.bootstrappingTokens.Add(-tokens)
+	defer w.watchers.notify()
+	defer w.bootstrapping.leave(a)
 	a.acknowledge()
 	return a.wait(stage.PrefillBootstrap, stage.Handshake, await)
 }
@@ -112,26 +121,6 @@ func (a *Attempt) Start(start func(engine.Request) (*engine.Job, error)) (*engin
 	a.job = job
 	a.acknowledge()
 	return job, nil
-}
-
-// Relay sends the job's events to the router until the last. It shows each to peek, unless
-// that is nil. A slow router holds up this goroutine only, never the engine.
-func (a *Attempt) Relay(ctx context.Context, peek func(*batonv1.AttemptEvent)) error {
-	for {
-		event, err := a.job.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		if peek != nil {
-			peek(event)
-		}
-		if err := a.send(event); err != nil {
-			return err
-		}
-	}
 }
 
 // Transferring marks the attempt's pages as being read or written until done is called. If

@@ -41,6 +41,8 @@ type Config struct {
 
 	// DrainTimeout is how long running requests may go on before they are handed over.
 	DrainTimeout time.Duration
+	// DrainLimit is how long routers may hold a drain. It is raised to DrainTimeout.
+	DrainLimit time.Duration
 	// StallTimeout is how long the engine may have work and finish no layer.
 	StallTimeout time.Duration
 
@@ -95,6 +97,9 @@ func (c Config) Validate() error {
 	if c.DrainTimeout < 0 || c.StallTimeout < 0 {
 		problems = append(problems, fmt.Errorf("--drain-timeout and --stall-timeout must not be negative, got %v and %v", c.DrainTimeout, c.StallTimeout))
 	}
+	if c.DrainLimit < 0 {
+		problems = append(problems, fmt.Errorf("--drain-limit must not be negative, got %v", c.DrainLimit))
+	}
 	return errors.Join(problems...)
 }
 
@@ -107,6 +112,7 @@ func (c Config) withDefaults() Config {
 	c.PageSize = cmp.Or(c.PageSize, 16)
 	c.MaxWaitingRequests = cmp.Or(c.MaxWaitingRequests, 4096)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 20*time.Second)
+	c.DrainLimit = max(cmp.Or(c.DrainLimit, 5*time.Minute), c.DrainTimeout)
 	c.StallTimeout = cmp.Or(c.StallTimeout, 20*time.Second)
 	c.Host = cmp.Or(c.Host, "127.0.0.1")
 	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))

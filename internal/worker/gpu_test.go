@@ -47,11 +47,13 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 	check(err)
 	t.Cleanup(etcd.Close)
 	cfg := Config{Model: modeltest.Dir("llama"), Device: "cpu", Threads: 1, Discovery: discovery.Config{Endpoints: []string{etcd.Endpoint()}, Cluster: "test"}}
-	w := running{Worker: &Worker{id: discovery.NewID(discovery.Decode), role: stage.Decode, cfg: cfg.withDefaults()}, t: t}
-	w.state = newState(w.watchers.notify)
-	sockets, err := w.open()
+	worker, err := newWorker(cfg, stage.Decode)
 	check(err)
-	defer sockets.close()
+	w := running{Worker: worker, t: t}
+	check(w.registry.MarkNew(t.Context()))
+	check(w.listen())
+	defer w.sockets.close()
+	defer w.runView(t.Context())()
 	w.loaded, err = load(t.Context(), w.cfg)
 	check(err)
 	defer w.loaded.device.Close()
@@ -60,13 +62,11 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 	defer w.openMonitor(func(uuid string) (*nvml.Monitor, error) { return nvml.WatchWith(card.Library, uuid) })()
 	check(w.start(time.Now()))
 
-	served, viewed, view := make(chan error, 1), make(chan struct{}), w.Registry.NewView()
-	go func() { served <- w.serve(t.Context(), sockets, idleRole{}) }()
-	go func() { view.Run(t.Context()); close(viewed) }()
-	t.Cleanup(func() { <-viewed })
-	registered := func() bool { _, ok := view.Lookup(w.id); return ok }
+	served := make(chan error, 1)
+	go func() { served <- w.serve(t.Context(), idleRole{}) }()
+	registered := func() bool { _, ok := w.View.Lookup(*w.id.Load()); return ok }
 	w.eventually("the worker joins", registered)
-	w.eventually("the load report has the GPU", func() bool { return w.gauges().GPU.GetPowerWatts() == 412.5 })
+	w.eventually("the load report has the GPU", func() bool { return w.report().GetGpu().GetPowerWatts() == 412.5 })
 	mux, page := http.NewServeMux(), httptest.NewRecorder()
 	check(metrics.Mount(mux, w.Metrics, metrics.Options{}))
 	mux.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))

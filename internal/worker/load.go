@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/open"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/hf/hub"
@@ -28,8 +32,22 @@ type loaded struct {
 	kvBytes    int64
 	textFiles  map[string][]byte
 	grammars   *grammar.Compiler
-	info       *batonv1.Model
-	startup    metrics.Startup
+	// info describes the model as it was loaded, and weights what the device holds now.
+	info    *batonv1.Model
+	weights atomic.Pointer[discovery.Weights]
+	startup metrics.Startup
+}
+
+// describe returns info for the present weights.
+func (l *loaded) describe() *batonv1.Model {
+	info, weights := proto.CloneOf(l.info), l.weights.Load()
+	info.Fingerprint.Weights, info.WeightVersion = weights.Digest, weights.Version
+	return info
+}
+
+func (l *loaded) has(wanted discovery.Weights) bool {
+	own := l.weights.Load()
+	return own.Digest == wanted.Digest && own.Version == wanted.Version
 }
 
 // load fetches the model and puts it on its device, which the caller must close.
@@ -89,6 +107,7 @@ func (l *loaded) readFolder(dir string, cfg Config) (err error) {
 		Architecture:  l.checkpoint.Architecture,
 		VocabSize:     uint32(l.checkpoint.Vocab),
 		ContextLength: uint32(l.checkpoint.ContextLength),
+		TextDigest:    text.Digest(l.textFiles),
 		Fingerprint: &batonv1.Fingerprint{
 			Quantization: cfg.Quantization,
 			Tokenizer:    parsed.TokenizerFingerprint,
@@ -117,6 +136,7 @@ func (l *loaded) fillDevice(cfg Config) error {
 	l.startup.Weights = time.Since(began)
 	fingerprint := l.info.Fingerprint
 	fingerprint.Weights = l.model.Fingerprint.Weights
+	l.weights.Store(&discovery.Weights{Path: cfg.Model, Digest: fingerprint.Weights})
 	fingerprint.PositionEncoding = l.model.Fingerprint.PositionEncoding
 	fingerprint.Architecture = l.model.Fingerprint.Architecture
 	fingerprint.KvLayout = fmt.Sprintf("%s, pages of %d", info.KVFormat, cfg.PageSize)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/baton-serving/baton/internal/engine"
@@ -17,32 +18,41 @@ const (
 	reportSpacing = 10 * time.Millisecond
 )
 
-// reportLoad sends a router the worker's state whenever it changes.
-func (w *Worker) reportLoad(ctx context.Context, stopping <-chan struct{}, req *batonv1.WatchLoadRequest, send func(*batonv1.LoadReport) error) error {
-	router := w.watchers.add(req.GetRouterId(), time.Duration(req.GetSloTpotNanos()))
+// reportLoad sends a router the worker's state whenever it changes, until the membership ends.
+func (w *Worker) reportLoad(ctx context.Context, m *membership, req *batonv1.WatchLoadRequest, send func(*batonv1.LoadReport) error) error {
+	router := w.watchers.add(req)
 	defer w.watchers.remove(router)
 	watch := w.Engine.Watch()
 	defer watch.Close()
 	heartbeat := time.NewTicker(reportHeartbeat)
 	defer heartbeat.Stop()
 
+	reported := sync.OnceFunc(func() {
+		w.state.update(func() {
+			m.reportedTo[router.routerID] = true
+			w.state.watched = w.state.watched || m.phase != drained
+			w.noteJoined()
+		})
+	})
+
 	var seen []string
 	var steps []loadreport.Step
 	for last := false; ; time.Sleep(reportSpacing) {
 		// Acknowledgements are taken first, so the gauges count at least those attempts.
 		seen, steps = w.watchers.take(router, steps[:0])
-		contents := w.gauges()
+		contents := w.gauges(m)
 		contents.SeenAttempts = seen
 		contents.Steps = steps
 		contents.Cache = watch.CacheUpdate()
 		if err := send(loadreport.Build(nil, contents)); err != nil || last {
 			return err
 		}
+		reported()
 		select {
 		case <-watch.Changed():
 		case <-router.changed:
 		case <-heartbeat.C:
-		case <-stopping:
+		case <-m.left:
 			last = true // so that the router knows of the drain before the stream ends
 		case <-ctx.Done():
 			return ctx.Err()
@@ -51,30 +61,37 @@ func (w *Worker) reportLoad(ctx context.Context, stopping <-chan struct{}, req *
 }
 
 // gauges is the part of a load report that is the same for every router.
-func (w *Worker) gauges() loadreport.Contents {
-	bootstrapping, tokens := w.bootstrapping.Load(), w.bootstrappingTokens.Load()
-	stats := w.Engine.Stats()
+func (w *Worker) gauges(m *membership) loadreport.Contents {
+	bootstrapping, offline := w.bootstrapping.counts()
+	condition, stats := w.state.condition(m), w.Engine.Stats()
 	return loadreport.Contents{
-		State:           w.state.current(),
+		State:           condition.state,
+		StateDetail:     condition.detail,
 		Load:            stats.Load,
 		Pools:           stats.Pools,
-		Bootstrap:       int(bootstrapping),
-		BootstrapTokens: int(tokens),
+		Bootstrap:       bootstrapping.attempts,
+		BootstrapTokens: bootstrapping.tokens,
+		OfflineRequests: offline.attempts,
+		OfflineTokens:   offline.tokens,
 		Grammar:         int(w.compiling.Load()),
 		GPU:             w.monitor.Telemetry(),
 		PeakMemoryBytes: w.peakMemory(),
+
+		RoutersWithoutPause: w.watchers.routerIDs(func(r *watcher) bool { return !r.canPause }),
+		WeightsProblem:      condition.problem,
 	}
 }
 
 // snapshot is the same state as gauges, for /metrics.
 func (w *Worker) snapshot() metrics.WorkerSnapshot {
-	bootstrapping, tokens := int(w.bootstrapping.Load()), int(w.bootstrappingTokens.Load())
+	bootstrapping, _ := w.bootstrapping.counts()
 	s := w.Engine.Stats()
 	snapshot := metrics.WorkerSnapshot{
-		Bootstrap: bootstrapping, Waiting: s.Waiting, Inflight: s.Inflight, Prealloc: s.Prealloc,
-		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, Held: int(w.heldTransfers.Load()), Grammar: int(w.compiling.Load()),
+		Bootstrap: bootstrapping.attempts, Waiting: s.Waiting, Inflight: s.Inflight, Prealloc: s.Prealloc,
+		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, RunningOffline: s.Offline.Running,
+		Held: int(w.heldTransfers.Load()), Grammar: int(w.compiling.Load()) + s.Paused,
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
-		QueuedTokens: s.QueuedTokens + tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + tokens,
+		QueuedTokens: s.QueuedTokens + bootstrapping.tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + bootstrapping.tokens,
 		NewTokenRatio: s.NewTokenRatio(), SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
 		ComputedTokens: s.ComputedTokens, CachedTokens: s.CachedTokens,
 		RecomputedTokens: s.RecomputedTokens, GeneratedTokens: s.GeneratedTokens,

@@ -1,14 +1,15 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
-	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
@@ -16,7 +17,6 @@ import (
 	"github.com/baton-serving/baton/internal/backend/nvml"
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
-	"github.com/baton-serving/baton/internal/cluster/version"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -26,24 +26,26 @@ import (
 const streamFlushGrace = 2 * time.Second
 
 // Run loads the model and serves until ctx ends or an operator asks for a drain. It then
-// finishes or hands over its work, and returns nil.
+// finishes or hands over its work, and returns nil. Meanwhile it follows its model's pauses
+// and wanted weights.
 func Run(ctx context.Context, cfg Config, role stage.Role, newRole func(*Worker) Role) error {
 	began := time.Now()
 	if err := cfg.Validate(); err != nil {
 		return err
 	}
-	w := &Worker{id: discovery.NewID(discovery.Role(role)), role: role, cfg: cfg.withDefaults()}
-	w.cfg.Log = w.cfg.Log.With("worker", w.id)
-	w.state = newState(w.watchers.notify)
-	sockets, err := w.open()
+	w, err := newWorker(cfg, role)
 	if err != nil {
 		return err
 	}
-	defer sockets.close()
+	if err := w.listen(); err != nil {
+		return err
+	}
+	defer w.sockets.close()
 
-	// Probes are answered while the model loads.
+	// Probes are answered, and the view settles, while the model loads.
 	mux := w.probes()
-	defer serveHTTP(mux, sockets)()
+	defer serveHTTP(mux, w.sockets)()
+	defer w.runView(ctx)()
 	if w.loaded, err = load(ctx, w.cfg); err != nil {
 		return err
 	}
@@ -52,28 +54,45 @@ func Run(ctx context.Context, cfg Config, role stage.Role, newRole func(*Worker)
 		err = metrics.Mount(mux, w.Metrics, metrics.Options{Dialect: cfg.MetricsDialect, Pprof: cfg.Pprof})
 	}
 	if err == nil {
-		err = w.serve(ctx, sockets, newRole(w))
+		err = w.serve(ctx, newRole(w))
 	}
 	return errors.Join(err, w.loaded.device.Close())
 }
 
-// open does what can fail quickly.
-func (w *Worker) open() (sockets *listeners, err error) {
+// newWorker does what can fail quickly.
+func newWorker(cfg Config, role stage.Role) (w *Worker, err error) {
+	w = &Worker{role: role, cfg: cfg.withDefaults(), checking: semaphore.NewWeighted(1)}
+	w.id.Store(new(discovery.NewID(discovery.Role(role))))
+	w.cfg.Log = slog.New(idHandler{w.cfg.Log.Handler(), &w.id})
+	w.state = newState(w.watchers.notify)
 	if w.Guard, err = auth.New(w.cfg.Auth); err != nil {
 		return nil, err
 	}
 	if err := w.Guard.CheckListen(w.cfg.Host); err != nil {
 		return nil, err
 	}
-	if w.Registry, err = discovery.New(w.cfg.Discovery, w.Guard, w.cfg.Log); err != nil {
+	if w.registry, err = discovery.New(w.cfg.Discovery, w.Guard, w.cfg.Log); err != nil {
 		return nil, err
 	}
-	if sockets, err = listen(w.cfg, w.role == stage.Prefill); err != nil {
-		return nil, err
+	w.View = w.registry.NewView()
+	return w, nil
+}
+
+func (w *Worker) listen() (err error) {
+	if w.sockets, err = listen(w.cfg, w.role == stage.Prefill); err != nil {
+		return err
 	}
-	w.KVListener = sockets.kv
+	w.KVListener = w.sockets.kv
 	w.Server = grpc.NewServer(append(w.Guard.ServerOptions(), grpc.WaitForHandlers(true))...)
-	return sockets, nil
+	return nil
+}
+
+// runView keeps the view current beyond ctx, since a draining worker still needs it.
+func (w *Worker) runView(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { w.View.Run(ctx) })
+	return func() { cancel(); running.Wait() }
 }
 
 func serveHTTP(handler http.Handler, sockets *listeners) (stop func()) {
@@ -89,70 +108,43 @@ func serveHTTP(handler http.Handler, sockets *listeners) (stop func()) {
 	}
 }
 
-// serve runs the worker's parts. They outlive stop by as long as the drain takes.
-func (w *Worker) serve(stop context.Context, sockets *listeners, role Role) error {
-	background, end := context.WithCancel(context.WithoutCancel(stop))
+// serve runs the worker's parts. They outlive ctx by as long as the drain takes.
+func (w *Worker) serve(ctx context.Context, role Role) error {
+	background, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	parts, ctx := errgroup.WithContext(background)
-	membership, leave := context.WithCancel(ctx)
-	defer leave()
+	w.parts, w.alive = errgroup.WithContext(background)
 
-	batonv1.RegisterWorkerServiceServer(w.Server, service{Role: role, worker: w, stopping: membership.Done()})
-	grpc_health_v1.RegisterHealthServer(w.Server, healthService{state: w.state})
+	// The state changes first, so that an update which is cut short shows no moment of readiness.
+	stopped, cancel := context.WithCancel(w.alive)
+	stop := func() {
+		w.state.update(func() { w.state.stopping = true })
+		cancel()
+	}
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+
+	batonv1.RegisterWorkerServiceServer(w.Server, service{Role: role, worker: w, stop: stop})
+	batonv1.RegisterRolloutServiceServer(w.Server, rolloutService{worker: w})
+	grpc_health_v1.RegisterHealthServer(w.Server, healthService{worker: w})
 	reflection.Register(w.Server)
-	member := w.member(sockets)
-	w.state.update(func() { w.state.started = true })
+	w.state.update(func() { w.state.loaded = true })
 
-	parts.Go(func() error { return w.Engine.Run(ctx) })
-	parts.Go(func() error { return role.Run(ctx) })
-	parts.Go(func() error { return w.watchGPU(ctx) })
-	parts.Go(func() error { w.watchProgress(ctx); return nil })
-	parts.Go(func() error { return w.Registry.Register(membership, member) })
-	parts.Go(func() error {
-		if err := w.Server.Serve(sockets.grpc); !errors.Is(err, grpc.ErrServerStopped) {
+	w.parts.Go(func() error { return w.Engine.Run(w.alive) })
+	w.parts.Go(func() error { return role.Run(w.alive) })
+	w.parts.Go(func() error { return w.watchGPU(w.alive) })
+	w.parts.Go(func() error { w.watchProgress(w.alive); return nil })
+	w.parts.Go(func() error { w.followCluster(w.alive); return nil })
+	w.parts.Go(func() error {
+		if err := w.Server.Serve(w.sockets.grpc); !errors.Is(err, grpc.ErrServerStopped) {
 			return err
 		}
 		return nil
 	})
-	w.logReady(member)
 
-	select {
-	case <-stop.Done():
-	case <-w.state.drainAsked:
-	case <-ctx.Done():
-	}
-	w.drain(ctx)
-	leave()
+	err := w.live(stopped)
 	force := time.AfterFunc(streamFlushGrace, w.Server.Stop)
 	w.Server.GracefulStop()
 	force.Stop()
 	end()
-	return parts.Wait()
-}
-
-func (w *Worker) member(sockets *listeners) discovery.Member {
-	host, _ := os.Hostname() // only shown to operators
-	member := discovery.Member{
-		ID: w.id, Role: discovery.Role(w.role), Model: w.cfg.ServedModelName,
-		Address:    advertised(sockets.grpc, w.cfg.AdvertiseHost),
-		MetricsURL: "http://" + advertised(sockets.metrics, w.cfg.AdvertiseHost) + "/metrics",
-		Host:       host, PID: os.Getpid(), Version: version.String(),
-	}
-	if sockets.kv != nil {
-		member.KVAddress = advertised(sockets.kv, cmp.Or(w.cfg.KVAdvertiseHost, w.cfg.AdvertiseHost))
-	}
-	return member
-}
-
-func (w *Worker) logReady(member discovery.Member) {
-	info, capacity := w.loaded.device.Info(), w.Engine.Capacity()
-	w.cfg.Log.Info("worker ready", "model", member.Model, "device", info.Name, "kv_tokens", capacity.GetKvTokens(),
-		"address", member.Address, "metrics_url", member.MetricsURL, "startup", w.loaded.startup.Total.Round(time.Millisecond))
-	if info.Warning != "" {
-		w.cfg.Log.Warn(info.Warning)
-	}
-	if longest := int(capacity.GetMaxSequenceTokens()); longest < w.loaded.checkpoint.ContextLength {
-		w.cfg.Log.Warn("the KV pool is smaller than the context, so longer requests are refused",
-			"longest", longest, "context_length", w.loaded.checkpoint.ContextLength)
-	}
+	return errors.Join(err, w.parts.Wait())
 }

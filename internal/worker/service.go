@@ -17,15 +17,19 @@ const textFilePiece = 1 << 20
 // service is the WorkerService methods that both roles have.
 type service struct {
 	Role
-	worker   *Worker
-	stopping <-chan struct{}
+	worker *Worker
+	// stop begins the worker's last drain.
+	stop func()
 }
 
 func (s service) Describe(context.Context, *batonv1.DescribeRequest) (*batonv1.DescribeResponse, error) {
-	info := s.worker.loaded.device.Info()
+	m, info := s.worker.state.current(), s.worker.loaded.device.Info()
+	if m == nil {
+		return nil, errStarting
+	}
 	return &batonv1.DescribeResponse{
-		WorkerId: s.worker.id,
-		Model:    s.worker.loaded.info,
+		WorkerId: m.ID,
+		Model:    m.model,
 		Capacity: s.worker.Engine.Capacity(),
 		Device:   &batonv1.Device{Name: info.Name, Arithmetic: info.Arithmetic, Warning: info.Warning},
 		Features: &batonv1.Features{Names: feature.Native()},
@@ -44,7 +48,11 @@ func (s service) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.Server
 }
 
 func (s service) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStreamingServer[batonv1.WatchLoadResponse]) error {
-	return s.worker.reportLoad(stream.Context(), s.stopping, req, func(report *batonv1.LoadReport) error {
+	m := s.worker.state.current()
+	if m == nil {
+		return errStarting
+	}
+	return s.worker.reportLoad(stream.Context(), m, req, func(report *batonv1.LoadReport) error {
 		return stream.Send(&batonv1.WatchLoadResponse{Report: report})
 	})
 }
@@ -53,7 +61,7 @@ func (s service) Control(_ context.Context, req *batonv1.ControlRequest) (*baton
 	state := s.worker.state
 	switch req.GetCommand() {
 	case batonv1.Command_COMMAND_DRAIN:
-		state.beginDrain()
+		s.stop()
 	case batonv1.Command_COMMAND_CORDON:
 		state.update(func() { state.cordoned = true })
 	case batonv1.Command_COMMAND_UNCORDON:
@@ -65,4 +73,27 @@ func (s service) Control(_ context.Context, req *batonv1.ControlRequest) (*baton
 	}
 	s.worker.cfg.Log.Info("command carried out", "command", req.GetCommand())
 	return &batonv1.ControlResponse{}, nil
+}
+
+type rolloutService struct {
+	batonv1.UnimplementedRolloutServiceServer
+	worker *Worker
+}
+
+func (s rolloutService) HoldDrain(ctx context.Context, req *batonv1.HoldDrainRequest) (*batonv1.HoldDrainResponse, error) {
+	if err := s.worker.state.hold(ctx, req.GetWorkerId()); err != nil {
+		return nil, err
+	}
+	return &batonv1.HoldDrainResponse{}, nil
+}
+
+func (s rolloutService) CheckWeights(ctx context.Context, req *batonv1.CheckWeightsRequest) (*batonv1.CheckWeightsResponse, error) {
+	digest, err := s.worker.checkWeights(ctx, req.GetPath())
+	switch {
+	case ctx.Err() != nil:
+		return nil, status.FromContextError(ctx.Err()).Err()
+	case err != nil:
+		return nil, status.Error(codes.InvalidArgument, printable(err))
+	}
+	return &batonv1.CheckWeightsResponse{Digest: digest}, nil
 }

@@ -3,62 +3,131 @@ package worker
 import (
 	"context"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 // state decides whether the worker takes attempts, and knows those it has.
 type state struct {
-	changed func()
-	// drainAsked is closed when a drain begins, and drained when it has no attempt left.
-	drainAsked, drained chan struct{}
+	// report wakes the load streams.
+	report func()
 
-	mu                                   sync.Mutex
-	started, cordoned, draining, stalled bool
-	attempts                             map[*Attempt]struct{}
+	mu sync.Mutex
+	// changed is closed and replaced at each update, and when a drain loses its last attempt.
+	changed chan struct{}
+	// member is nil until the worker first registers.
+	member   *membership
+	attempts map[*Attempt]struct{}
+	// These outlast a membership. stopping says that the process is on its way out.
+	cordoned, paused, stalled, stopping bool
+	// These mark that the model is on the device, that a router has had a load report, and that
+	// the worker has been ready. No outage of etcd undoes them.
+	loaded, watched, joined bool
+	// problem is set while the worker cannot take the wanted weights.
+	problem *batonv1.WeightsProblem
 }
 
-func newState(changed func()) *state {
-	return &state{changed: changed, drainAsked: make(chan struct{}), drained: make(chan struct{}), attempts: map[*Attempt]struct{}{}}
+func newState(report func()) *state {
+	return &state{report: report, changed: make(chan struct{}), attempts: map[*Attempt]struct{}{}}
 }
 
+// update makes a change under the lock, and tells all who wait for one.
 func (s *state) update(change func()) {
 	s.mu.Lock()
 	change()
+	s.wake()
 	s.mu.Unlock()
-	s.changed()
+	s.report()
 }
 
-func (s *state) current() batonv1.WorkerState {
+func (s *state) wake() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// read looks at the state under the lock, and returns a channel that is closed at the next change.
+func (s *state) read(look func()) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case !s.started:
-		return batonv1.WorkerState_WORKER_STATE_UNSPECIFIED
-	case s.stalled:
-		return batonv1.WorkerState_WORKER_STATE_UNHEALTHY
-	case s.draining:
-		return batonv1.WorkerState_WORKER_STATE_DRAINING
-	case s.cordoned:
-		return batonv1.WorkerState_WORKER_STATE_CORDONED
+	look()
+	return s.changed
+}
+
+// await waits until holds, which runs under the lock, is true.
+func (s *state) await(ctx context.Context, holds func() bool) error {
+	for {
+		var done bool
+		changed := s.read(func() { done = holds() })
+		if done {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
-	return batonv1.WorkerState_WORKER_STATE_READY
+}
+
+// current returns the latest membership, or nil before the first.
+func (s *state) current() *membership {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.member
+}
+
+// condition is what a load report says of the worker's state.
+type condition struct {
+	state   batonv1.WorkerState
+	detail  string
+	problem *batonv1.WeightsProblem
+}
+
+// condition speaks for one membership, so that a router never takes the next one's state for it.
+func (s *state) condition(m *membership) condition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := condition{problem: s.problem}
+	switch {
+	case m == nil:
+		c.state = batonv1.WorkerState_WORKER_STATE_UNSPECIFIED
+	case s.stalled:
+		c.state = batonv1.WorkerState_WORKER_STATE_UNHEALTHY
+	case s.stopping:
+		c.state = batonv1.WorkerState_WORKER_STATE_DRAINING
+	case m.phase != serving:
+		c.state, c.detail = batonv1.WorkerState_WORKER_STATE_DRAINING, feature.StateUpdating
+	case s.paused:
+		c.state, c.detail = batonv1.WorkerState_WORKER_STATE_CORDONED, feature.StatePaused
+	case s.cordoned:
+		c.state = batonv1.WorkerState_WORKER_STATE_CORDONED
+	default:
+		c.state = batonv1.WorkerState_WORKER_STATE_READY
+	}
+	return c
 }
 
 func (s *state) admit(a *Attempt) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	m, weights := s.member, a.Spec.GetWeights()
 	switch {
+	case m == nil:
+		return errStarting
 	case s.stalled:
-		return stalledError()
-	case s.draining:
-		return drainingError()
-	case s.cordoned:
-		return status.Error(codes.FailedPrecondition, "the worker is cordoned")
+		return errStalled
+	case s.paused:
+		return errPaused
+	case m.phase == drained, s.draining() && (m.holds == 0 || !a.Spec.GetLastResort()):
+		return errDraining
+	case s.cordoned && !s.draining():
+		return errCordoned
+	case weights != "" && weights != m.model.GetFingerprint().GetWeights():
+		return errOtherWeights
 	}
 	s.attempts[a] = struct{}{}
 	return nil
@@ -68,48 +137,29 @@ func (s *state) dismiss(a *Attempt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.attempts, a)
-	if s.draining && len(s.attempts) == 0 {
-		close(s.drained)
+	if s.draining() && len(s.attempts) == 0 {
+		s.wake()
 	}
 }
 
-func (s *state) beginDrain() {
-	s.update(func() {
-		if s.draining {
-			return
-		}
-		s.draining = true
-		close(s.drainAsked)
-		if len(s.attempts) == 0 {
-			close(s.drained)
-		}
-	})
-}
+// draining is called under the lock, on a worker that has a membership.
+func (s *state) draining() bool { return s.stopping || s.member.phase != serving }
 
-// endAll ends every attempt with the given status, and returns their number.
-func (s *state) endAll(why error) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// endAttempts ends every attempt with the given status, and returns their number. It is called
+// under the lock.
+func (s *state) endAttempts(why error) int {
 	for a := range s.attempts {
 		a.cancel(why)
 	}
 	return len(s.attempts)
 }
 
-func drainingError() error { return status.Error(codes.FailedPrecondition, "the worker is draining") }
-
-func stalledError() error {
-	return status.Error(codes.Unavailable, "the worker's engine makes no progress")
-}
-
-// drain lets attempts finish, and hands those that take too long back to their routers.
-func (w *Worker) drain(ctx context.Context) {
-	w.state.beginDrain()
-	w.cfg.Log.Info("draining")
-	select {
-	case <-w.state.drained:
-	case <-ctx.Done():
-	case <-time.After(w.cfg.DrainTimeout):
-		w.cfg.Log.Info("handing over", "attempts", w.state.endAll(drainingError()))
-	}
-}
+// The statuses of attempts that the worker declines or gives back.
+var (
+	errStarting     = status.Error(codes.FailedPrecondition, "the worker is starting")
+	errCordoned     = status.Error(codes.FailedPrecondition, "the worker is cordoned")
+	errDraining     = status.Error(codes.FailedPrecondition, "the worker is draining")
+	errPaused       = status.Error(codes.FailedPrecondition, "generation is paused")
+	errOtherWeights = status.Error(codes.FailedPrecondition, "the worker has other weights")
+	errStalled      = status.Error(codes.Unavailable, "the worker's engine makes no progress")
+)

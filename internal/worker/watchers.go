@@ -1,10 +1,13 @@
 package worker
 
 import (
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/engine/loadreport"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 // maxReportedSteps bounds the steps kept for a router that is slow to read.
@@ -20,6 +23,7 @@ type watchers struct {
 type watcher struct {
 	routerID string
 	sloTPOT  time.Duration
+	canPause bool
 	changed  chan struct{}
 
 	// Guarded by watchers.mu.
@@ -34,8 +38,11 @@ func (r *watcher) wake() {
 	}
 }
 
-func (ws *watchers) add(routerID string, sloTPOT time.Duration) *watcher {
-	r := &watcher{routerID: routerID, sloTPOT: sloTPOT, changed: make(chan struct{}, 1)}
+func (ws *watchers) add(req *batonv1.WatchLoadRequest) *watcher {
+	r := &watcher{
+		routerID: req.GetRouterId(), sloTPOT: time.Duration(req.GetSloTpotNanos()),
+		canPause: slices.Contains(req.GetFeatures().GetNames(), feature.Pause), changed: make(chan struct{}, 1),
+	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if ws.all == nil {
@@ -60,6 +67,23 @@ func (ws *watchers) each(do func(*watcher)) {
 }
 
 func (ws *watchers) notify() { ws.each((*watcher).wake) }
+
+func (ws *watchers) any() bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	return len(ws.all) > 0
+}
+
+// routerIDs lists the routers that match, in order.
+func (ws *watchers) routerIDs(match func(*watcher) bool) (ids []string) {
+	ws.each(func(r *watcher) {
+		if match(r) {
+			ids = append(ids, r.routerID)
+		}
+	})
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
 
 // acknowledge tells a router that the worker's gauges count its attempt from now on.
 func (ws *watchers) acknowledge(routerID, attempt string) {

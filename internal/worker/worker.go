@@ -1,5 +1,14 @@
 // Package worker is what prefill and decode workers share: start-up, registration, load
-// reports, health and drain.
+// reports, health, drain, pauses and weight updates.
+//
+// One process lives through several memberships, each under an id of its own:
+//
+//	load -> adopt the wanted weights -> join -> serve -> drain -> leave
+//	                                     ^        | other weights are wanted
+//	                                     |        v
+//	                                overwrite <- drain <- turn <- verify
+//
+// One goroutine walks this path (life.go). The engine, the ports and the metrics stay throughout.
 package worker
 
 import (
@@ -8,6 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 
 	"github.com/baton-serving/baton/internal/backend/nvml"
@@ -30,23 +41,31 @@ type Role interface {
 
 // Worker is a loaded model and what a [Role] needs to serve it.
 type Worker struct {
-	Engine   *engine.Engine
-	Metrics  *metrics.Worker
-	Guard    *auth.Guard
-	Registry *discovery.Registry
-	Server   *grpc.Server
+	Engine  *engine.Engine
+	Metrics *metrics.Worker
+	Guard   *auth.Guard
+	View    *discovery.View
+	Server  *grpc.Server
 	// KVListener is nil on a decode worker.
 	KVListener net.Listener
 
-	id       string
+	// id is that of the latest membership, or of the first before it begins.
+	id       atomic.Pointer[string]
 	role     stage.Role
 	cfg      Config
+	registry *discovery.Registry
+	sockets  *listeners
 	loaded   *loaded
 	monitor  *nvml.Monitor // nil without a GPU, or without NVML
 	state    *state
 	watchers watchers
-	// Attempts that wait for their handshake, and their tokens.
-	bootstrapping, bootstrappingTokens atomic.Int64
+	// parts are the goroutines of a loaded worker. alive ends when one fails, or after the last drain.
+	parts *errgroup.Group
+	alive context.Context
+	// checking admits one check of a checkpoint at a time.
+	checking *semaphore.Weighted
+	// Attempts that wait for their handshake.
+	bootstrapping queue
 	// Attempts that wait for their grammar.
 	compiling atomic.Int64
 	// heldTransfers counts ended attempts whose pages are still being read or written.
@@ -86,7 +105,7 @@ func (w *Worker) start(began time.Time) (err error) {
 
 // TransferConfig describes the worker's KV pools to package kvtransfer.
 func (w *Worker) TransferConfig(secure func(context.Context, net.Conn) (net.Conn, error)) kvtransfer.Config {
-	cfg := kvtransfer.Config{Fingerprint: w.loaded.info.GetFingerprint(), Secure: secure}
+	cfg := kvtransfer.Config{CurrentFingerprint: w.fingerprint, Secure: secure}
 	for _, pool := range w.loaded.pools {
 		layout := pool.KV.Layout()
 		cfg.Groups = append(cfg.Groups, kvtransfer.Group{
@@ -94,4 +113,12 @@ func (w *Worker) TransferConfig(secure func(context.Context, net.Conn) (net.Conn
 		})
 	}
 	return cfg
+}
+
+// fingerprint is that of the latest membership. Before the first, it pairs with none.
+func (w *Worker) fingerprint() *batonv1.Fingerprint {
+	if m := w.state.current(); m != nil {
+		return m.model.GetFingerprint()
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/http/httptest"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -43,10 +45,12 @@ type running struct {
 }
 
 func start(t *testing.T, cfg Config) running {
-	cfg.Model, cfg.Device, cfg.Threads = modeltest.Dir("llama"), "cpu", 1
-	w := &Worker{role: stage.Decode, cfg: cfg.withDefaults()}
-	w.state = newState(w.watchers.notify)
-	var err error
+	cfg.Model, cfg.Device, cfg.Threads = cmp.Or(cfg.Model, modeltest.Dir("llama")), "cpu", 1
+	cfg.Discovery.Endpoints = []string{"unix://never-dialled"}
+	w, err := newWorker(cfg, stage.Decode)
+	if err != nil {
+		t.Fatal(err)
+	}
 	if w.loaded, err = load(t.Context(), w.cfg); err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +59,9 @@ func start(t *testing.T, cfg Config) running {
 	if err := w.start(time.Now()); err != nil {
 		t.Fatal(err)
 	}
-	w.state.started = true
+	left, leave := context.WithCancel(t.Context())
+	w.state.joined = true
+	w.state.member = &membership{Member: discovery.Member{ID: "worker"}, model: w.loaded.describe(), left: left.Done(), leave: leave, reportedTo: map[string]bool{}}
 	var parts sync.WaitGroup
 	parts.Go(func() { _ = w.Engine.Run(t.Context()) })
 	parts.Go(func() { w.watchProgress(t.Context()) })
@@ -92,6 +98,10 @@ func (w running) want(result <-chan error, code codes.Code) {
 	}
 }
 
+func (w running) report() *batonv1.LoadReport {
+	return loadreport.Build(nil, w.gauges(w.state.current()))
+}
+
 func (w running) probe(path string) int {
 	reply := httptest.NewRecorder()
 	w.probes().ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
@@ -114,7 +124,7 @@ func TestHealthFollowsTheEnginesProgress(t *testing.T) {
 	if got := w.probe("/health"); got != http.StatusServiceUnavailable {
 		t.Errorf("/health of a stalled worker is %d", got)
 	}
-	if got := w.gauges().State; got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
+	if got := w.report().GetState(); got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
 		t.Errorf("a stalled worker reports %v", got)
 	}
 	w.device.gate.Unlock()
@@ -146,31 +156,6 @@ func TestAStalledReaderDoesNotHoldUpTheBatch(t *testing.T) {
 	}
 }
 
-func TestDrainFinishesWhatItCanAndHandsOverTheRest(t *testing.T) {
-	for name, c := range map[string]struct {
-		timeout time.Duration
-		want    codes.Code
-	}{"finish": {time.Hour, codes.OK}, "hand over": {time.Millisecond, codes.FailedPrecondition}} {
-		t.Run(name, func(t *testing.T) {
-			w := start(t, Config{DrainTimeout: c.timeout})
-			w.device.gate.Lock()
-			open := sync.OnceFunc(w.device.gate.Unlock)
-			defer open()
-			accepted := w.generate(attempt("accepted", 4), discard)
-			w.eventually("the attempt runs", func() bool { return w.Engine.Stats().Running == 1 })
-			drained := make(chan struct{})
-			go func() { w.drain(t.Context()); close(drained) }()
-			<-w.state.drainAsked
-			w.want(w.generate(attempt("late", 4), discard), codes.FailedPrecondition)
-			if c.want == codes.OK {
-				open()
-			}
-			w.want(accepted, c.want)
-			<-drained
-		})
-	}
-}
-
 func TestAnAttemptThatCanNeverRunIsInvalid(t *testing.T) {
 	w := start(t, Config{MaxTotalTokens: 64})
 	outside := attempt("outside", 1)
@@ -193,11 +178,11 @@ func TestTheBootstrapQueueIsBoundedAndCounted(t *testing.T) {
 		return result
 	}
 	first := bootstrap("first")
-	w.eventually("the queue counts it", func() bool { return loadreport.Build(nil, w.gauges()).GetQueuedTokens() == 3 })
+	w.eventually("the queue counts it", func() bool { return w.report().GetQueuedTokens() == 3 })
 	w.want(bootstrap("second"), codes.ResourceExhausted)
 	close(handshake)
 	w.want(first, codes.OK)
-	if report := loadreport.Build(nil, w.gauges()); report.GetQueues().GetBootstrap() != 0 || report.GetQueuedTokens() != 0 {
+	if report := w.report(); report.GetQueues().GetBootstrap() != 0 || report.GetQueuedTokens() != 0 {
 		t.Errorf("left behind: %v", report)
 	}
 }
@@ -209,11 +194,10 @@ func TestEachRouterHearsOfItsOwnAttemptsAndOfEveryStep(t *testing.T) {
 		seen           []string
 	}
 	routers := map[string]*heard{"router": {}, "other": {}}
-	stopping := make(chan struct{})
 	var watches sync.WaitGroup
 	for id, h := range routers {
 		watches.Go(func() {
-			_ = w.reportLoad(t.Context(), stopping, &batonv1.WatchLoadRequest{RouterId: id}, func(report *batonv1.LoadReport) error {
+			_ = w.reportLoad(t.Context(), w.state.current(), &batonv1.WatchLoadRequest{RouterId: id}, func(report *batonv1.LoadReport) error {
 				h.seen = append(h.seen, report.GetSeenAttempts()...)
 				h.steps.Add(int64(len(report.GetSteps())))
 				h.reports.Add(1)
@@ -224,7 +208,7 @@ func TestEachRouterHearsOfItsOwnAttemptsAndOfEveryStep(t *testing.T) {
 	}
 	w.want(w.generate(attempt("a", 5), discard), codes.OK)
 	w.eventually("the steps are reported", func() bool { return routers["router"].steps.Load() == 5 && routers["other"].steps.Load() == 5 })
-	close(stopping)
+	w.state.current().leave()
 	watches.Wait()
 	if own, other := routers["router"].seen, routers["other"].seen; !slices.Equal(own, []string{"a"}) || len(other) > 0 {
 		t.Errorf("acknowledged %v to its router and %v to another", own, other)
