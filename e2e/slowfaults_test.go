@@ -147,3 +147,35 @@ func TestConnectionsFollowConcurrency(t *testing.T) {
 		}
 	}
 }
+
+func TestSuspendedProcessesAreNotHeldAgainstARequest(t *testing.T) {
+	t.Parallel()
+	for _, suspended := range []string{"router", "worker"} {
+		t.Run(suspended, func(t *testing.T) {
+			t.Parallel()
+			c := harness.New(t)
+			d, r := c.Decode(largePool), c.Router()
+			process := map[string]*harness.Process{"router": r.Process, "worker": d.Process}[suspended]
+			// The prompt is scored, so no attempt finds it cached, and none lasts until a token.
+			pending := r.Begin(t.Context(), harness.Completion(harness.Prompt(1, harness.ContextLength-1), 1, harness.JSON{"echo": true}))
+			for attempts := 1; ; attempts++ {
+				harness.Await(t, "the next attempt runs", func() bool {
+					var requests adminapi.Requests
+					r.Call(http.MethodGet, "/admin/requests", nil, &requests)
+					if len(requests.Failed) > 0 {
+						t.Fatal(requests.Failed[0].Error)
+					}
+					return len(requests.Running) == 1 && requests.Running[0].Attempts >= attempts && d.Metrics().Sum("baton_running_requests") > 0
+				})
+				if attempts > 3 {
+					break
+				}
+				thaw := process.Freeze()
+				time.Sleep(6500 * time.Millisecond) // longer than either side bears a silence
+				thaw()
+			}
+			pending.Cancel()
+			c.AwaitClean()
+		})
+	}
+}
