@@ -56,8 +56,8 @@ func TestPausedStreamGoesOnUnderNewWeightsOnEveryRouter(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	next := harness.OtherWeights(t, c.Model, 1)
-	c.Prefill(wholeContext)
-	c.Decode(wholeContext)
+	c.Prefill(largePool)
+	c.Decode(largePool)
 	operator, other := c.Router(), c.Router()
 	begun := other.Begin(t.Context(), endless())
 	awaitTokens(t, begun, 20)
@@ -81,7 +81,7 @@ func TestPausedStreamGoesOnUnderNewWeightsOnEveryRouter(t *testing.T) {
 	if before.Version != "default" || after.Version != "step-2" || before.End != after.Start || after.End != len(got.Tokens) {
 		t.Errorf("the versions of %d tokens are %+v", len(got.Tokens), got.Versions)
 	}
-	prompt, oldWeights, newWeights := harness.Prompt(1, 100), reference(t, wholeContext), reference(t, wholeContext, "--model="+next)
+	prompt, oldWeights, newWeights := harness.Prompt(1, 100), reference(t, largePool), reference(t, largePool, "--model="+next)
 	for _, part := range []struct {
 		tokens []int32
 		want   harness.Answer

@@ -110,7 +110,7 @@ func ruleQueries(t *testing.T, prometheus string) (queries []string) {
 	return queries
 }
 
-// checkAgainstCatalog is for the queries that find series only where there is a GPU.
+// checkAgainstCatalog is for the queries that find series only where there is a GPU or a key file.
 func checkAgainstCatalog(t *testing.T, query string) {
 	catalog := metrics.Catalog()
 	for _, selector := range regexp.MustCompile(`(baton_\w+)(\{.*?\})?`).FindAllStringSubmatch(query, -1) {
@@ -153,7 +153,7 @@ func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
 		queries = slices.DeleteFunc(queries, func(query string) bool {
 			var answer struct{ Result []struct{ Value [2]any } }
 			askPrometheus(t, prometheus+"/api/v1/query?query="+url.QueryEscape(query), &answer)
-			if strings.Contains(query, "baton_gpu_") || strings.Contains(query, "baton_cuda_") {
+			if strings.Contains(query, "baton_gpu_") || strings.Contains(query, "baton_cuda_") || strings.Contains(query, "baton_access_file_") {
 				checkAgainstCatalog(t, query)
 				return true
 			}

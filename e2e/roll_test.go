@@ -126,12 +126,10 @@ func TestRollToAnotherModelFailsNoRequest(t *testing.T) {
 	c.AwaitClean()
 }
 
-// endless is a stream that outlasts any test, on a worker with the flag wholeContext.
+// endless is a stream that outlasts any test, on a worker with a largePool.
 func endless() harness.JSON {
 	return harness.Completion(harness.Prompt(1, 100), harness.ContextLength-100, streamed())
 }
-
-var wholeContext = fmt.Sprint("--max-total-tokens=", harness.ContextLength+harness.PageSize)
 
 func awaitTokens(t *testing.T, pending *harness.Pending, more int) {
 	t.Helper()
@@ -142,7 +140,7 @@ func awaitTokens(t *testing.T, pending *harness.Pending, more int) {
 func TestStreamThatOutlastsTheDrainLimitFailsAtOnce(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	d, r := c.Decode(wholeContext, "--drain-timeout=1ms", "--drain-limit=500ms"), c.Router("--failover-timeout=1h")
+	d, r := c.Decode(largePool, "--drain-timeout=1ms", "--drain-limit=500ms"), c.Router("--failover-timeout=1h")
 	pending := r.Begin(t.Context(), endless())
 	awaitTokens(t, pending, 1)
 	d.Signal(syscall.SIGTERM)

@@ -4,12 +4,14 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/baton-serving/baton/e2e/harness"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 // These tests wait for real timeouts.
@@ -154,10 +156,12 @@ func TestSuspendedProcessesAreNotHeldAgainstARequest(t *testing.T) {
 		t.Run(suspended, func(t *testing.T) {
 			t.Parallel()
 			c := harness.New(t)
-			d, r := c.Decode(largePool), c.Router()
+			const context = 1 << 17
+			c.Model = harness.Model(t, harness.JSON{"max_position_embeddings": context})
+			d, r := c.Decode(fmt.Sprint("--max-total-tokens=", context)), c.Router()
 			process := map[string]*harness.Process{"router": r.Process, "worker": d.Process}[suspended]
 			// The prompt is scored, so no attempt finds it cached, and none lasts until a token.
-			pending := r.Begin(t.Context(), harness.Completion(harness.Prompt(1, harness.ContextLength-1), 1, harness.JSON{"echo": true}))
+			pending := r.Begin(t.Context(), harness.Completion(harness.Prompt(1, context-1), 1, harness.JSON{"echo": true}))
 			for attempts := 1; ; attempts++ {
 				harness.Await(t, "the next attempt runs", func() bool {
 					var requests adminapi.Requests

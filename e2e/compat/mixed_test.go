@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -160,5 +161,40 @@ func (m mixed) check(request harness.JSON, got harness.Answer, want route) {
 	timings := got.Timings
 	if took := (route{timings.Worker("prefill_forward"), timings.Worker("decode_forward"), timings.Attempts > 1}); took != want {
 		m.t.Errorf("the request took the route %+v, want %+v", took, want)
+	}
+}
+
+func TestPauseWaitsForTheUpgradeAndAnUpdateForTheWorkers(t *testing.T) {
+	t.Parallel()
+	m := mixed{Cluster: harness.New(t), t: t}
+	next, request := harness.OtherWeights(t, m.Model, 1), harness.Completion(harness.Prompt(1, 50), 50)
+	m.with(false).Decode()
+	r, oldWorker, oldRouter := m.Router(), m.with(true).Prefill(), m.Router()
+	before := oldRouter.Complete(request)
+	refused := func(path string, body harness.JSON, culprit string) {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			_, err := r.Do(t.Context(), http.MethodPost, path, body)
+			if status, ok := errors.AsType[*harness.StatusError](err); !ok || status.Code != http.StatusConflict {
+				t.Fatalf("%s: got %v", path, err)
+			} else if !strings.Contains(status.Body, culprit) {
+				return err
+			}
+			return nil
+		})
+	}
+	refused("/pause_generation", nil, oldWorker.ID)
+	refused("/update_weights_from_disk", harness.JSON{"model_path": next}, oldWorker.ID)
+	refused("/pause_generation", nil, "router-")
+
+	// The release's router sees an update as a roll.
+	oldWorker.Stop()
+	r.AwaitState(oldWorker.ID, "")
+	r.Call(http.MethodPost, "/update_weights_from_disk", harness.JSON{"model_path": next}, nil)
+	oldRouter.AwaitState(r.Complete(request).Timings.Worker("decode_forward"), "ready")
+	after := oldRouter.Complete(request)
+	must(t, after.Diff(r.Complete(request)))
+	if after.Diff(before) == nil {
+		t.Error("the release's router still gets the old weights' answer")
 	}
 }
