@@ -36,14 +36,14 @@ func TestWeightsRollThroughTheWorkersInPlaceUnderLoad(t *testing.T) {
 	quick := "--drain-timeout=1ms"
 	workers := []*harness.Worker{c.Prefill(quick), c.Decode(quick), c.Decode(quick)}
 	first, second := c.Router(), c.Router(defaultPlacement)
-	stop := r.load(first, second)
+	load := r.load(first, second)
 	// Each request has been cached under the weights before, and the last round goes back to the first.
 	for round, version := range []string{"v1", "v2"} {
-		r.awaitMore()
+		load.AwaitMore(6)
 		update(t, first, folders[(round+1)%2], version)
 		r.expect(first, fingerprints[(round+1)%2])
 	}
-	stop()
+	load.Stop()
 	for _, w := range workers {
 		if !slices.ContainsFunc(first.Workers(), func(now harness.WorkerInfo) bool { return now.PID == w.Process.PID() && now.State == "ready" }) {
 			t.Errorf("the process of %s no longer serves", w.ID)
@@ -59,7 +59,7 @@ func TestPausedStreamGoesOnUnderNewWeightsOnEveryRouter(t *testing.T) {
 	c.Prefill(largePool)
 	c.Decode(largePool)
 	operator, other := c.Router(), c.Router()
-	begun := other.Begin(t.Context(), endless())
+	begun := other.Begin(t.Context(), endlessStream())
 	awaitTokens(t, begun, 20)
 
 	pause(operator, harness.JSON{"mode": "retract"})

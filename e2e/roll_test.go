@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -19,8 +17,7 @@ type revisions struct {
 	t        *testing.T
 	requests []harness.JSON
 	// want has the answer to each request, by fingerprint.
-	want    map[string][]harness.Answer
-	answers atomic.Int64
+	want map[string][]harness.Answer
 }
 
 // newRevisions asks an unsplit worker of each folder for the right answers, and returns the folders' fingerprints.
@@ -46,9 +43,9 @@ func newRevisions(t *testing.T, folders ...string) (*revisions, []string) {
 	return r, fingerprints
 }
 
-func (r *revisions) ask(router *harness.Router, i int) (harness.Answer, error) {
+func (r *revisions) ask(ctx context.Context, router *harness.Router, i int) (harness.Answer, error) {
 	i %= len(r.requests)
-	got, err := router.Try(context.WithoutCancel(r.t.Context()), r.requests[i])
+	got, err := router.Try(ctx, r.requests[i])
 	if err != nil {
 		return got, err
 	}
@@ -59,38 +56,18 @@ func (r *revisions) ask(router *harness.Router, i int) (harness.Answer, error) {
 	return got, got.Diff(want[i])
 }
 
-// load keeps requests in flight on each router until stop.
-func (r *revisions) load(routers ...*harness.Router) (stop func()) {
-	const clients = 6
-	var stopping atomic.Bool
-	var running sync.WaitGroup
-	for client := range clients {
-		running.Go(func() {
-			for i := client; !stopping.Load(); i++ {
-				if got, err := r.ask(routers[client%len(routers)], i); err != nil {
-					r.t.Errorf("under load: %v (%+v)", err, got.Timings)
-					return
-				}
-				r.answers.Add(1)
-			}
-		})
-	}
-	stop = func() { stopping.Store(true); running.Wait() }
-	r.t.Cleanup(stop)
-	return stop
-}
-
-func (r *revisions) awaitMore() {
-	r.t.Helper()
-	goal := r.answers.Load() + 6
-	harness.Await(r.t, "requests complete", func() bool { return r.answers.Load() >= goal || r.t.Failed() })
+// load keeps requests in flight on the routers.
+func (r *revisions) load(routers ...*harness.Router) *harness.Load {
+	return routers[0].StartLoadFunc(6, func(ctx context.Context, i int) (harness.Answer, error) {
+		return r.ask(ctx, routers[i/3%len(routers)], i)
+	})
 }
 
 // expect checks that every request now gets the answer of one fingerprint.
 func (r *revisions) expect(router *harness.Router, fingerprint string) {
 	r.t.Helper()
 	for i := range r.requests {
-		if got, err := r.ask(router, i); err != nil || got.Fingerprint != fingerprint {
+		if got, err := r.ask(r.t.Context(), router, i); err != nil || got.Fingerprint != fingerprint {
 			r.t.Errorf("got the fingerprint %q and the error %v, want %q", got.Fingerprint, err, fingerprint)
 		}
 	}
@@ -109,10 +86,10 @@ func TestRollToAnotherModelFailsNoRequest(t *testing.T) {
 	tight := []string{"--max-running-requests=2", "--drain-timeout=1ms"}
 	old := []*harness.Worker{c.Decode(tight...), c.Prefill(tight...), c.Decode(tight...)}
 	first, second := c.Router(), c.Router(defaultPlacement)
-	stop := r.load(first, second)
+	load := r.load(first, second)
 	c.Model = next
 	for i, w := range old {
-		r.awaitMore()
+		load.AwaitMore(6)
 		w.Stop()
 		if i == 1 {
 			c.Prefill(tight...)
@@ -120,14 +97,14 @@ func TestRollToAnotherModelFailsNoRequest(t *testing.T) {
 			c.Decode(tight...)
 		}
 	}
-	r.awaitMore()
-	stop()
+	load.AwaitMore(6)
+	load.Stop()
 	r.expect(first, fingerprints[1])
 	c.AwaitClean()
 }
 
-// endless is a stream that outlasts any test, on a worker with a largePool.
-func endless() harness.JSON {
+// endlessStream is a stream that outlasts any test, on a worker with a largePool.
+func endlessStream() harness.JSON {
 	return harness.Completion(harness.Prompt(1, 100), harness.ContextLength-100, streamed())
 }
 
@@ -141,7 +118,7 @@ func TestStreamThatOutlastsTheDrainLimitFailsAtOnce(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	d, r := c.Decode(largePool, "--drain-timeout=1ms", "--drain-limit=500ms"), c.Router("--failover-timeout=1h")
-	pending := r.Begin(t.Context(), endless())
+	pending := r.Begin(t.Context(), endlessStream())
 	awaitTokens(t, pending, 1)
 	d.Signal(syscall.SIGTERM)
 	if _, err := pending.Result(); err == nil || !strings.Contains(err.Error(), "--drain-limit") {

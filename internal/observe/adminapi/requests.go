@@ -36,10 +36,6 @@ type Request struct {
 	Route   string    `json:"route"`
 	Arrived time.Time `json:"arrived"`
 	Outcome Outcome   `json:"outcome"`
-	// Tenant is the caller's team, if the router has teams.
-	Tenant string `json:"tenant,omitempty"`
-	// ServiceTier is Flex for offline work, and otherwise empty.
-	ServiceTier string `json:"service_tier,omitempty"`
 	// FinishReason is that of the first choice.
 	FinishReason     string `json:"finish_reason,omitempty"`
 	Error            string `json:"error,omitempty"`
@@ -53,6 +49,10 @@ type Request struct {
 // Timings is what return_timings adds to a reply. Placement, stages and transfer are
 // those of the request's first choice.
 type Timings struct {
+	// Tenant is the caller's team, if the router has teams.
+	Tenant string `json:"tenant,omitempty"`
+	// ServiceTier is Flex for offline work, and otherwise empty.
+	ServiceTier string `json:"service_tier,omitempty"`
 	// TTFTSeconds is 0 until there is a token.
 	TTFTSeconds          float64 `json:"ttft_seconds"`
 	E2ESeconds           float64 `json:"e2e_seconds"`

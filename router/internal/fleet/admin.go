@@ -158,7 +158,7 @@ func (f *Fleet) Snapshot() []metrics.ModelSnapshot {
 		prefill, decode := pool.placer.Desired(f.now())
 		model.DesiredPrefill += prefill
 		model.DesiredDecode += decode
-		if f.paused(pool.name) {
+		if model.Pausing = f.paused(pool.name); model.Pausing {
 			model.Paused += len(pool.waiting)
 			continue
 		}
