@@ -27,8 +27,9 @@ type Engine struct {
 	work     chan struct{}
 	progress atomic.Uint64
 	stopping atomic.Bool
+	masks    maskWait // the step loop's
 
-	// mu is never held while the device, a mask or a hook is called.
+	// mu is never held while the device or a hook is called, or a mask is asked.
 	mu        sync.Mutex
 	scheduler *scheduler.Scheduler
 	jobs      map[*Job]struct{} // those not yet released
@@ -60,6 +61,7 @@ func New(config Config) (*Engine, error) {
 		pipelined: config.Device.Info().Pipelined,
 		work:      make(chan struct{}, 1),
 		jobs:      map[*Job]struct{}{},
+		masks:     newMaskWait(),
 	}
 	var groups []kvcache.Group
 	for _, pool := range config.Pools {

@@ -29,11 +29,12 @@ type flight struct {
 type part struct {
 	job   *Job
 	entry *scheduler.Entry
-	// row is the first of its logit rows.
-	row     int
-	guesses []int32
-	// err is a failure of the job's mask.
-	err error
+	// Its logit rows are those from row to rowEnd, and it writes KV up to the position end.
+	row, rowEnd, end int
+	guesses          []int32
+	// sets and err are the answer of the job's mask.
+	sets [][]uint32
+	err  error
 }
 
 // build lays a plan out for the device.
@@ -57,7 +58,9 @@ func (f *flight) build(plan *scheduler.Batch) {
 		}
 		pages := slices.Clip(f.tables[len(f.tables)-len(e.layouts):])
 		b.Sequences = append(b.Sequences, backend.Sequence{Start: entry.Start, Len: entry.Len, Pages: pages})
-		f.parts = append(f.parts, part{job: job, entry: entry, row: row, guesses: guesses})
+		f.parts = append(f.parts, part{
+			job: job, entry: entry, row: row, rowEnd: len(b.LogitRows), end: entry.Start + entry.Len, guesses: guesses,
+		})
 		job.lastRow = len(b.LogitRows) - 1
 		f.speculates = f.speculates || entry.Sequence.Draft > 0
 		if job.export != nil {
@@ -93,7 +96,7 @@ func (f *flight) LayerWritten(group, layer int) (proceed bool) {
 		}
 		proceed = true
 		if p.job.export != nil {
-			p.job.export.written(group, layer, p.entry.Start+p.entry.Len)
+			p.job.export.written(group, layer, p.end)
 		}
 	}
 	return proceed
@@ -101,15 +104,27 @@ func (f *flight) LayerWritten(group, layer int) (proceed bool) {
 
 // sample tells the device how to sample each logit row. The step before has ended.
 func (f *flight) sample() {
+	f.collectMasks()
 	f.rows.reset()
 	for i := range f.parts {
 		p := &f.parts[i]
-		if !p.job.removed.Load() && !f.engine.stopping.Load() {
-			p.err = p.job.sampler.describe(&f.rows, p.job.tokens(), p.entry, p.guesses)
+		if f.wanted(p) {
+			p.describe(&f.rows)
 		}
-		f.rows.pad(p.row + p.entry.Rows)
+		f.rows.pad(p.rowEnd)
 	}
 	f.step.Sample(f.rows.rows)
+}
+
+// wanted reports that someone will read a part's results. Once false, it stays so.
+func (f *flight) wanted(p *part) bool { return !p.job.removed.Load() && !f.engine.stopping.Load() }
+
+func (p *part) describe(b *rowBuffer) {
+	sampler, tokens := &p.job.sampler, p.job.tokens()
+	sampler.describeScored(b, tokens, p.entry)
+	if p.entry.Samples && p.err == nil {
+		p.err = sampler.describeDraws(b, len(tokens), p.guesses, p.sets)
+	}
 }
 
 // deliver gives the job its results.
@@ -119,7 +134,7 @@ func (p *part) deliver(rows []backend.Sampled) {
 		job.abort(fmt.Errorf("apply the token mask: %w", p.err))
 	}
 	if job.export != nil {
-		job.export.allWritten(p.entry.Start + p.entry.Len)
+		job.export.allWritten(p.end)
 	}
 	job.accept(p.entry, rows, p.guesses)
 	if job.drafter != nil && p.entry.Samples {

@@ -31,6 +31,9 @@ type Job struct {
 	// the step loop changes its tokens and its sampler, so it reads them without.
 	sequence scheduler.Sequence
 	sampler  sampler
+	// mask, unless nil, has been told of the tokens before maskAt.
+	mask     TokenMask
+	maskAt   int
 	drafter  *drafter
 	timeline *stage.Timeline
 	outbox   outbox
@@ -72,7 +75,8 @@ func (e *Engine) newJob(request Request, role scheduler.Role) *Job {
 		Score:     attempt.GetSampling().GetPromptLogprobs() && role != scheduler.Decode && !resumed,
 		Owner:     j,
 	}
-	j.sampler = newSampler(attempt, request.Mask, e.config.Limits.Vocab)
+	j.sampler = newSampler(attempt, e.config.Limits.Vocab)
+	j.mask, j.maskAt = request.Mask, j.arrived
 	if e.config.SpeculativeNgram > 0 && role != scheduler.Prefill {
 		j.drafter = newDrafter(tokens)
 	}
@@ -157,7 +161,7 @@ func (j *Job) append(token int32) {
 	}
 }
 
-// accept takes an entry's rows of a finished step. guesses are the entry's draft tokens.
+// accept takes an entry's rows of a finished step. guesses are the draft tokens that it checked.
 func (j *Job) accept(entry *scheduler.Entry, rows []backend.Sampled, guesses []int32) {
 	if j.over() {
 		return
@@ -182,7 +186,7 @@ func (j *Job) accept(entry *scheduler.Entry, rows []backend.Sampled, guesses []i
 			break
 		}
 	}
-	if len(guesses) > 0 {
+	if entry.Draft > 0 {
 		j.drafter.judge(entry.Accepted)
 	}
 	if first && j.sequence.Role == scheduler.Local && !j.over() {

@@ -16,7 +16,10 @@ var errLeak = errors.New("KV pages are held although no request is left")
 // Run is the step loop. It returns nil once ctx has ended and the device is idle, or
 // the device's error. Either way every job then fails with [ErrStopped].
 func (e *Engine) Run(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { e.stopping.Store(true) })()
+	defer context.AfterFunc(ctx, func() {
+		e.stopping.Store(true)
+		signal(e.work)
+	})()
 	err := e.loop(ctx)
 
 	e.mu.Lock()
@@ -71,6 +74,7 @@ func (e *Engine) loop(ctx context.Context) error {
 // launch starts the next step as f, if there is anything to run.
 func (e *Engine) launch(f *flight) (bool, error) {
 	e.mu.Lock()
+	e.resumeMasked()
 	began, evicted := e.config.Now(), e.scheduler.Usage(0).Evicted
 	plan := e.scheduler.Schedule()
 	if plan == nil {
@@ -110,6 +114,9 @@ func (e *Engine) finish(f *flight) error {
 	e.progress.Add(1)
 	size := f.plan.Size
 	duration := e.apply(f, sampled)
+	if size.PrefillTokens == 0 {
+		e.masks.decodeStep = duration
+	}
 	if e.config.OnStep != nil && !abandoned {
 		e.config.OnStep(Step{Step: loadreport.Step{Size: size, Duration: duration}, Evicting: f.evicting})
 	}

@@ -25,21 +25,21 @@ type Request struct {
 	// Timeline, unless nil, holds the stages so far and belongs to the job from here
 	// on. The job's first event repeats none of the spans that have already ended.
 	Timeline *stage.Timeline
-	// Mask, unless nil, constrains the generated tokens. It starts at the prompt's end;
-	// the engine advances it over what earlier attempts generated.
+	// Mask, unless nil, constrains the generated tokens. It has been told of all that
+	// earlier attempts generated. For a Prefill job its first set must be ready, or the
+	// last token's KV is written a second time while it is read.
 	Mask TokenMask
 }
 
-// TokenMask says which tokens may come next. Only the step loop calls it, perhaps
-// for one more step after the job's Release.
+// TokenMask says which tokens may come next. It computes elsewhere: neither method may
+// block. Only the step loop calls it, perhaps for one more step after the job's Release.
 type TokenMask interface {
-	// Allowed has bit t%32 of word t/32 set for each token t that may come next, or is
-	// nil if any may. The engine copies it before the next call.
-	Allowed() []uint32
-	// Advance appends a token. An error fails the request.
-	Advance(token int32) error
-	// Rollback undoes the last count calls of Advance, at most SpeculativeNgram of them.
-	Rollback(count int)
+	// Ask appends tokens to the answer, and asks for the set of tokens that may come next and
+	// the set after each guess. When Answer changes later, ready gets a value if it has room.
+	Ask(tokens, guesses []int32, ready chan<- struct{})
+	// Answer returns the sets that are ready, and whether no more will come. A set has bit
+	// t%32 of word t/32 set for each token t in it. An error fails the request.
+	Answer() (sets [][]uint32, complete bool, err error)
 }
 
 // Grant is the room that a decode worker has reserved for a prompt's KV.

@@ -38,13 +38,10 @@ type sampler struct {
 	stopSet   []int32 // sorted
 	minLength int     // no stop token comes before this position
 	penalties penalties
-
-	mask TokenMask
-	// maskAt is the position that the mask has been advanced to.
-	maskAt, vocab int
+	vocab     int
 }
 
-func newSampler(attempt *batonv1.Attempt, mask TokenMask, vocab int) sampler {
+func newSampler(attempt *batonv1.Attempt, vocab int) sampler {
 	options, prompt := attempt.GetSampling(), int(attempt.GetPromptLength())
 	return sampler{
 		base: backend.SampleRow{
@@ -59,8 +56,6 @@ func newSampler(attempt *batonv1.Attempt, mask TokenMask, vocab int) sampler {
 		stopSet:   slices.Compact(slices.Sorted(slices.Values(attempt.GetStopTokens()))),
 		minLength: prompt + int(attempt.GetMinTokens()),
 		penalties: newPenalties(attempt),
-		mask:      mask,
-		maskAt:    prompt,
 		vocab:     vocab,
 	}
 }
@@ -85,37 +80,27 @@ func (s *sampler) stops(token int32) bool {
 	return found
 }
 
-// describe appends an entry's rows. It leaves out those that cannot be reached.
-func (s *sampler) describe(b *rowBuffer, tokens []int32, entry *scheduler.Entry, guesses []int32) error {
+// describeScored appends the rows of an entry that score tokens of the prompt.
+func (s *sampler) describeScored(b *rowBuffer, tokens []int32, entry *scheduler.Entry) {
 	end := entry.Start + entry.Len + 1
 	for position := end - entry.Rows; position < min(end, len(tokens)); position++ {
 		b.rows = append(b.rows, backend.SampleRow{
 			TopP: 1, Forced: true, Token: tokens[position], Logprobs: true, TopLogprobs: s.base.TopLogprobs,
 		})
 	}
-	if !entry.Samples {
-		return nil
-	}
-	for ; s.mask != nil && s.maskAt < len(tokens); s.maskAt++ {
-		if err := s.mask.Advance(tokens[s.maskAt]); err != nil {
-			return err
-		}
-	}
-	assumed, err := s.describeDraws(b, len(tokens), guesses)
-	if s.mask != nil && assumed > 0 {
-		s.mask.Rollback(assumed)
-	}
-	return err
 }
 
-// describeDraws appends a row for the token at position and one after each guess, just
-// as it would be had the guesses been sampled. It returns how many it assumed.
-func (s *sampler) describeDraws(b *rowBuffer, position int, guesses []int32) (assumed int, err error) {
-	for ; ; assumed++ {
+// describeDraws appends a row for the token at position and one after each guess, just as it
+// would be had the guesses been sampled. It leaves out the rows that cannot be reached.
+// sets is nil, or has the allowed tokens for each row.
+func (s *sampler) describeDraws(b *rowBuffer, position int, guesses []int32, sets [][]uint32) (err error) {
+	for assumed := 0; ; assumed++ {
 		row := s.base
 		row.Draw = s.draw(position + assumed)
-		if row.Allowed, err = s.copyMask(b); err != nil {
-			return assumed, err
+		if sets != nil {
+			if row.Allowed, err = s.copyMask(b, sets[assumed]); err != nil {
+				return err
+			}
 		}
 		var banned []int32
 		if position+assumed < s.minLength && s.canGoOn(row.Allowed) {
@@ -127,26 +112,13 @@ func (s *sampler) describeDraws(b *rowBuffer, position int, guesses []int32) (as
 		b.rows = append(b.rows, row)
 
 		if assumed == len(guesses) || s.stops(guesses[assumed]) || !allows(row.Allowed, guesses[assumed]) {
-			return assumed, nil
-		}
-		if s.mask != nil {
-			if err := s.mask.Advance(guesses[assumed]); err != nil {
-				return assumed, err
-			}
+			return nil
 		}
 	}
 }
 
-// copyMask returns the mask's next tokens, cut or padded to the model's vocabulary,
-// which may be larger than the tokenizer's.
-func (s *sampler) copyMask(b *rowBuffer) ([]uint32, error) {
-	if s.mask == nil {
-		return nil, nil
-	}
-	allowed := s.mask.Allowed()
-	if allowed == nil {
-		return nil, nil
-	}
+// copyMask returns a set cut or padded to the model's vocabulary, which may be larger than the tokenizer's.
+func (s *sampler) copyMask(b *rowBuffer, allowed []uint32) ([]uint32, error) {
 	start, words := len(b.masks), (s.vocab+31)/32
 	b.masks = slices.Grow(b.masks, words)[:start+words]
 	mask := slices.Clip(b.masks[start:])

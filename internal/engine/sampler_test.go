@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"math"
 	"slices"
 	"testing"
@@ -87,7 +86,7 @@ func TestDrawsAreUniformAndIndependentOfNeighbours(t *testing.T) {
 	draw := func(seed, choice, position int) float64 {
 		attempt := greedy([]int32{1}, 1)
 		attempt.Sampling.Seed, attempt.Sampling.Choice = uint64(seed), uint32(choice)
-		s := newSampler(attempt, nil, tinyVocab)
+		s := newSampler(attempt, tinyVocab)
 		return s.draw(position)
 	}
 	// A stream must go on unchanged on a worker of another release.
@@ -111,79 +110,5 @@ func TestDrawsAreUniformAndIndependentOfNeighbours(t *testing.T) {
 		if chiSquare > 104 { // the 99.9th percentile for 63 degrees of freedom
 			t.Errorf("pairs of draws by %s have a chi-square of %.0f", name, chiSquare)
 		}
-	}
-}
-
-// cycleMask allows only the next token of a cycle, and another at every 13th position.
-type cycleMask struct {
-	cycle  []int32
-	at     int
-	failAt int
-}
-
-var errMask = errors.New("mask failed")
-
-func (m *cycleMask) next() int32 {
-	if m.at%13 == 12 {
-		return 1
-	}
-	return m.cycle[m.at%len(m.cycle)]
-}
-
-func (m *cycleMask) Allowed() []uint32  { return []uint32{1 << m.next()} }
-func (m *cycleMask) Rollback(count int) { m.at -= count }
-
-func (m *cycleMask) Advance(token int32) error {
-	if token != m.next() || m.failAt > 0 && m.at == m.failAt {
-		return errMask
-	}
-	m.at++
-	return nil
-}
-
-func TestAMaskHoldsThroughSpeculationPipeliningAndResumption(t *testing.T) {
-	cycle := []int32{5, 6, 7}
-	var want []int32
-	for mask := (cycleMask{cycle: cycle}); mask.at < 60; mask.at++ {
-		want = append(want, mask.next())
-	}
-	for _, s := range []setup{{}, {pipelined: true}, {speculate: 4}, {speculate: 4, pipelined: true}} {
-		e := s.start(t)
-		for _, kept := range []int{0, 10} {
-			attempt := greedy(prompt(1, 5), len(want))
-			attempt.Tokens, attempt.Sampling.Temperature = append(attempt.Tokens, want[:kept]...), 1
-			got := must(gather(patient(t), must(e.Generate(Request{Attempt: attempt, Mask: &cycleMask{cycle: cycle}}))))
-			if !slices.Equal(got.GetTokens(), want[kept:]) {
-				t.Errorf("%+v: got %v, want %v", s, got.GetTokens(), want[kept:])
-			}
-		}
-		if stats := e.Stats(); s.speculate > 0 && min(stats.AcceptedTokens, stats.RejectedTokens) == 0 {
-			t.Errorf("%+v: %d guesses were accepted and %d rejected", s, stats.AcceptedTokens, stats.RejectedTokens)
-		}
-	}
-}
-
-func TestMinTokensYieldsToAMaskThatAllowsOnlyAStop(t *testing.T) {
-	attempt := greedy(prompt(1, 5), 20)
-	attempt.StopTokens, attempt.MinTokens = []int32{7}, 10
-	job := must(setup{}.start(t).Generate(Request{Attempt: attempt, Mask: &cycleMask{cycle: []int32{5, 6, 7}}}))
-	if got := must(gather(patient(t), job)); !slices.Equal(got.GetTokens(), []int32{5, 6, 7}) {
-		t.Errorf("got %v", got.GetTokens())
-	}
-}
-
-func TestAFailingMaskEndsOnlyItsOwnJob(t *testing.T) {
-	e, attempt := setup{pipelined: true}.start(t), greedy(prompt(1, 5), 20)
-	want := generate(t, e, attempt)
-	failing := must(e.Generate(Request{Attempt: attempt, Mask: &cycleMask{cycle: []int32{5}, failAt: 3}}))
-	empty := must(e.Prefill(Request{Attempt: attempt, Mask: &cycleMask{cycle: []int32{32}}}))
-	if got := generate(t, e, attempt); !proto.Equal(answer(got), answer(want)) {
-		t.Errorf("a neighbour got %v, want %v", got.GetTokens(), want.GetTokens())
-	}
-	if got, err := gather(patient(t), failing); !errors.Is(err, errMask) || len(got.GetTokens()) != 4 {
-		t.Errorf("got %v and %v", got.GetTokens(), err)
-	}
-	if got, err := gather(patient(t), empty); !errors.Is(err, errNothingAllowed) || len(got.GetTokens()) != 0 {
-		t.Errorf("an empty mask gave %v and %v", got.GetTokens(), err)
 	}
 }

@@ -52,7 +52,7 @@ func spellGreedily(v *Vocabulary, reply string) (ids []int32) {
 	return ids
 }
 
-// BenchmarkMask times what a grammar adds to the step loop for each token: the mask, the
+// BenchmarkMask times what a grammar costs for each token: the mask, the
 // engine's copy of it, and the advance. Cold is a grammar's first request.
 func BenchmarkMask(b *testing.B) {
 	const reply = `{"name": "Ada Lovelace", "age": 36, "bio": "She wrote the first program for the engine, in her notes.", "tags": ["maths", "poetry"]}`
@@ -60,7 +60,8 @@ func BenchmarkMask(b *testing.B) {
 		return `{"properties": {"name": {"type": "string"}, "age": {"type": "integer", "minimum": 0}, "bio": ` + bio + `, "tags": {"items": {"type": "string"}}}}`
 	}
 	vocab := benchVocabulary(b)
-	ids, buffer := spellGreedily(vocab, reply), make([]uint32, len(vocab.reasoning))
+	ids, buffer := spellGreedily(vocab, reply), make([]uint32, len(vocab.written))
+	ready := make(chan struct{}, 1)
 	for _, c := range [][2]string{
 		{"json_object", AnyObject},
 		{"schema", schema(`{"type": "string"}`)},
@@ -71,11 +72,17 @@ func BenchmarkMask(b *testing.B) {
 		grammar := mustMatcher(b, NewCompiler(vocab), spec).grammar
 		follow := func(b *testing.B, g *compiled) {
 			m := newMatcher(g)
-			for _, id := range ids {
-				copy(buffer, m.Allowed())
-				if err := m.Advance(id); err != nil {
+			defer m.Close()
+			for i := range ids {
+				m.Ask(ids[max(i-1, 0):i], nil, ready)
+				sets, complete, err := m.Answer()
+				for ; !complete; sets, complete, err = m.Answer() {
+					<-ready
+				}
+				if err != nil {
 					b.Fatal(err)
 				}
+				copy(buffer, sets[0])
 			}
 		}
 		run := func(name string, g func() *compiled) {
@@ -88,7 +95,7 @@ func BenchmarkMask(b *testing.B) {
 		}
 		follow(b, grammar)
 		run("warm", func() *compiled { return grammar })
-		run("cold", func() *compiled { return newCompiled(grammar.language, vocab) })
+		run("cold", func() *compiled { return newCompiled(grammar.language, vocab, grammar.budget) })
 	}
 }
 

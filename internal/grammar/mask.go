@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
@@ -13,10 +12,14 @@ import (
 )
 
 const (
-	// maxMemoBytes bounds the states and masks that one grammar remembers.
-	maxMemoBytes = 16 << 20
-	// maxMaskWork bounds how long one mask can hold up the step loop.
+	// maxMemoBytes bounds the states and masks that one grammar remembers, and
+	// tightMemoBytes does while the budget is exceeded.
+	maxMemoBytes   = 16 << 20
+	tightMemoBytes = 512 << 10
+	// maxMaskWork bounds the time and the memory that one mask takes.
 	maxMaskWork = 500_000
+	// checkEvery is how many nodes and units of work a walk does between calls of proceed.
+	checkEvery = 512
 )
 
 var (
@@ -28,8 +31,20 @@ var (
 type compiled struct {
 	*language
 	vocab *Vocabulary
-	bytes atomic.Int64 // of all this; read by the cache without mu
+	// reasoning has the tokens that do not end the reply.
+	reasoning bitset
+	budget    *budget
+	account   account
 
+	// queueMu is taken last, and never held for long.
+	queueMu sync.Mutex
+	queue   []*Matcher
+	solving bool
+	// users counts the open matchers. While there are any, bytes is part of budget.live.
+	users int
+	bytes int64
+
+	// mu guards the machine and its states. Only the solver adds masks, or uses scratch and path.
 	mu        sync.Mutex
 	machine   *automaton.Machine
 	masks     map[xxh3.Uint128]bitset // Many states have equal masks.
@@ -38,10 +53,13 @@ type compiled struct {
 	path      []*automaton.State
 }
 
-func newCompiled(l *language, v *Vocabulary) *compiled {
+func newCompiled(l *language, v *Vocabulary, b *budget) *compiled {
 	c := &compiled{
-		language: l, vocab: v, machine: automaton.NewMachine(), masks: map[xxh3.Uint128]bitset{},
-		scratch: make(bitset, len(v.reasoning)), path: make([]*automaton.State, v.longest+1),
+		language: l, vocab: v, budget: b, machine: automaton.NewMachine(), masks: map[xxh3.Uint128]bitset{},
+		reasoning: slices.Clone(v.written), scratch: make(bitset, len(v.written)), path: make([]*automaton.State, v.longest+1),
+	}
+	for _, id := range l.ends {
+		c.reasoning.remove(id)
 	}
 	c.trim()
 	return c
@@ -49,47 +67,84 @@ func newCompiled(l *language, v *Vocabulary) *compiled {
 
 // trim forgets every state and mask once they take too much memory.
 func (c *compiled) trim() {
-	if c.machine.Size()+c.maskBytes > maxMemoBytes {
+	if memo := c.machine.Size() + c.maskBytes; memo > maxMemoBytes || memo > tightMemoBytes && c.budget.exceeded() {
 		c.machine.Reset()
 		c.masks, c.maskBytes = map[xxh3.Uint128]bitset{}, 0
 	}
-	c.bytes.Store(int64(c.size + 4*len(c.scratch) + c.machine.Size() + c.maskBytes))
+	bytes := int64(c.size + 2*4*len(c.scratch) + c.machine.Size() + c.maskBytes)
+	c.queueMu.Lock()
+	defer c.queueMu.Unlock()
+	if c.users > 0 {
+		c.budget.live.Add(bytes - c.bytes)
+	}
+	c.bytes = bytes
 }
 
-func (c *compiled) start() *automaton.State {
+func (c *compiled) footprint() int64 {
+	c.queueMu.Lock()
+	defer c.queueMu.Unlock()
+	return c.bytes
+}
+
+func (c *compiled) addUsers(change int) {
+	c.queueMu.Lock()
+	defer c.queueMu.Unlock()
+	if c.users == 0 {
+		c.budget.live.Add(c.bytes)
+	}
+	if c.users += change; c.users == 0 {
+		c.budget.live.Add(-c.bytes)
+	}
+}
+
+// open counts a new matcher, and returns the state before any text.
+func (c *compiled) open() *automaton.State {
+	c.addUsers(+1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.machine.Start(c.root)
 }
 
-// next returns the state after a token, or nil if the token cannot follow.
-func (c *compiled) next(s *automaton.State, token int32) *automaton.State {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	defer c.trim()
+// recall answers a question if that takes next to no work.
+func (c *compiled) recall(q question) (found solution, known bool) {
+	s, token := q.state, q.token
 	switch {
-	case !c.vocab.has(token), s.Open() && !c.vocab.reasoning.has(token):
-		return nil
-	case s.Open(), slices.Contains(c.markers, token):
-		return c.machine.Token(s, token)
+	case token == noToken && s.Open():
+		return solution{mask: c.reasoning}, true
+	case token == noToken:
+		return solution{mask: s.Mask}, s.Mask != nil
+	case !c.vocab.has(token), s.Open() && !c.reasoning.has(token):
+		return solution{}, true
+	case slices.Contains(c.markers, token):
+		return solution{}, false
+	case s.Open():
+		return solution{state: c.machine.Token(s, token)}, true
 	case len(c.vocab.bytes(token)) == 0:
-		return nil
+		return solution{}, true
 	}
-	return c.machine.Text(s, c.vocab.bytes(token))
+	s, known = s.Known(c.vocab.bytes(token))
+	return solution{state: s}, known
 }
 
-// mask returns the tokens that can follow in a state. The result is never changed.
-func (c *compiled) mask(s *automaton.State) (bitset, error) {
-	if s.Open() {
-		return c.vocab.reasoning, nil
+// next returns the state after a token that recall did not know, or nil if it cannot follow.
+func (c *compiled) next(s *automaton.State, token int32, proceed func() error) (*automaton.State, error) {
+	if slices.Contains(c.markers, token) {
+		return c.machine.Token(s, token), nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if s.Mask != nil {
-		return s.Mask, nil
+	for _, b := range c.vocab.bytes(token) {
+		if s = c.machine.Byte(s, b); s == nil {
+			break
+		}
+		if err := proceed(); err != nil {
+			return nil, err
+		}
 	}
-	defer c.trim()
-	if err := c.computeMask(s); err != nil {
+	return s, nil
+}
+
+// mask computes the tokens that can follow in a state. The result is never changed.
+func (c *compiled) mask(s *automaton.State, proceed func() error) (bitset, error) {
+	if err := c.computeMask(s, proceed); err != nil {
 		return nil, err
 	}
 	key := xxh3.Hash128(unsafe.Slice((*byte)(unsafe.Pointer(&c.scratch[0])), 4*len(c.scratch)))
@@ -101,13 +156,13 @@ func (c *compiled) mask(s *automaton.State) (bitset, error) {
 	return s.Mask, nil
 }
 
-func (c *compiled) computeMask(s *automaton.State) error {
+func (c *compiled) computeMask(s *automaton.State, proceed func() error) error {
 	tokens, plain := c.vocab.all, 0
 	if room, exact := s.TextRoom(); exact || room >= maxPlainChars {
 		tokens, plain = c.vocab.notPlain, min(room, maxPlainChars)
 	}
 	copy(c.scratch, c.vocab.plain[plain])
-	if err := c.walk(s, tokens); err != nil {
+	if err := c.walk(s, tokens, proceed); err != nil {
 		return err
 	}
 	for _, id := range c.markers {
@@ -122,10 +177,16 @@ func (c *compiled) computeMask(s *automaton.State) error {
 }
 
 // walk adds to c.scratch the tokens whose bytes can follow in a state.
-func (c *compiled) walk(s *automaton.State, tokens trie) error {
+func (c *compiled) walk(s *automaton.State, tokens trie, proceed func() error) error {
 	limit := c.machine.Work() + maxMaskWork
 	c.path[0] = s
-	for i := 0; i < len(tokens); {
+	for i, visited, checked := 0, 0, c.machine.Work(); i < len(tokens); visited++ {
+		if effort := visited + c.machine.Work(); effort-checked >= checkEvery {
+			checked = effort
+			if err := proceed(); err != nil {
+				return err
+			}
+		}
 		node := &tokens[i]
 		next := c.machine.Byte(c.path[node.depth], node.b)
 		if c.machine.Work() > limit {

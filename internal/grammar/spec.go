@@ -7,7 +7,6 @@
 package grammar
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -71,7 +70,7 @@ func (s Spec) Encode() ([]byte, error) {
 		return nil, fmt.Errorf("a schema is not JSON: %w", err)
 	}
 	// The limit on work bounds the time as well. Any end token serves for a check.
-	if _, err := build(context.Background(), data, []int32{0}); err != nil {
+	if _, err := build(data, []int32{0}, func(int) error { return nil }); err != nil {
 		return nil, err
 	}
 	return data, nil
@@ -80,12 +79,13 @@ func (s Spec) Encode() ([]byte, error) {
 // language is a spec as expressions.
 type language struct {
 	root    *automaton.Expr
+	ends    []int32
 	markers []int32 // the tokens that count as themselves, and never as their text
 	schemas int
 	size    int
 }
 
-func build(ctx context.Context, data []byte, endTokens []int32) (*language, error) {
+func build(data []byte, endTokens []int32, proceed func(work int) error) (*language, error) {
 	if len(data) > MaxSpecBytes {
 		return nil, fmt.Errorf("the schemas take %d bytes; the limit is %d", len(data), MaxSpecBytes)
 	}
@@ -96,7 +96,7 @@ func build(ctx context.Context, data []byte, endTokens []int32) (*language, erro
 	if spec.Version != specVersion {
 		return nil, fmt.Errorf("the grammar has version %d, and this worker knows version %d", spec.Version, specVersion)
 	}
-	b := &specBuilder{Compiler: schema.NewCompiler(automaton.NewBuilder(ctx))}
+	b := &specBuilder{Compiler: schema.NewCompiler(automaton.NewBuilder(proceed))}
 	end := b.Choice()
 	for _, id := range endTokens {
 		end.Add(b.marker(id))
@@ -114,7 +114,7 @@ func build(ctx context.Context, data []byte, endTokens []int32) (*language, erro
 	case !root.Productive() || slices.ContainsFunc(b.values, func(e *automaton.Expr) bool { return !e.Productive() }):
 		return nil, errors.New("no value that can be generated satisfies the schema")
 	}
-	return &language{root, b.markers, b.Count(), b.Size() + len(data)}, nil
+	return &language{root, endTokens, b.markers, b.Count(), b.Size() + len(data)}, nil
 }
 
 type specBuilder struct {

@@ -23,11 +23,11 @@ type Tokenizer interface {
 type Vocabulary struct {
 	text      []byte
 	start     []uint32 // offsets into text; special tokens have none
-	endTokens []int32
+	endTokens []int32  // of a reply that names none
 
 	all, notPlain trie
 	plain         [maxPlainChars + 1]bitset // the plain tokens of at most so many characters
-	reasoning     bitset                    // the tokens that do not end the reply
+	written       bitset                    // the tokens that have text, be they special or not
 	longest       int
 }
 
@@ -41,13 +41,14 @@ func (s bitset) has(id int32) bool { return s[id/32]&(1<<(id%32)) != 0 }
 // reference to the tokenizer.
 func NewVocabulary(t Tokenizer, size int, endTokens []int32) *Vocabulary {
 	v := &Vocabulary{start: make([]uint32, 1, size+1)}
-	v.reasoning = make(bitset, (size+31)/32)
+	v.written = make(bitset, (size+31)/32)
 	var ids []int32
 	for id := range int32(size) {
-		if text := t.Bytes(id); slices.Contains(endTokens, id) {
+		if slices.Contains(endTokens, id) {
 			v.endTokens = append(v.endTokens, id)
-		} else if len(text) > 0 && len(text) <= math.MaxUint16 {
-			if v.reasoning.add(id); !t.IsSpecial(id) {
+		}
+		if text := t.Bytes(id); len(text) > 0 && len(text) <= math.MaxUint16 {
+			if v.written.add(id); !t.IsSpecial(id) {
 				v.text, ids, v.longest = append(v.text, text...), append(ids, id), max(v.longest, len(text))
 			}
 		}
@@ -57,7 +58,7 @@ func NewVocabulary(t Tokenizer, size int, endTokens []int32) *Vocabulary {
 	v.all = v.newTrie(ids)
 
 	for n := range v.plain {
-		v.plain[n] = make(bitset, len(v.reasoning))
+		v.plain[n] = make(bitset, len(v.written))
 	}
 	for _, id := range ids {
 		if text := v.bytes(id); isPlain(text) {

@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"maps"
 	"math/rand/v2"
@@ -56,11 +57,37 @@ func mustMatcher(t testing.TB, c *Compiler, spec Spec) *Matcher {
 	if err != nil {
 		t.Fatalf("%.200s: %v", spec.Answer, err)
 	}
-	m, _, err := c.Compile(t.Context(), data)
+	m, _, err := c.Compile(t.Context(), data, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return m
+}
+
+// Allowed waits for the next mask, which is empty after an error.
+func (m *Matcher) Allowed() []uint32 {
+	if m.Follow(context.Background(), nil) != nil {
+		return []uint32{}
+	}
+	sets, _, _ := m.Answer()
+	return sets[0]
+}
+
+// Advance appends a token, and leaves the matcher as it was if that does not fit.
+func (m *Matcher) Advance(token int32) error {
+	m.grammar.mu.Lock()
+	defer m.grammar.mu.Unlock()
+	found, known := m.grammar.recall(question{m.state, token})
+	if !known {
+		found.state, _ = m.grammar.next(m.state, token, func() error { return nil })
+	}
+	if found.state == nil {
+		return errMisfit
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.state, m.sets = found.state, nil
+	return nil
 }
 
 // testSchemas returns what Pydantic and Zod emit, and some written by hand.
@@ -139,7 +166,7 @@ func TestRandomRepliesEndAsJSON(t *testing.T) {
 }
 
 // A matcher on another worker, with nothing remembered, has the same masks; and each mask
-// is exactly the tokens that Advance takes, which Rollback then undoes.
+// is exactly the tokens that Advance takes.
 func TestMasksDependOnTheTokensAlone(t *testing.T) {
 	schemas := testSchemas(t)
 	for _, name := range slices.Sorted(maps.Keys(schemas)) {
@@ -153,13 +180,14 @@ func TestMasksDependOnTheTokensAlone(t *testing.T) {
 		for i, id := range ids {
 			var taken []int32
 			for candidate := range int32(len(testTokens()) + 12) {
-				if second.Advance(candidate) == nil {
+				if fork := (Matcher{grammar: second.grammar, state: second.state}); fork.Advance(candidate) == nil {
 					taken = append(taken, candidate)
-					second.Rollback(1)
 				}
 			}
 			if i%7 == 0 {
+				second.grammar.mu.Lock()
 				second.grammar.machine.Reset()
+				second.grammar.mu.Unlock()
 			}
 			if !slices.Equal(members(first.Allowed()), taken) || !slices.Equal(first.Allowed(), second.Allowed()) {
 				t.Fatalf("%s, token %d: allows %v and %v, takes %v", name, i, members(first.Allowed()), members(second.Allowed()), taken)

@@ -2,15 +2,17 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/baton-serving/baton/internal/engine"
+	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
-// compileGrammar keeps an attempt that has a grammar in the grammar queue until it has
-// its matcher. That happens on the attempt's own goroutine, and before it holds any page.
+// compileGrammar keeps an attempt that has a grammar in the grammar queue until it has its
+// matcher and its first mask. That is before it holds any page.
 func (a *Attempt) compileGrammar(ctx context.Context) error {
 	w, spec := a.worker, a.Spec.GetGrammar().GetSpec()
 	if len(spec) == 0 {
@@ -22,8 +24,10 @@ func (a *Attempt) compileGrammar(ctx context.Context) error {
 		return engine.ErrQueueFull
 	}
 	return a.wait(stage.Grammar, "", func() error {
-		matcher, how, err := w.loaded.grammars.Compile(ctx, spec)
+		matcher, how, err := w.loaded.grammars.Compile(ctx, spec, a.Spec.GetGrammar().GetEndTokens())
 		switch {
+		case errors.Is(err, grammar.ErrBusy):
+			return fmt.Errorf("%w: %w", engine.ErrQueueFull, err)
 		case err != nil:
 			w.Metrics.ObserveGrammar(metrics.GrammarAborted, 0, 0)
 			return fmt.Errorf("%w: %w", engine.ErrInvalid, err)
@@ -33,7 +37,7 @@ func (a *Attempt) compileGrammar(ctx context.Context) error {
 			w.Metrics.ObserveGrammar(metrics.GrammarCompiled, how.Time, how.Schemas)
 		}
 		a.matcher = matcher
-		return nil
+		return matcher.Follow(ctx, a.Spec.GetTokens()[a.Spec.GetPromptLength():])
 	})
 }
 
@@ -43,6 +47,7 @@ func (a *Attempt) closeGrammar(err error) error {
 	if a.matcher == nil {
 		return err
 	}
+	a.matcher.Close()
 	if mean, longest, ok := a.matcher.MaskTimes(); ok {
 		a.worker.Metrics.ObserveMasks(mean, longest)
 	}

@@ -3,7 +3,6 @@
 package automaton
 
 import (
-	"context"
 	"errors"
 	"math"
 	"slices"
@@ -45,16 +44,17 @@ type Expr struct {
 
 // Builder makes the expressions of one language.
 type Builder struct {
-	ctx   context.Context
-	exprs []*Expr
-	work  int
-	err   error
-	empty *Expr
+	proceed func(work int) error
+	exprs   []*Expr
+	work    int
+	err     error
+	empty   *Expr
 }
 
-// NewBuilder returns a builder that gives up when ctx ends.
-func NewBuilder(ctx context.Context) *Builder {
-	b := &Builder{ctx: ctx, err: ctx.Err()}
+// NewBuilder returns a builder that calls proceed now and then with its work so far, and
+// gives up if that fails.
+func NewBuilder(proceed func(work int) error) *Builder {
+	b := &Builder{proceed: proceed, err: proceed(0)}
 	b.empty = b.add(Expr{kind: kindEmpty})
 	return b
 }
@@ -69,7 +69,7 @@ func (b *Builder) Spend(n int) bool {
 	case b.work > maxWork:
 		b.err = ErrTooLarge
 	case b.work/1024 != before/1024:
-		b.err = b.ctx.Err()
+		b.err = b.proceed(b.work)
 	}
 	return b.err == nil
 }

@@ -89,6 +89,18 @@ func (m *Machine) Text(s *State, text []byte) *State {
 	return s
 }
 
+// Known returns the state after text, or nil if it cannot follow, if all its edges are made.
+func (s *State) Known(text []byte) (after *State, known bool) {
+	for i := 0; i < len(text) && s != nil; i++ {
+		edge := s.edges[text[i]]
+		if edge == 0 {
+			return nil, false
+		}
+		s = s.targets[edge-1]
+	}
+	return s, true
+}
+
 func (m *Machine) addEdge(s *State, b byte) *State {
 	m.kernel = m.kernel[:0]
 	m.work += 1 + len(s.reading)/16
