@@ -79,6 +79,7 @@ func (w *Worker) pursue(ctx context.Context, wanted discovery.Weights, install f
 func (w *Worker) update(ctx, stop context.Context, weights *checkedWeights) error {
 	turn := w.registry.AwaitTurn(w.alive, w.state.current().Member)
 	defer turn.End()
+	w.cfg.Log.Info("the wanted weights are verified; waiting for this worker's turn", "version", weights.Version)
 	for {
 		if err := w.awaitTurn(ctx, turn); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -76,6 +77,20 @@ func (v *View) Control(model string) Control {
 		control.Pause = nil
 	}
 	return control
+}
+
+// Controlled lists the models that are paused or have wanted weights, in order of name.
+func (v *View) Controlled() []string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var names []string
+	for name, held := range v.controls {
+		if held.Weights != nil || held.Pause != nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // putControl takes a record from etcd, unless this process has seen a newer one.
