@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -110,6 +111,32 @@ func TestWorkerThatCannotAdoptSaysWhyAndKeepsTrying(t *testing.T) {
 	w.awaitUnready(t, "no such folder")
 	r.Call(http.MethodDelete, "/admin/weights", nil, nil)
 	awaitProcess(t, r, w.Process, readyWith(""))
+}
+
+func TestWorkerDoesNotTrustAnEmptiedEtcd(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.EmptyEtcd()
+	began := time.Now()
+	w := startProbed(t, c)
+	w.awaitReady(t)
+	if took := time.Since(began); took < 3*time.Second {
+		t.Errorf("it joined after %v, before others could write the wanted weights back", took)
+	}
+
+	// The record comes back later still. No router has used the worker, so it withdraws.
+	view := c.Registry().NewView()
+	var viewing sync.WaitGroup
+	viewing.Go(func() { view.Run(t.Context()) })
+	t.Cleanup(viewing.Wait)
+	_, err := view.ChangeControl(t.Context(), harness.ModelName, func(control *discovery.Control) error {
+		control.Weights = &discovery.Weights{Path: filepath.Join(t.TempDir(), "none"), Version: "1", Digest: "other"}
+		return nil
+	})
+	succeeds(t, err)
+	w.awaitUnready(t, "no such folder")
+	harness.Await(t, "it has withdrawn", func() bool { members, _ := view.Snapshot(); return len(members) == 0 })
+	w.Stop()
 }
 
 // heldUpdate is a cluster whose only worker has verified new weights, and is draining for them.

@@ -46,7 +46,9 @@ type running struct {
 
 func start(t *testing.T, cfg Config) running {
 	cfg.Model, cfg.Device, cfg.Threads = cmp.Or(cfg.Model, modeltest.Dir("llama")), "cpu", 1
-	cfg.Discovery.Endpoints = []string{"unix://never-dialled"}
+	if cfg.Discovery.Endpoints == nil {
+		cfg.Discovery.Endpoints = []string{"unix://never-dialled"}
+	}
 	w, err := newWorker(cfg, stage.Decode)
 	if err != nil {
 		t.Fatal(err)
