@@ -103,6 +103,8 @@ type Decision struct {
 	Route Route
 	// LastResort says that the decode worker is draining.
 	LastResort bool
+	// Yields says that the request's team is over its share, and that its workers should let others go first.
+	Yields bool
 	// PredictedTTFT counts from the decision; zero is no prediction.
 	PredictedTTFT time.Duration
 	PredictedTPOT time.Duration
