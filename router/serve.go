@@ -112,12 +112,14 @@ func listen(requests context.Context, cfg Config, address string, handler http.H
 		return nil, err
 	}
 	location := url.URL{Scheme: "http", Host: dialable(address, listener.Addr().(*net.TCPAddr))}
+	listener = server.Listener(listener.(*net.TCPListener))
 	if secure != nil {
 		listener, location.Scheme = tls.NewListener(listener, secure), "https"
 	}
 	return &port{listener: listener, url: location.String(), Server: &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return requests },
+		ConnContext:       server.ConnContext,
 		ReadHeaderTimeout: readHeaderTimeout,
 		ReadTimeout:       server.ReadTimeout,
 		WriteTimeout:      server.WriteTimeout,

@@ -53,7 +53,7 @@ func Compile(sources, specialTokens map[string]string) (*Template, error) {
 	if _, ok := sources[DefaultName]; !ok {
 		return nil, fmt.Errorf("none of the templates %q is named %q", slices.Sorted(maps.Keys(sources)), DefaultName)
 	}
-	t := &Template{globals: pythonFilters()}
+	t := &Template{globals: map[string]jinja.Value{}}
 	var err error
 	if t.plain, err = compile(sources[DefaultName]); err != nil {
 		return nil, err
@@ -116,7 +116,8 @@ func (t *Template) Render(r Request) (prompt string, err error) {
 		markEnd(messages)
 	}
 
-	vars := maps.Clone(t.globals)
+	vars := pythonFilters(newMeter(len(r.Messages) + len(r.Tools) + len(r.Kwargs)))
+	maps.Copy(vars, t.globals)
 	vars["documents"] = jinja.None()
 	vars["add_generation_prompt"] = jinja.NewBool(r.AddGenerationPrompt)
 	vars["strftime_now"] = strftimeNow(cmp.Or(r.Now, time.Now()))

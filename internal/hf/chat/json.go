@@ -103,11 +103,13 @@ type jsonWriter struct {
 	ensureASCII, sortKeys bool
 	multiline             bool
 	indent, comma, colon  string
+	// most is the length past which the text is cut short.
+	most int
 }
 
 // toJSON is the filter that transformers defines.
-func toJSON(c call) (jinja.Value, error) {
-	w := jsonWriter{comma: ", ", colon: ": "}
+func (m *meter) toJSON(c call) (jinja.Value, error) {
+	w := jsonWriter{most: m.mostText, comma: ", ", colon: ": "}
 	w.ensureASCII, w.sortKeys = c.arg(1, "ensure_ascii").IsTruthy(), c.arg(4, "sort_keys").IsTruthy()
 	if indent := c.arg(2, "indent"); indent.IsInt() {
 		w.multiline, w.comma, w.indent = true, ",", strings.Repeat(" ", int(min(max(indent.AsInt(), 0), 64)))
@@ -121,7 +123,7 @@ func toJSON(c call) (jinja.Value, error) {
 		return jinja.None(), errors.New("tojson of a value that is not defined")
 	}
 	w.value(c.args[0], 0)
-	return jinja.NewString(w.String()), nil
+	return jinja.NewString(w.String()), m.checkText(w.Len())
 }
 
 func (w *jsonWriter) value(v jinja.Value, depth int) {
@@ -154,7 +156,7 @@ func (w *jsonWriter) value(v jinja.Value, depth int) {
 
 func (w *jsonWriter) container(brackets string, n, depth int, item func(int)) {
 	w.WriteByte(brackets[0])
-	for i := range n {
+	for i := 0; i < n && w.Len() <= w.most; i++ {
 		if i > 0 {
 			w.WriteString(w.comma)
 		}
@@ -168,14 +170,21 @@ func (w *jsonWriter) container(brackets string, n, depth int, item func(int)) {
 }
 
 func (w *jsonWriter) newline(depth int) {
-	if w.multiline {
-		w.WriteString("\n" + strings.Repeat(w.indent, depth))
+	if !w.multiline {
+		return
+	}
+	w.WriteByte('\n')
+	for ; depth > 0 && w.Len() <= w.most; depth-- {
+		w.WriteString(w.indent)
 	}
 }
 
 func (w *jsonWriter) quote(s string) {
 	w.WriteByte('"')
 	for _, r := range s {
+		if w.Len() > w.most {
+			break
+		}
 		if i := strings.IndexRune("\"\\\n\r\t\b\f", r); i >= 0 {
 			w.WriteByte('\\')
 			w.WriteByte(`"\nrtbf`[i])

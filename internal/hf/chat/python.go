@@ -32,10 +32,23 @@ func (c call) arg(position int, name string) jinja.Value {
 	return jinja.None()
 }
 
-func pythonFilters() map[string]jinja.Value {
-	filters := map[string]jinja.Value{}
+func callable(name string, function func(call) (jinja.Value, error)) jinja.Value {
+	return jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
+		return function(call{args, kwargs})
+	})
+}
+
+// pythonFilters returns the functions that a rewritten template calls.
+func pythonFilters(m *meter) map[string]jinja.Value {
+	filters := make(map[string]jinja.Value, 32)
+	filters["range"] = callable("range", boundedRange)
 	for name, filter := range map[string]func(call) (jinja.Value, error){
-		"tojson":      toJSON,
+		"tojson":      m.toJSON,
+		"print":       m.print,
+		"assign":      m.assign,
+		"step":        m.step,
+		"shorter":     shorter,
+		"repeats":     repeats,
 		"string":      func(c call) (jinja.Value, error) { return jinja.NewString(str(c.args[0])), nil },
 		"trim":        stripper(strings.TrimFunc),
 		"strip":       stripper(strings.TrimFunc),
@@ -48,9 +61,7 @@ func pythonFilters() map[string]jinja.Value {
 		"iterable":    iterableTest(true),
 		"notiterable": iterableTest(false),
 	} {
-		filters[pythonPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-			return filter(call{args, kwargs})
-		})
+		filters[pythonPrefix+name] = callable(name, filter)
 	}
 	return filters
 }
@@ -93,11 +104,21 @@ func split(c call) (jinja.Value, error) {
 	}
 	var parts []string
 	if separator := c.arg(1, "sep"); separator.IsString() {
+		if limit < 0 || limit > maxItems {
+			limit = maxItems + 1
+		}
 		parts = strings.SplitN(s, separator.AsString(), limit)
 	} else if limit < 0 {
-		parts = strings.FieldsFunc(s, isPythonSpace)
+		for word := range strings.FieldsFuncSeq(s, isPythonSpace) {
+			if parts = append(parts, word); len(parts) > maxItems {
+				break
+			}
+		}
 	} else {
 		return jinja.None(), errors.New("split with maxsplit and no separator is not supported")
+	}
+	if len(parts) > maxItems {
+		return jinja.None(), errTooManyItems
 	}
 	items := make([]jinja.Value, len(parts))
 	for i, part := range parts {
@@ -143,26 +164,41 @@ func str(v jinja.Value) string {
 }
 
 func repr(v jinja.Value) string {
-	var items []string
+	var b strings.Builder
+	writeRepr(&b, v)
+	return b.String()
+}
+
+func writeRepr(b *strings.Builder, v jinja.Value) {
+	container := func(brackets string, n int, item func(int)) {
+		b.WriteByte(brackets[0])
+		for i := range n {
+			if i > 0 {
+				b.WriteString(", ")
+			}
+			item(i)
+		}
+		b.WriteByte(brackets[1])
+	}
 	switch {
 	case v.IsString():
-		return reprString(v.AsString())
+		b.WriteString(reprString(v.AsString()))
 	case v.IsFloat():
-		return formatFloat(v.AsFloat(), "inf")
+		b.WriteString(formatFloat(v.AsFloat(), "inf"))
 	case v.IsCallable():
-		return v.AsCallable().Name // see parseNumber
+		b.WriteString(v.AsCallable().Name) // see parseNumber
 	case v.IsList():
-		for _, item := range v.AsList().Items {
-			items = append(items, repr(item))
-		}
-		return "[" + strings.Join(items, ", ") + "]"
+		items := v.AsList().Items
+		container("[]", len(items), func(i int) { writeRepr(b, items[i]) })
 	case v.IsDict():
-		for _, key := range v.AsDict().Keys {
-			items = append(items, reprString(key)+": "+repr(v.AsDict().Data[key]))
-		}
-		return "{" + strings.Join(items, ", ") + "}"
+		d := v.AsDict()
+		container("{}", len(d.Keys), func(i int) {
+			b.WriteString(reprString(d.Keys[i]) + ": ")
+			writeRepr(b, d.Data[d.Keys[i]])
+		})
+	default:
+		b.WriteString(v.String())
 	}
-	return v.String()
 }
 
 func reprString(s string) string {

@@ -15,13 +15,15 @@ import (
 // text becomes string literals, and the filters of python.go are put in place. Line
 // numbers are kept, for the engine's error messages.
 type rewriter struct {
-	out strings.Builder
+	out   strings.Builder
+	meter instrumenter
 
 	opening, endRaw, filters, methods, sequence *regexp.Regexp
 }
 
 func rewrite(source string) (string, error) {
 	w := rewriter{
+		meter:    newInstrumenter(),
 		opening:  regexp.MustCompile(`\{[{%#][-+]?`),
 		endRaw:   regexp.MustCompile(`\{%[-+]?\s*endraw\s*[-+]?%\}`),
 		filters:  regexp.MustCompile(`\|\s*(tojson|string|trim|map)\b`),
@@ -58,13 +60,13 @@ func (w *rewriter) template(s string) error {
 		next = w.opening
 		switch statement := strings.TrimSpace(body); {
 		case opener[1] == '{':
-			w.out.WriteString("{{ (" + body + ")|" + pythonPrefix + "string }}")
+			w.out.WriteString(printing(body))
 		case opener[1] == '#' || statement == "endraw":
 			w.skip(body)
 		case statement == "raw":
 			next, closer = w.endRaw, strings.Replace(closer, "%}", "}}", 1) // It keeps its newline.
 		default:
-			w.out.WriteString("{% " + body + " %}")
+			w.out.WriteString(w.meter.statement(body))
 		}
 		s = trimAfter(rest, closer)
 		trimmed := rest[:len(rest)-len(s)]
@@ -99,7 +101,7 @@ func trimAfter(text, closer string) string {
 
 func (w *rewriter) text(s string) {
 	if s != "" {
-		w.out.WriteString("{{ " + literal(s) + " }}")
+		w.out.WriteString(printing(literal(s)))
 	}
 }
 
@@ -142,6 +144,7 @@ func (w *rewriter) scanTag(s string, kind byte) (body, closer, rest string, err 
 }
 
 func (w *rewriter) code(s string) string {
+	s = w.meter.code(s)
 	s = w.filters.ReplaceAllString(s, "|"+pythonPrefix+"$1")
 	s = w.methods.ReplaceAllString(s, "|"+pythonPrefix+"$1(")
 	s = w.sequence.ReplaceAllString(s, "|"+pythonPrefix+"${1}iterable")

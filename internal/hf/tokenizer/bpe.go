@@ -12,14 +12,15 @@ const noToken = -1
 
 // bpe is the vocabulary and its merge rules.
 type bpe struct {
-	vocab        map[string]int32
-	merges       mergeTable
-	byteLevel    bool
-	ignoreMerges bool // a word that is in the vocabulary is taken whole
-	fuseUnknown  bool
-	unknown      int32
-	byteTokens   [256]int32 // each byte's own token, or its fallback
-	asciiTokens  [utf8.RuneSelf]int32
+	vocab           map[string]int32
+	longestSpelling int
+	merges          mergeTable
+	byteLevel       bool
+	ignoreMerges    bool // a word that is in the vocabulary is taken whole
+	fuseUnknown     bool
+	unknown         int32
+	byteTokens      [256]int32 // each byte's own token, or its fallback
+	asciiTokens     [utf8.RuneSelf]int32
 
 	// joinable has a bit for each pair of bytes that meet at the seam of some merge, and
 	// edges has the bytes at the ends of each token's spelling. Nothing merges across any
@@ -80,7 +81,7 @@ func (m *bpe) indexVocab() error {
 		if id < 0 || id >= maxTokens {
 			return fmt.Errorf("model.vocab: %q has id %d, outside 0 to %d", spelling, id, maxTokens-1)
 		}
-		size = max(size, id+1)
+		size, m.longestSpelling = max(size, id+1), max(m.longestSpelling, len(spelling))
 	}
 	m.edges = make([]struct{ first, last byte }, size)
 	seen := make([]bool, size)
@@ -122,8 +123,8 @@ func (m *bpe) mayJoin(left, right int32) bool {
 
 // appendSymbols appends the tokens of a word's bytes or characters, before any merge.
 // What has no token becomes the unknown token, or vanishes if there is none.
-func (m *bpe) appendSymbols(dst []int32, word string) []int32 {
-	afterUnknown := false
+// AfterUnknown carries from one section of a word to the next whether unknowns are being fused.
+func (m *bpe) appendSymbols(dst []int32, word string, afterUnknown bool) ([]int32, bool) {
 	for i, size := 0, 1; i < len(word); i += size {
 		var id int32
 		switch b := word[i]; {
@@ -143,7 +144,7 @@ func (m *bpe) appendSymbols(dst []int32, word string) []int32 {
 			dst, afterUnknown = append(dst, m.unknown), m.fuseUnknown
 		}
 	}
-	return dst
+	return dst, afterUnknown
 }
 
 func (m *bpe) appendFallback(dst []int32, char string) ([]int32, bool) {

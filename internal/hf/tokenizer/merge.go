@@ -8,31 +8,60 @@ const shortRun = 48
 // merger applies the merge rules to words, reusing its scratch space.
 type merger struct {
 	*bpe
+	most       limits
 	spelling   []byte
 	symbols    []int32
 	prev, next []int32
 	queue      pairQueue
 }
 
-// encode appends the tokens of a word.
+// encode appends the tokens of a word. A long one is taken in sections, so that it needs
+// scratch space only for its longest run.
 func (m *merger) encode(dst []int32, word string) []int32 {
-	if m.ignoreMerges {
-		if m.byteLevel {
-			m.spelling = appendSpelling(m.spelling[:0], word)
-		} else {
-			m.spelling = append(m.spelling[:0], word...)
-		}
-		if id, ok := m.vocab[string(m.spelling)]; ok {
-			return append(dst, id)
-		}
+	if id, ok := m.whole(word); ok {
+		dst = append(dst, id)
+		m.most.checkTokens(dst)
+		return dst
 	}
-	m.symbols = m.appendSymbols(m.symbols[:0], word)
-	for rest := m.symbols; len(rest) > 0; {
-		n := 1
+	m.symbols = m.symbols[:0]
+	for afterUnknown := false; word != ""; {
+		var section string
+		section, word = cutSection(word)
+		joined := len(m.symbols)
+		m.symbols, afterUnknown = m.appendSymbols(m.symbols, section, afterUnknown)
+		dst = m.mergeRuns(dst, joined, word == "")
+		m.most.checkTokens(dst)
+	}
+	return dst
+}
+
+// whole finds a word that is in the vocabulary, if such words are not to be merged.
+func (m *merger) whole(word string) (id int32, ok bool) {
+	if !m.ignoreMerges || len(word) > m.longestSpelling {
+		return 0, false
+	}
+	if m.byteLevel {
+		m.spelling = appendSpelling(m.spelling[:0], word)
+	} else {
+		m.spelling = append(m.spelling[:0], word...)
+	}
+	id, ok = m.vocab[string(m.spelling)]
+	return id, ok
+}
+
+// mergeRuns appends the tokens of the symbols, of which the first joined are known to be in
+// one run. Unless the word has ended, it leaves the last run for the next section to add to.
+func (m *merger) mergeRuns(dst []int32, joined int, ended bool) []int32 {
+	for rest := m.symbols; len(rest) > 0; joined = 0 {
+		n := max(1, joined)
 		for n < len(rest) && m.mayJoin(rest[n-1], rest[n]) {
 			n++
 		}
+		m.most.checkRun(n)
 		switch {
+		case n == len(rest) && !ended:
+			m.symbols = append(m.symbols[:0], rest...)
+			return dst
 		case n == 1:
 			dst = append(dst, rest[0])
 		case n <= shortRun:

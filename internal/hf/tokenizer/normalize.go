@@ -33,10 +33,36 @@ func loadNormalizers(c *component) ([]func(string) string, error) {
 	return normalizers, nil
 }
 
-// composeText brings s into a composed normal form. Package norm breaks runs of more than
+// composeText brings s into a composed normal form, a section at a time, since one can need
+// thirty times its size.
+func composeText(s string, composed, decomposed norm.Form) string {
+	if composed.QuickSpanString(s) == len(s) {
+		return s
+	}
+	var out strings.Builder
+	out.Grow(len(s))
+	for s != "" {
+		var section string
+		section, s = cutComposable(s)
+		out.WriteString(composeSection(section, composed, decomposed))
+	}
+	return out.String()
+}
+
+// cutComposable is cutSection at a character that combines with nothing before it.
+func cutComposable(s string) (section, rest string) {
+	_, rest = cutSection(s)
+	for rest != "" && !norm.NFKC.PropertiesString(rest).BoundaryBefore() {
+		_, size := utf8.DecodeRuneInString(rest)
+		rest = rest[size:]
+	}
+	return s[:len(s)-len(rest)], rest
+}
+
+// composeSection is the form itself. Package norm breaks runs of more than
 // 30 combining marks with a joiner, which the reference does not, so text that gains one
 // is normalized again here.
-func composeText(s string, composed, decomposed norm.Form) string {
+func composeSection(s string, composed, decomposed norm.Form) string {
 	out := composed.String(s)
 	if out == s || strings.Count(out, norm.GraphemeJoiner) == strings.Count(s, norm.GraphemeJoiner) {
 		return out

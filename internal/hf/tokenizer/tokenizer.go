@@ -66,12 +66,16 @@ func (t *Tokenizer) Fingerprint() string { return t.fingerprint }
 // bare text to be, usually by a leading BOS; a chat template writes those tokens itself.
 // Bytes that are not UTF-8 are read as U+FFFD.
 func (t *Tokenizer) Encode(text string, addSpecial bool) []int32 {
+	return t.encode(text, addSpecial, noLimits)
+}
+
+func (t *Tokenizer) encode(text string, addSpecial bool, most limits) []int32 {
 	e, _ := t.encoders.Get().(*encoder)
 	if e == nil {
 		e = newEncoder(t)
 	}
-	e.ids = make([]int32, 0, len(text)/3+len(t.prefix)+len(t.suffix)+1)
-	e.atStart = true
+	e.ids = make([]int32, 0, min(len(text)/4, most.tokens)+len(t.prefix)+len(t.suffix)+1)
+	e.atStart, e.merger.most = true, most
 	if addSpecial {
 		e.ids = append(e.ids, t.prefix...)
 	}
@@ -80,6 +84,7 @@ func (t *Tokenizer) Encode(text string, addSpecial bool) []int32 {
 	if addSpecial {
 		ids = append(ids, t.suffix...)
 	}
+	most.checkTokens(ids)
 	e.ids = nil
 	if cap(e.merger.symbols) <= maxPooledSymbols {
 		t.encoders.Put(e)
@@ -110,11 +115,13 @@ func newEncoder(t *Tokenizer) *encoder {
 }
 
 func (e *encoder) rawText(s string) {
+	e.checkGrowth(s)
 	e.t.normalizedTokens.split(e.t.normalize(s), e.preTokenize, e.addedToken)
 }
 
 func (e *encoder) addedToken(id int32) {
 	e.ids = append(e.ids, id)
+	e.merger.most.checkTokens(e.ids)
 	e.atStart = false
 }
 

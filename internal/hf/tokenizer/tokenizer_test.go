@@ -239,8 +239,9 @@ func FuzzEncode(f *testing.F) {
 				t.Errorf("%s\n got %q\nwant %q", pattern, got, want)
 			}
 		}
-		m := merger{bpe: families["gemma3"].model}
-		if got, want := m.encode(nil, text), m.mergeLong(m.appendSymbols(nil, text)); !slices.Equal(got, want) {
+		m := merger{bpe: families["gemma3"].model, most: noLimits}
+		symbols, _ := m.appendSymbols(nil, text, false)
+		if got, want := m.encode(nil, text), m.mergeLong(symbols); !slices.Equal(got, want) {
 			t.Errorf("%q merges to %v in runs, and to %v whole", text, got, want)
 		}
 	})

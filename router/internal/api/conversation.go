@@ -11,7 +11,9 @@ const (
 	// maxValues bounds the JSON values that a template is given. Each becomes an object of
 	// some hundred bytes, so the limit on the body alone would allow gigabytes.
 	maxValues = 500_000
-	maxTools  = 1024
+	// maxObjects bounds those of them that cost the most. Each message is one.
+	maxObjects = 200_000
+	maxTools   = 1024
 )
 
 // Conversation is what a chat template renders. It stays JSON, as the client spelt it,
@@ -42,9 +44,9 @@ type Tool struct {
 func readConversation(f fields) Input {
 	f.require("messages")
 	c := &Conversation{Messages: json.RawMessage(f.array("messages"))}
-	budget := &valueBudget{left: maxValues}
+	budget := &valueBudget{}
 	for _, name := range []string{"messages", "tools", "chat_template_kwargs"} {
-		budget.spend(f, name, scanValue(f.values[name]).values)
+		budget.spend(f, name, scanValue(f.values[name]))
 	}
 	if c.Messages != nil {
 		checkMessages(f, value(c.Messages), budget)
@@ -64,11 +66,15 @@ func readConversation(f fields) Input {
 	return Input{Field: "messages", Conversation: c, AddSpecial: f.boolean("add_special_tokens", false)}
 }
 
-type valueBudget struct{ left int }
+// valueBudget sums the parts of a conversation.
+type valueBudget struct{ values, objects int }
 
-func (b *valueBudget) spend(f fields, name string, values int) {
-	if b.left -= values; b.left < 0 {
-		f.invalid(name, "brings the conversation to %d JSON values, and the limit is %d", maxValues-b.left, maxValues)
+func (b *valueBudget) spend(f fields, name string, part extent) {
+	if b.values += part.values; b.values > maxValues {
+		f.invalid(name, "brings the conversation to %d JSON values, and the limit is %d", b.values, maxValues)
+	}
+	if b.objects += part.objects; b.objects > maxObjects {
+		f.invalid(name, "brings the conversation to %d JSON objects, and the limit is %d", b.objects, maxObjects)
 	}
 }
 
@@ -131,7 +137,7 @@ func checkCalls(message fields, budget *valueBudget) {
 		readFunctionName(call)
 		// Arguments come as a string, and the template gets them decoded.
 		if function := call.object("function"); function.values["arguments"].isString() {
-			budget.spend(function, "arguments", scanValue(bytes.TrimSpace([]byte(function.values["arguments"].text()))).values)
+			budget.spend(function, "arguments", scanValue(bytes.TrimSpace([]byte(function.values["arguments"].text()))))
 		}
 	}
 }

@@ -45,11 +45,12 @@ func parseBody(body []byte) (value, *Error) {
 // extent is the size of a value: in bytes, in levels, and roughly in the values inside it.
 type extent struct {
 	length, depth, values int
+	objects               int
 }
 
 // scanValue measures the value that data starts with.
 func scanValue(data []byte) extent {
-	depth, deepest, values := 0, 0, 0
+	depth, deepest, values, objects := 0, 0, 0, 0
 	for i := 0; i < len(data); i++ {
 		switch data[i] {
 		case '"':
@@ -61,19 +62,22 @@ func scanValue(data []byte) extent {
 		case '{', '[':
 			depth++
 			deepest, values = max(deepest, depth), values+1
+			if data[i] == '{' {
+				objects++
+			}
 		case '}', ']':
 			if depth--; depth < 0 {
-				return extent{i, deepest, values}
+				return extent{i, deepest, values, objects}
 			}
 		case ',', ':', ' ', '\t', '\r', '\n':
 			if depth == 0 {
-				return extent{i, deepest, values}
+				return extent{i, deepest, values, objects}
 			} else if data[i] == ',' {
 				values++
 			}
 		}
 	}
-	return extent{len(data), deepest, values}
+	return extent{len(data), deepest, values, objects}
 }
 
 func (v value) isObject() bool { return len(v) > 0 && v[0] == '{' }

@@ -154,7 +154,7 @@ func (c *Call) runChoices(ctx context.Context) error {
 		return c.newLeader(0).run(ctx)
 	}
 	var prompts errgroup.Group
-	prompts.SetLimit(min(c.permit.Prompts(), max(1, maxConcurrent/c.Request.N)))
+	prompts.SetLimit(min(c.permit.Prompts(), c.promptsAtOnce()))
 	for i := range c.prompts {
 		leader := c.newLeader(i)
 		prompts.Go(func() error { return leader.runFamily(ctx) })

@@ -20,8 +20,9 @@ type family struct {
 	call          *Call
 	options       output.Options
 	pages, blocks []uint64
-	// prefill is the first choice's, and may be read once begun is closed.
-	prefill           relay.Prefill
+	// route and computed are the first choice's, and may be read once begun is closed.
+	route             placement.Route
+	computed          *output.Prompt
 	dispatched, begun chan struct{}
 }
 
@@ -47,6 +48,7 @@ func (c *Call) newLeader(index int) *choice {
 // runFamily runs a leader and the other choices of its prompt. One's error fails them all.
 func (c *choice) runFamily(ctx context.Context) error {
 	var choices errgroup.Group
+	choices.SetLimit(c.call.sequencesAtOnce())
 	start := func(member *choice) {
 		choices.Go(func() error {
 			err := member.run(ctx)
@@ -87,7 +89,7 @@ func (c *choice) run(ctx context.Context) error {
 		sequence.Timeline = call.newTimeline()
 	}
 	if c.number > 0 {
-		sequence.Placement.Follows = c.prefill.Route
+		sequence.Placement.Follows = c.route
 	}
 	return sequence.Run(ctx)
 }
@@ -105,18 +107,18 @@ func (c *choice) Dispatched() {
 func (c *choice) Begin(prefill relay.Prefill) {
 	if c.number == 0 {
 		prefill.Cached = min(prefill.Cached, len(c.tokens))
-		c.prefill = prefill
 		c.call.begun(prefill.Cached)
 	}
-	c.begin()
+	c.begin(prefill)
 }
 
 // begin starts the answer, and lets the prompt's other choices start.
-func (c *choice) begin() {
+func (c *choice) begin(prefill relay.Prefill) {
 	if c.number == 0 {
+		c.route, c.computed = prefill.Route, output.NewPrompt(&c.options, c.tokens, c.echo, prefill.Cached, prefill.Logprobs)
 		close(c.begun)
 	}
-	c.decoder.Begin(&c.delta, &output.Prompt{Tokens: c.tokens, Cached: c.prefill.Cached, Logprobs: c.prefill.Logprobs}, c.echo)
+	c.decoder.Begin(&c.delta, c.computed)
 }
 
 func (c *choice) Tokens(from *output.Source, tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) relay.Progress {
@@ -155,7 +157,7 @@ func (c *choice) Tokens(from *output.Source, tokens []int32, logprobs []*batonv1
 
 func (c *choice) Ended(why output.Finish) {
 	if c.count == 0 {
-		c.begin()
+		c.begin(relay.Prefill{})
 	}
 	c.decoder.End(&c.delta, why)
 	c.send()

@@ -74,10 +74,19 @@ func needsGrammar(req *api.Request) bool { return req.Schema != nil || req.Tools
 
 func (p *Plan) constrain(format outputFormat) error {
 	req := p.Request
-	spec, field := grammar.Spec{Answer: req.Schema, Calls: p.callForms(format)}, req.SchemaField
+	answer, field := req.Schema, req.SchemaField
 	if req.Tools.Required {
-		spec.Answer, field = nil, "tools"
+		answer, field = nil, "tools"
 	}
+	// Encoding drops white space before it checks the size, but may also make the rest six times as large.
+	size := len(answer)
+	for _, tool := range req.Tools.Offered {
+		size += len(tool.Parameters)
+	}
+	if size > 4*grammar.MaxSpecBytes {
+		return api.Invalid(field, "%s cannot be enforced: the schemas take %d bytes; the limit is %d", field, size, grammar.MaxSpecBytes)
+	}
+	spec := grammar.Spec{Answer: answer, Calls: p.callForms(format)}
 	start, end := p.marker(output.ThinkOpen), p.marker(output.ThinkClose)
 	if format.mayReason && start.Token != nil && end.Token != nil {
 		spec.Reasoning = &grammar.Reasoning{Start: *start.Token, End: *end.Token, Open: format.inReasoning}
@@ -88,7 +97,7 @@ func (p *Plan) constrain(format outputFormat) error {
 	if err != nil {
 		return api.Invalid(field, "%s cannot be enforced: %v", field, err)
 	}
-	p.grammar = &batonv1.Grammar{Spec: encoded}
+	p.grammar = &batonv1.Grammar{Spec: encoded, EndTokens: p.Revision.Text.Generation.EOS}
 	return nil
 }
 

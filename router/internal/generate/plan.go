@@ -13,6 +13,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/hf/chat"
+	"github.com/baton-serving/baton/internal/hf/tokenizer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
@@ -25,7 +26,9 @@ type Plan struct {
 	Revision *fleet.Revision
 
 	prompts []prompt
-	needs   feature.Set
+	// promptTokens sums the lengths of the prompts, and longestPrompt is the greatest.
+	promptTokens, longestPrompt int
+	needs                       feature.Set
 	// The rest is what all sequences share.
 	seed       uint64
 	stopTokens []int32
@@ -51,7 +54,7 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 	); err != nil {
 		return nil, err
 	}
-	prompts, err := Render(revision, req.Input)
+	prompts, err := render(revision, req.Input)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +75,7 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 	}
 	p.output = output.Options{
 		Tokenizer: revision.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.stopTokens,
-		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo,
+		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo, TopLogprobs: req.TopLogprobs,
 		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage,
 	}
 	var format outputFormat
@@ -86,8 +89,21 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 	return p, nil
 }
 
-// Render returns the prompts, or the one that the chat template makes of a conversation.
-func Render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
+// Tokenize returns the ids of one prompt or conversation.
+func Tokenize(revision *fleet.Revision, input api.Input) ([]int32, error) {
+	prompts, err := render(revision, input)
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := revision.Text.Tokenizer.EncodeAtMost(prompts[0].Text, input.AddSpecial, maxPromptTokens)
+	if err != nil {
+		return nil, api.Invalid(input.Field, "%s cannot be tokenized: %v", input.Field, err)
+	}
+	return tokens, nil
+}
+
+// render returns the prompts, or the one that the chat template makes of a conversation.
+func render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 	c, template := input.Conversation, revision.Text.Template
 	switch {
 	case c == nil:
@@ -102,7 +118,7 @@ func Render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 	if errors.Is(err, chat.ErrKwargs) {
 		return nil, api.Invalid("chat_template_kwargs", "%v", err)
 	} else if err != nil {
-		return nil, api.Invalid("messages", "the model's chat template refuses these messages: %v", err)
+		return nil, api.Invalid("messages", "the model's chat template refuses these messages: %.1000v", err)
 	}
 	return []api.Prompt{{Text: rendered}}, nil
 }
@@ -125,7 +141,14 @@ func (p *Plan) addPrompt(name string, given api.Prompt, limits fleet.Limits) err
 		if least := len(given.Text) / (3 * max(1, p.Revision.LongestToken)); least >= limits.Sequence {
 			return tooLong(req.Field, limits, "%s has %d bytes, which is at least %d tokens", name, len(given.Text), least)
 		}
-		tokens = p.Revision.Text.Tokenizer.Encode(given.Text, req.AddSpecial)
+		// The count of a prompt that is somewhat too long tells the client how much to cut.
+		most := min(4*limits.Sequence+1<<16, maxPromptTokens)
+		var err error
+		if tokens, err = p.Revision.Text.Tokenizer.EncodeAtMost(given.Text, req.AddSpecial, most); errors.Is(err, tokenizer.ErrTooManyTokens) {
+			return tooLong(req.Field, limits, "%s has more than %d tokens", name, most)
+		} else if err != nil {
+			return api.Invalid(req.Field, "%s cannot be tokenized: %v", name, err)
+		}
 	}
 	if err := CheckTokens(p.Revision, name, tokens); err != nil {
 		return err
@@ -144,6 +167,13 @@ func (p *Plan) addPrompt(name string, given api.Prompt, limits fleet.Limits) err
 		return tooLong(req.MaxTokensField, limits, "%s has %d tokens and %s is %d, which makes %d", name, len(tokens), req.MaxTokensField, maxTokens, len(tokens)+maxTokens)
 	case req.MinTokens > room:
 		return tooLong(req.MinTokensField, limits, "%s has %d tokens and %s is %d, which makes %d", name, len(tokens), req.MinTokensField, req.MinTokens, len(tokens)+req.MinTokens)
+	}
+	p.promptTokens, p.longestPrompt = p.promptTokens+len(tokens), max(p.longestPrompt, len(tokens))
+	if p.promptTokens > maxPromptTokens {
+		return api.Invalid(req.Field, "%s brings the prompts to %d tokens, and the limit is %d", name, p.promptTokens, maxPromptTokens)
+	}
+	if err := checkScoring(req, name, len(tokens)); err != nil {
+		return err
 	}
 	added := prompt{tokens: tokens, maxTokens: maxTokens}
 	if req.Echo {

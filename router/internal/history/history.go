@@ -34,7 +34,9 @@ type History struct {
 	running                 list.List
 	recent, failed, refused ring[*adminapi.Request]
 	slowest                 []*adminapi.Request
-	load                    ring[Sequence]
+	// load has the latest choices, oldest first, and loadBlocks counts their blocks.
+	load       []Sequence
+	loadBlocks int
 }
 
 // Begin lists a request as running, and returns the function that files it when it ends.

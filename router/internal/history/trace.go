@@ -8,7 +8,11 @@ import (
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
-const keepSequences = 20_000
+const (
+	keepSequences = 20_000
+	// keepBlocks shortens a trace of very long prompts.
+	keepBlocks = 1 << 20
+)
 
 // Sequence is the shape of one finished choice.
 type Sequence struct {
@@ -33,14 +37,19 @@ func Blocks(salt string, prompt []int32) []uint64 {
 func (h *History) AddSequence(sequence Sequence) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.load.push(sequence, keepSequences)
+	h.load, h.loadBlocks = append(h.load, sequence), h.loadBlocks+len(sequence.Blocks)
+	for len(h.load) > keepSequences || h.loadBlocks > keepBlocks {
+		h.loadBlocks -= len(h.load[0].Blocks)
+		h.load[0] = Sequence{}
+		h.load = h.load[1:]
+	}
 }
 
 // Trace returns the recent load in order of arrival. Blocks are numbered as they first
 // appear, because a hash would let a reader test guesses at a prompt.
 func (h *History) Trace() []adminapi.TraceLine {
 	h.mu.Lock()
-	sequences := h.load.newestFirst()
+	sequences := slices.Clone(h.load)
 	h.mu.Unlock()
 	slices.SortFunc(sequences, func(a, b Sequence) int { return a.Arrived.Compare(b.Arrived) })
 

@@ -29,6 +29,12 @@ type callScanner struct {
 
 // step takes a byte. It returns the call's name once, and its arguments in pieces.
 func (c *callScanner) step(next byte) (name string, arguments []byte, status callStatus) {
+	if c.announced {
+		c.text = c.text[:0] // it will never be decoded
+	} else if len(c.text) >= maxHeld {
+		c.text = append(c.text, next)
+		return "", nil, notACall
+	}
 	c.text = append(c.text, next)
 	last := c.text[len(c.text)-1:]
 	if c.streaming {

@@ -2,7 +2,6 @@ package output
 
 import (
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
@@ -19,9 +18,10 @@ type Options struct {
 	KeepStop    bool
 	SkipSpecial bool
 	// Continues says that the text goes on from the prompt, so a leading space belongs to it.
-	Continues bool
-	Echo      bool
-	Markup    Markup
+	Continues   bool
+	Echo        bool
+	TopLogprobs int
+	Markup      Markup
 }
 
 // Decoder follows one choice.
@@ -62,30 +62,12 @@ func specialMarkers(t *tokenizer.Tokenizer) map[int32]string {
 	return markers
 }
 
-// Begin adds the prompt to the first delta. Text is how the client wrote it, if as text.
-func (d *Decoder) Begin(delta *Delta, prompt *Prompt, text string) {
-	delta.Prompt = prompt
+// Begin adds the prompt to the first delta.
+func (d *Decoder) Begin(delta *Delta, prompt *Prompt) {
+	delta.Prompt, d.characters = prompt, prompt.characters
 	if d.MaxTokens == 0 {
 		delta.Finish = Length
 	}
-	if !d.Echo {
-		return
-	}
-	stream := d.Tokenizer.NewStream(nil, d.SkipSpecial && text == "")
-	for _, token := range prompt.Tokens {
-		prompt.Offsets = append(prompt.Offsets, d.characters)
-		before := len(delta.Text)
-		// The client's text holds the special tokens that it wrote, but not an added BOS.
-		if text != "" && d.Tokenizer.IsSpecial(token) && !strings.HasPrefix(text[min(before, len(text)):], string(d.Tokenizer.Bytes(token))) {
-			continue
-		}
-		delta.Text = stream.Append(delta.Text, token)
-		d.characters += utf8.RuneCount(delta.Text[before:])
-	}
-	if text != "" {
-		delta.Text = append(delta.Text[:0], text...)
-	}
-	d.characters = utf8.RuneCount(delta.Text)
 }
 
 // Push adds a token to a delta that has not finished. Logprobs may be nil.
@@ -93,8 +75,8 @@ func (d *Decoder) Push(delta *Delta, token int32, logprobs *batonv1.Logprobs) {
 	d.generated++
 	delta.Tokens = append(delta.Tokens, token)
 	if logprobs != nil {
-		delta.Logprobs = append(delta.Logprobs, logprobs)
-		delta.Offsets = append(delta.Offsets, d.characters)
+		delta.Logprobs.add(token, logprobs, d.TopLogprobs)
+		delta.Offsets = append(delta.Offsets, int32(d.characters))
 	}
 	stops := slices.Contains(d.StopTokens, token)
 	if !stops || d.KeepStop {

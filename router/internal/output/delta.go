@@ -3,8 +3,6 @@
 // does not depend on how the tokens were grouped, so streamed and whole replies agree.
 package output
 
-import batonv1 "github.com/baton-serving/baton/proto/baton/v1"
-
 // Finish is why a choice ended. The value is OpenAI's name for it.
 type Finish string
 
@@ -20,7 +18,7 @@ const (
 // Delta is the next part of a choice, or several parts merged.
 type Delta struct {
 	Index int
-	// Prompt comes with the first part only.
+	// Prompt comes with the first part only. Text does not hold its echo.
 	Prompt *Prompt
 	// Source computed the tokens, or the last of them. It is nil if no worker took the choice.
 	Source *Source
@@ -32,22 +30,12 @@ type Delta struct {
 	Tokens          []int32
 	// Logprobs and Offsets have an entry for each token when logprobs were asked for. An
 	// offset counts the characters before the token.
-	Logprobs []*batonv1.Logprobs
-	Offsets  []int
+	Logprobs Logprobs
+	Offsets  []int32
 
 	Finish Finish
 	// StopString is what ended the choice, if a stop string did.
 	StopString string
-}
-
-// Prompt is what a reply may say about a choice's prompt.
-type Prompt struct {
-	Tokens []int32
-	Cached int
-	// Logprobs start at the second token. A choice that was aborted early has none.
-	Logprobs []*batonv1.Logprobs
-	// Offsets has an entry for each token when the prompt is echoed.
-	Offsets []int
 }
 
 // Call is a tool call, or without a Name, more of the arguments of the call before.
@@ -67,14 +55,31 @@ func (d *Delta) Merge(next *Delta) {
 		d.Source = next.Source
 	}
 	d.Versions = d.Versions.Add(next.Source, len(next.Tokens))
-	d.Text = append(d.Text, next.Text...)
-	d.Reasoning = append(d.Reasoning, next.Reasoning...)
-	d.Tokens = append(d.Tokens, next.Tokens...)
-	d.Logprobs = append(d.Logprobs, next.Logprobs...)
-	d.Offsets = append(d.Offsets, next.Offsets...)
+	d.extend(next)
 	for _, call := range next.Calls {
 		d.addCall(call.Index, call.Name, call.Arguments)
 	}
+}
+
+func (d *Delta) extend(next *Delta) {
+	d.Text = append(d.Text, next.Text...)
+	d.Reasoning = append(d.Reasoning, next.Reasoning...)
+	d.Tokens = append(d.Tokens, next.Tokens...)
+	d.Logprobs.extend(next.Logprobs)
+	d.Offsets = append(d.Offsets, next.Offsets...)
+}
+
+// Size counts the bytes that the delta holds, without its prompt.
+func (d *Delta) Size() int {
+	const call = 48
+	size := len(d.Text) + len(d.Reasoning) + 4*len(d.Tokens) + d.Logprobs.Size() + 4*len(d.Offsets)
+	for _, part := range d.Calls {
+		size += len(part.Arguments)
+		if part.Name != "" {
+			size += call + len(part.Name)
+		}
+	}
+	return size
 }
 
 func (d *Delta) addCall(index int, name string, arguments []byte) {
@@ -89,6 +94,6 @@ func (d *Delta) addCall(index int, name string, arguments []byte) {
 func (d *Delta) Reset() {
 	*d = Delta{
 		Index: d.Index, Source: d.Source, Text: d.Text[:0], Reasoning: d.Reasoning[:0],
-		Tokens: d.Tokens[:0], Logprobs: d.Logprobs[:0], Offsets: d.Offsets[:0],
+		Tokens: d.Tokens[:0], Logprobs: Logprobs{rows: d.Logprobs.rows[:0]}, Offsets: d.Offsets[:0],
 	}
 }

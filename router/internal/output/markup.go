@@ -32,6 +32,10 @@ type Markup struct {
 
 func (m Markup) active() bool { return m.Reasoning || len(m.Tools) > 0 }
 
+// maxHeld bounds the white space, or the call whose name is not known yet, that each choice
+// holds back. What is longer goes out as text.
+const maxHeld = 256 << 10
+
 type parserState int
 
 const (
@@ -84,9 +88,7 @@ func (p *parser) step(delta *Delta, next byte) {
 		return
 	}
 	if isSpace(next) && p.spaces == len(p.held) {
-		if !p.trim {
-			p.held, p.spaces = append(p.held, next), p.spaces+1
-		}
+		p.holdSpace(delta, next)
 		return
 	}
 	p.held = append(p.held, next)
@@ -116,6 +118,22 @@ func (p *parser) step(delta *Delta, next byte) {
 			p.replay(delta, atAnswer, 0)
 		}
 	}
+}
+
+func (p *parser) holdSpace(delta *Delta, space byte) {
+	if p.trim {
+		return
+	}
+	if len(p.held) == maxHeld {
+		if p.state == inReasoning {
+			delta.Reasoning = append(delta.Reasoning, p.held...)
+		} else {
+			delta.Text = append(delta.Text, p.held...)
+		}
+		p.held = p.held[:0]
+	}
+	p.held = append(p.held, space)
+	p.spaces = len(p.held)
 }
 
 func (p *parser) stepText(delta *Delta) {

@@ -21,6 +21,14 @@ func NewStops(texts []string) Stops {
 	return s
 }
 
+// Size is in bytes.
+func (s Stops) Size() (size int) {
+	for _, text := range s.texts {
+		size += 5 * len(text) // a byte and its border
+	}
+	return size
+}
+
 func advance(text string, border []int32, matched int32, next byte) int32 {
 	for matched > 0 && text[matched] != next {
 		matched = border[matched-1]

@@ -1,13 +1,45 @@
 package reply
 
 import (
+	"bytes"
 	"fmt"
+	"iter"
 	"slices"
 	"unicode/utf8"
 
-	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/output"
 )
+
+// scored is a token with its logprobs, if it has any.
+type scored struct {
+	token   int32
+	known   bool
+	logprob float32
+	top     []output.Candidate
+}
+
+// eachScored is each for tokens whose logprobs start at the token first.
+func (w *Writer) eachScored(tokens []int32, logprobs *output.Logprobs, first int) iter.Seq[scored] {
+	return func(yield func(scored) bool) {
+		for i := range w.each(len(tokens)) {
+			s := scored{token: tokens[i], known: i >= first && i-first < logprobs.Len()}
+			if s.known {
+				s.logprob, s.top = logprobs.At(i - first)
+			}
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+func (w *Writer) ownLogprob(s scored) {
+	if s.known {
+		w.logprob("", s.logprob)
+	} else {
+		w.raw("null")
+	}
+}
 
 // tokenName is a token's text. One that is part of a character is spelt as OpenAI spells
 // it, so that different tokens have different names.
@@ -23,77 +55,78 @@ func (o *openAI) tokenName(token int32) []byte {
 	return name
 }
 
-func (o *openAI) appendChatLogprobs(dst []byte, d *output.Delta) []byte {
-	entry := func(dst []byte, token int32, logprob float32) []byte {
-		dst = appendString(append(comma(dst), `{"token":`...), o.tokenName(token))
-		dst = appendLogprob(append(dst, `,"logprob":`...), logprob)
-		return appendInts(append(dst, `,"bytes":`...), o.tokenizer.Bytes(token))
+func (o *openAI) chatLogprobs(d *output.Delta) {
+	entry := func(token int32, logprob float32) {
+		o.text(`{"token":`, o.tokenName(token))
+		o.logprob(`,"logprob":`, logprob)
+		writeNumbers(o.Writer, `,"bytes":`, o.tokenizer.Bytes(token))
 	}
-	dst = append(dst, `{"content":[`...)
-	for i, logprobs := range d.Logprobs {
-		dst = append(entry(dst, d.Tokens[i], logprobs.GetLogprob()), `,"top_logprobs":[`...)
-		for rank, token := range logprobs.GetTopTokens() {
-			dst = append(entry(dst, token, logprobs.GetTopLogprobs()[rank]), '}')
+	o.raw(`{"content":[`)
+	for s := range o.eachScored(d.Tokens, &d.Logprobs, 0) {
+		entry(s.token, s.logprob)
+		o.raw(`,"top_logprobs":[`)
+		for rank := range o.each(len(s.top)) {
+			entry(s.top[rank].Token, s.top[rank].Logprob)
+			o.raw("}")
 		}
-		dst = append(dst, "]}"...)
+		o.raw("]}")
 	}
-	return append(dst, "]}"...)
+	o.raw("]}")
 }
 
-func (o *openAI) appendCompletionLogprobs(dst []byte, d *output.Delta) []byte {
-	tokens, all, offsets := d.Tokens, d.Logprobs, d.Offsets
-	if o.req.Echo && d.Prompt != nil {
-		tokens = slices.Concat(d.Prompt.Tokens, tokens)
-		all = slices.Concat(promptLogprobs(d.Prompt), all)
-		offsets = slices.Concat(d.Prompt.Offsets, offsets)
+func (o *openAI) completionLogprobs(d *output.Delta) {
+	echoes := o.req.Echo && d.Prompt != nil
+	column := func(opening string, write func(scored)) {
+		o.raw(opening)
+		if echoes {
+			for s := range o.eachScored(d.Prompt.Tokens, &d.Prompt.Logprobs, 1) {
+				write(s)
+			}
+		}
+		for s := range o.eachScored(d.Tokens, &d.Logprobs, 0) {
+			write(s)
+		}
 	}
-	dst = append(dst, `{"tokens":[`...)
-	for _, token := range tokens {
-		dst = appendString(comma(dst), o.tokenName(token))
+	column(`{"tokens":[`, func(s scored) { o.text("", o.tokenName(s.token)) })
+	column(`],"token_logprobs":[`, o.ownLogprob)
+	column(`],"top_logprobs":[`, o.topByName)
+	o.raw(`],"text_offset":[`)
+	if echoes {
+		offset := 0
+		for piece := range d.Prompt.Pieces() {
+			o.more()
+			o.comma()
+			o.number("", offset)
+			offset += utf8.RuneCount(piece)
+		}
 	}
-	dst = append(dst, `],"token_logprobs":[`...)
-	for _, logprobs := range all {
-		dst = appendOwnLogprob(comma(dst), logprobs)
+	for i := range o.each(len(d.Offsets)) {
+		o.number("", int(d.Offsets[i]))
 	}
-	dst = append(dst, `],"top_logprobs":[`...)
-	for i, logprobs := range all {
-		dst = o.appendTop(comma(dst), tokens[i], logprobs)
-	}
-	return append(appendInts(append(dst, `],"text_offset":`...), offsets), '}')
+	o.raw("]}")
 }
 
-// appendTop maps the likeliest tokens, and the chosen one, to their logprobs.
-func (o *openAI) appendTop(dst []byte, chosen int32, logprobs *batonv1.Logprobs) []byte {
-	if logprobs == nil {
-		return append(dst, "null"...)
+// topByName maps the likeliest tokens, and the chosen one, to their logprobs.
+func (o *openAI) topByName(s scored) {
+	if !s.known {
+		o.raw("null")
+		return
 	}
-	var names []string
+	names := make([][]byte, 0, 32)
 	add := func(token int32, logprob float32) {
 		// A reader would keep the later of two equal keys, and so lose the likelier.
-		if name := o.tokenName(token); !slices.Contains(names, string(name)) {
-			names = append(names, string(name))
-			dst = appendLogprob(append(appendString(comma(dst), name), ':'), logprob)
+		name := o.tokenName(token)
+		if !slices.ContainsFunc(names, func(other []byte) bool { return bytes.Equal(other, name) }) {
+			names = append(names, name)
+			o.comma()
+			o.text("", name)
+			o.logprob(":", logprob)
 		}
 	}
-	dst = append(dst, '{')
-	for rank, token := range logprobs.GetTopTokens() {
-		add(token, logprobs.GetTopLogprobs()[rank])
+	o.raw("{")
+	for _, likely := range s.top {
+		add(likely.Token, likely.Logprob)
 	}
-	add(chosen, logprobs.GetLogprob())
-	return append(dst, '}')
-}
-
-// promptLogprobs has an entry for each token of the prompt; the first is nil, as are all
-// of a prompt that was never computed.
-func promptLogprobs(prompt *output.Prompt) []*batonv1.Logprobs {
-	all := make([]*batonv1.Logprobs, len(prompt.Tokens))
-	copy(all[1:], prompt.Logprobs)
-	return all
-}
-
-func appendOwnLogprob(dst []byte, logprobs *batonv1.Logprobs) []byte {
-	if logprobs == nil {
-		return append(dst, "null"...)
-	}
-	return appendLogprob(dst, logprobs.GetLogprob())
+	add(s.token, s.logprob)
+	o.raw("}")
 }

@@ -1,9 +1,9 @@
 package reply
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
-	"fmt"
 
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
@@ -12,159 +12,206 @@ import (
 )
 
 type openAI struct {
+	*Writer
 	req       *api.Request
+	header    Header
 	tokenizer *tokenizer.Tokenizer
-	// identity is how a reply or a chunk starts. Head adds what source says, up to the first choice.
-	identity, head []byte
-	source         *output.Source
-	// versions has an entry for each choice of a stream.
-	versions []output.Versions
+	// head is a reply or a chunk from source, up to the first of its choices.
+	head   []byte
+	source *output.Source
+	// streamed has the versions of each choice of a stream.
+	streamed []output.Versions
 }
 
-func newOpenAI(req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI {
+func newOpenAI(w *Writer, req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI {
+	return &openAI{Writer: w, req: req, header: header, tokenizer: t}
+}
+
+// writeHead names the source, or if that is nil the one before.
+func (o *openAI) writeHead(source *output.Source) {
+	if o.head == nil || source != nil && source != o.source {
+		o.source, o.head = source, o.spellHead(source)
+	}
+	o.pending = append(o.pending, o.head...)
+}
+
+func (o *openAI) spellHead(source *output.Source) []byte {
 	prefix, object := "cmpl-", "text_completion"
-	if req.Format == api.Chat {
+	if o.req.Format == api.Chat {
 		prefix, object = "chatcmpl-", "chat.completion"
-		if req.Stream {
+		if o.req.Stream {
 			object += ".chunk"
 		}
 	}
-	identity := fmt.Appendf(nil, `{"id":%s,"object":%q,"created":%d,"model":%s`,
-		appendString(nil, []byte(prefix+header.ID)), object, header.Created, appendString(nil, []byte(header.Model)))
-	if req.Offline {
-		identity = append(identity, `,"service_tier":"flex"`...)
+	var spelt bytes.Buffer
+	head := NewWriter(&spelt)
+	head.text(`{"id":`, []byte(prefix+o.header.ID))
+	head.text(`,"object":`, []byte(object))
+	head.number(`,"created":`, int(o.header.Created))
+	head.text(`,"model":`, []byte(o.header.Model))
+	if o.req.Offline {
+		head.raw(`,"service_tier":"flex"`)
 	}
-	return &openAI{req: req, tokenizer: t, identity: identity}
+	head.fingerprint(source)
+	head.raw(`,"choices":[`)
+	_ = head.Flush() // a buffer takes everything
+	return spelt.Bytes()
 }
 
-// appendHead names the source, or if that is nil the one before.
-func (o *openAI) appendHead(dst []byte, source *output.Source) []byte {
-	if o.head == nil || source != nil && source != o.source {
-		o.source = source
-		o.head = append(appendFingerprint(append(o.head[:0], o.identity...), source), `,"choices":[`...)
+func (o *openAI) Items(d *output.Delta) int {
+	if d.Prompt != nil && (o.req.Echo || o.req.ReturnTokenIDs) {
+		return itemsOf(d) + promptItems(d.Prompt)
 	}
-	return append(dst, o.head...)
+	return itemsOf(d)
 }
 
-func (o *openAI) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
+func (o *openAI) LateChunk(d *output.Delta) { o.Chunk(d, nil) }
+
+func (o *openAI) Chunk(d *output.Delta, timings *adminapi.Timings) {
+	for len(o.streamed) <= d.Index {
+		o.streamed = append(o.streamed, nil)
+	}
+	o.streamed[d.Index] = o.streamed[d.Index].Add(d.Source, len(d.Tokens))
 	if o.req.Format == api.Chat && o.req.Logprobs && d.Prompt != nil {
 		// The openai package's stream helper counts twice the logprobs of a choice's first chunk.
+		o.event(&output.Delta{Index: d.Index, Prompt: d.Prompt, Source: d.Source}, nil)
 		rest := *d
-		rest.Prompt = nil
-		return o.AppendChunk(o.appendEvent(dst, &output.Delta{Index: d.Index, Prompt: d.Prompt, Source: d.Source}, nil), &rest, timings)
+		rest.Prompt, d = nil, &rest
 	}
-	for len(o.versions) <= d.Index {
-		o.versions = append(o.versions, nil)
-	}
-	o.versions[d.Index] = o.versions[d.Index].Add(d.Source, len(d.Tokens))
 	showsTokens := len(d.Tokens) > 0 && (o.req.Logprobs || o.req.ReturnTokenIDs)
-	if len(d.Text)+len(d.Reasoning)+len(d.Calls) == 0 && d.Prompt == nil && d.Finish == "" && !showsTokens {
-		return dst
+	if len(d.Text)+len(d.Reasoning)+len(d.Calls) > 0 || d.Prompt != nil || d.Finish != "" || showsTokens {
+		o.event(d, timings)
 	}
-	return o.appendEvent(dst, d, timings)
 }
 
-func (o *openAI) appendEvent(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
-	dst = o.appendHead(append(dst, "data: "...), d.Source)
-	dst = append(o.appendChoice(dst, d), ']')
+func (o *openAI) event(d *output.Delta, timings *adminapi.Timings) {
+	o.raw("data: ")
+	o.writeHead(d.Source)
+	o.choice(d, o.streamed[d.Index])
+	o.raw("]")
 	if o.req.IncludeUsage {
-		dst = append(dst, `,"usage":null`...)
+		o.raw(`,"usage":null`)
 	}
-	return append(appendTimings(dst, timings), "}\n\n"...)
+	o.timings(timings)
+	o.raw("}\n\n")
+	o.more()
 }
 
-func (o *openAI) AppendUsage(dst []byte, usage Usage, timings *adminapi.Timings) []byte {
-	return append(o.AppendWhole(append(dst, "data: "...), nil, usage, timings), "\n\n"...)
+func (o *openAI) Usage(usage Usage, timings *adminapi.Timings) {
+	o.raw("data: ")
+	o.Whole(nil, usage, timings)
+	o.raw("\n\n")
 }
 
-func (o *openAI) AppendWhole(dst []byte, choices []output.Delta, usage Usage, timings *adminapi.Timings) []byte {
+func (o *openAI) Whole(choices []output.Delta, usage Usage, timings *adminapi.Timings) {
 	var source *output.Source
 	for i := range choices {
 		source = cmp.Or(choices[i].Source, source)
 	}
-	dst = o.appendHead(dst, source)
-	for i := range choices {
-		dst = o.appendChoice(comma(dst), &choices[i])
+	o.writeHead(source)
+	for i := range o.each(len(choices)) {
+		o.choice(&choices[i], choices[i].Versions)
 	}
-	dst = appendField(dst, `],"usage":{"prompt_tokens":`, usage.Prompt)
-	dst = appendField(dst, `,"completion_tokens":`, usage.Completion)
-	dst = appendField(dst, `,"total_tokens":`, usage.Prompt+usage.Completion)
-	dst = appendField(dst, `,"prompt_tokens_details":{"cached_tokens":`, usage.Cached)
-	return append(appendTimings(append(dst, "}}"...), timings), '}')
+	o.number(`],"usage":{"prompt_tokens":`, usage.Prompt)
+	o.number(`,"completion_tokens":`, usage.Completion)
+	o.number(`,"total_tokens":`, usage.Prompt+usage.Completion)
+	o.number(`,"prompt_tokens_details":{"cached_tokens":`, usage.Cached)
+	o.raw("}}")
+	o.timings(timings)
+	o.raw("}")
 }
 
-func (o *openAI) appendChoice(dst []byte, d *output.Delta) []byte {
-	dst = appendField(dst, `{"index":`, d.Index)
+func (o *openAI) choice(d *output.Delta, versions output.Versions) {
+	o.number(`{"index":`, d.Index)
 	switch {
 	case o.req.Format == api.Completion:
-		dst = appendString(append(dst, `,"text":`...), d.Text)
+		o.completionText(d)
 	case o.req.Stream:
-		dst = o.appendMessage(append(dst, `,"delta":`...), d)
+		o.message(`,"delta":{`, d)
 	default:
-		dst = o.appendMessage(append(dst, `,"message":`...), d)
+		o.message(`,"message":{`, d)
 	}
-	dst = append(dst, `,"logprobs":`...)
+	o.raw(`,"logprobs":`)
 	switch {
 	case !o.req.Logprobs:
-		dst = append(dst, "null"...)
+		o.raw("null")
 	case o.req.Format == api.Chat:
-		dst = o.appendChatLogprobs(dst, d)
+		o.chatLogprobs(d)
 	default:
-		dst = o.appendCompletionLogprobs(dst, d)
+		o.completionLogprobs(d)
 	}
 	if o.req.ReturnTokenIDs {
-		dst = appendInts(append(dst, `,"token_ids":`...), d.Tokens)
+		writeNumbers(o.Writer, `,"token_ids":`, d.Tokens)
 		if d.Prompt != nil {
-			dst = appendInts(append(dst, `,"prompt_token_ids":`...), d.Prompt.Tokens)
+			writeNumbers(o.Writer, `,"prompt_token_ids":`, d.Prompt.Tokens)
 		}
 	}
 	if d.Finish == "" {
-		return append(dst, `,"finish_reason":null}`...)
+		o.raw(`,"finish_reason":null}`)
+		return
 	}
-	versions := d.Versions
-	if o.req.Stream {
-		versions = o.versions[d.Index]
-	}
+	// SGLang puts these in the reply's metadata, where OpenAI's types allow only strings.
 	if versions.Updated() {
-		dst = appendVersions(dst, d.Source, versions)
+		o.versions(d.Source, versions)
 	}
-	return append(append(append(dst, `,"finish_reason":"`...), d.Finish...), `"}`...)
+	o.text(`,"finish_reason":`, []byte(d.Finish))
+	o.raw("}")
 }
 
-func (o *openAI) appendMessage(dst []byte, d *output.Delta) []byte {
-	dst = append(dst, '{')
+func (o *openAI) completionText(d *output.Delta) {
+	o.raw(`,"text":"`)
+	switch {
+	case !o.req.Echo || d.Prompt == nil:
+	case d.Prompt.Text != "":
+		o.escapeString(d.Prompt.Text)
+	default:
+		for piece := range d.Prompt.Pieces() {
+			o.escape(piece)
+		}
+	}
+	o.escape(d.Text)
+	o.raw(`"`)
+}
+
+func (o *openAI) message(opening string, d *output.Delta) {
+	o.raw(opening)
 	if d.Prompt != nil {
-		dst = append(dst, `"role":"assistant"`...)
+		o.raw(`"role":"assistant"`)
 	}
 	switch {
 	case len(d.Text) == 0 && len(d.Calls) > 0 && d.Prompt != nil:
-		dst = append(dst, `,"content":null`...)
+		o.raw(`,"content":null`)
 	case len(d.Text) > 0 || d.Prompt != nil:
-		dst = appendString(append(comma(dst), `"content":`...), d.Text)
+		o.comma()
+		o.text(`"content":`, d.Text)
 	}
 	if len(d.Reasoning) > 0 {
-		dst = appendString(append(comma(dst), `"reasoning_content":`...), d.Reasoning)
+		o.comma()
+		o.text(`"reasoning_content":`, d.Reasoning)
 	}
 	if len(d.Calls) > 0 {
-		dst = append(comma(dst), `"tool_calls":[`...)
-		for _, call := range d.Calls {
-			dst = o.appendCall(comma(dst), call)
+		o.comma()
+		o.raw(`"tool_calls":[`)
+		for i := range o.each(len(d.Calls)) {
+			o.call(d.Calls[i])
 		}
-		dst = append(dst, ']')
+		o.raw("]")
 	}
-	return append(dst, '}')
+	o.raw("}")
 }
 
-func (o *openAI) appendCall(dst []byte, call output.Call) []byte {
-	dst = append(dst, '{')
+func (o *openAI) call(call output.Call) {
+	o.raw("{")
 	if o.req.Stream {
-		dst = append(appendField(dst, `"index":`, call.Index), ',')
+		o.number(`"index":`, call.Index)
+		o.raw(",")
 	}
 	if call.Name == "" {
-		dst = append(dst, `"function":{`...)
+		o.raw(`"function":{`)
 	} else {
-		dst = fmt.Appendf(dst, `"id":"call_%s","type":"function","function":{"name":`, rand.Text())
-		dst = append(appendString(dst, []byte(call.Name)), ',')
+		o.text(`"id":"call_`+rand.Text()+`","type":"function","function":{"name":`, []byte(call.Name))
+		o.raw(",")
 	}
-	return append(appendString(append(dst, `"arguments":`...), call.Arguments), "}}"...)
+	o.text(`"arguments":`, call.Arguments)
+	o.raw("}}")
 }

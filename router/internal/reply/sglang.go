@@ -3,119 +3,144 @@ package reply
 import (
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
-	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
 // sglang spells /generate, where each chunk repeats all of the choice so far.
 type sglang struct {
+	*Writer
 	req       *api.Request
 	id        string
 	tokenizer *tokenizer.Tokenizer
 	sent      map[int]*output.Delta
 }
 
-func (s *sglang) AppendChunk(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
-	all := s.sent[d.Index]
-	if all == nil {
-		all = &output.Delta{}
-		s.sent[d.Index] = all
+func (s *sglang) Items(d *output.Delta) int {
+	items, prompt := itemsOf(d), d.Prompt
+	if all := s.sent[d.Index]; all != nil {
+		items, prompt = items+itemsOf(all), all.Prompt
 	}
-	all.Merge(d)
+	if s.req.PromptLogprobs {
+		items += promptItems(prompt)
+	}
+	return items
+}
+
+// LateChunk writes nothing, since the next chunk says it all again.
+func (s *sglang) LateChunk(d *output.Delta) {
+	if s.sent[d.Index] == nil {
+		s.sent[d.Index] = &output.Delta{}
+	}
+	s.sent[d.Index].Merge(d)
+}
+
+func (s *sglang) Chunk(d *output.Delta, timings *adminapi.Timings) {
+	s.LateChunk(d)
+	s.raw("data: ")
+	s.choice(s.sent[d.Index], timings)
+	s.raw("\n\n")
+	s.more()
 	if d.Finish != "" {
 		delete(s.sent, d.Index)
 	}
-	return append(s.appendChoice(append(dst, "data: "...), all, timings), "\n\n"...)
 }
 
-func (s *sglang) AppendUsage(dst []byte, _ Usage, _ *adminapi.Timings) []byte {
-	return dst // every chunk has it
-}
+func (s *sglang) Usage(Usage, *adminapi.Timings) {} // every chunk has it
 
-func (s *sglang) AppendWhole(dst []byte, choices []output.Delta, _ Usage, timings *adminapi.Timings) []byte {
+func (s *sglang) Whole(choices []output.Delta, _ Usage, timings *adminapi.Timings) {
 	if !s.several() {
-		return s.appendChoice(dst, &choices[0], timings)
+		s.choice(&choices[0], timings)
+		return
 	}
-	dst = append(dst, '[')
-	for i := range choices {
-		dst = s.appendChoice(comma(dst), &choices[i], timings)
+	s.raw("[")
+	for i := range s.each(len(choices)) {
+		s.choice(&choices[i], timings)
 		timings = nil // they are the first choice's
 	}
-	return append(dst, ']')
+	s.raw("]")
 }
 
 func (s *sglang) several() bool { return s.req.Batch || s.req.N > 1 }
 
-func (s *sglang) appendChoice(dst []byte, d *output.Delta, timings *adminapi.Timings) []byte {
-	dst = appendString(append(dst, `{"text":`...), d.Text)
-	dst = appendInts(append(dst, `,"output_ids":`...), d.Tokens)
+func (s *sglang) choice(d *output.Delta, timings *adminapi.Timings) {
+	s.text(`{"text":`, d.Text)
+	writeNumbers(s.Writer, `,"output_ids":`, d.Tokens)
 	if s.several() {
-		dst = appendField(dst, `,"index":`, d.Index)
+		s.number(`,"index":`, d.Index)
 	}
-	dst = appendString(append(dst, `,"meta_info":{"id":`...), []byte(s.id))
-	dst = appendFinish(append(dst, `,"finish_reason":`...), d)
-	dst = appendField(dst, `,"prompt_tokens":`, len(d.Prompt.Tokens))
-	dst = appendField(dst, `,"completion_tokens":`, len(d.Tokens))
-	dst = appendField(dst, `,"cached_tokens":`, d.Prompt.Cached)
-	dst = appendVersions(appendFingerprint(dst, d.Source), d.Source, d.Versions)
+	s.text(`,"meta_info":{"id":`, []byte(s.id))
+	s.raw(`,"finish_reason":`)
+	s.finish(d)
+	s.number(`,"prompt_tokens":`, len(d.Prompt.Tokens))
+	s.number(`,"completion_tokens":`, len(d.Tokens))
+	s.number(`,"cached_tokens":`, d.Prompt.Cached)
+	s.fingerprint(d.Source)
+	s.versions(d.Source, d.Versions)
 	if s.req.Logprobs {
-		var tokens []int32
-		var logprobs []*batonv1.Logprobs
-		if from := s.req.PromptLogprobsFrom; s.req.PromptLogprobs && from < len(d.Prompt.Tokens) {
-			tokens, logprobs = d.Prompt.Tokens[from:], promptLogprobs(d.Prompt)[from:]
+		from := len(d.Prompt.Tokens)
+		if s.req.PromptLogprobs {
+			from = min(from, s.req.PromptLogprobsFrom)
 		}
-		dst = s.appendLogprobs(dst, "input", tokens, logprobs)
-		dst = s.appendLogprobs(dst, "output", d.Tokens, d.Logprobs)
+		s.logprobs("input", d.Prompt.Tokens[from:], &d.Prompt.Logprobs, 1-from)
+		s.logprobs("output", d.Tokens, &d.Logprobs, 0)
 	}
-	return append(appendTimings(append(dst, '}'), timings), '}')
+	s.raw("}")
+	s.timings(timings)
+	s.raw("}")
 }
 
-func appendFinish(dst []byte, d *output.Delta) []byte {
+func (s *sglang) finish(d *output.Delta) {
 	switch {
 	case d.Finish == "":
-		return append(dst, "null"...)
+		s.raw("null")
+		return
 	case d.Finish == output.Abort:
-		dst = append(dst, `{"type":"abort","message":"generation was paused with mode abort"`...)
+		s.raw(`{"type":"abort","message":"generation was paused with mode abort"`)
 	case d.Finish == output.Length:
-		dst = appendField(dst, `{"type":"length","length":`, len(d.Tokens))
+		s.number(`{"type":"length","length":`, len(d.Tokens))
 	case d.StopString != "":
-		dst = appendString(append(dst, `{"type":"stop","matched":`...), []byte(d.StopString))
+		s.text(`{"type":"stop","matched":`, []byte(d.StopString))
 	default:
-		dst = appendField(dst, `{"type":"stop","matched":`, int(d.Tokens[len(d.Tokens)-1]))
+		s.number(`{"type":"stop","matched":`, int(d.Tokens[len(d.Tokens)-1]))
 	}
-	return append(dst, '}')
+	s.raw("}")
 }
 
-// appendLogprobs writes each as [logprob, token id, text or null].
-func (s *sglang) appendLogprobs(dst []byte, side string, tokens []int32, all []*batonv1.Logprobs) []byte {
-	dst = append(dst, `,"`+side+`_token_logprobs":[`...)
-	for i, logprobs := range all {
-		dst = s.appendToken(appendOwnLogprob(append(comma(dst), '['), logprobs), tokens[i])
+// logprobs writes each as [logprob, token id, text or null]. They start at the token first.
+func (s *sglang) logprobs(side string, tokens []int32, all *output.Logprobs, first int) {
+	s.raw(`,"` + side + `_token_logprobs":[`)
+	for own := range s.eachScored(tokens, all, first) {
+		s.raw("[")
+		s.ownLogprob(own)
+		s.token(own.token)
 	}
-	dst = append(dst, ']')
+	s.raw("]")
 	if s.req.TopLogprobs == 0 {
-		return dst
+		return
 	}
-	dst = append(dst, `,"`+side+`_top_logprobs":[`...)
-	for _, logprobs := range all {
-		if logprobs == nil {
-			dst = append(comma(dst), "null"...)
+	s.raw(`,"` + side + `_top_logprobs":[`)
+	for own := range s.eachScored(tokens, all, first) {
+		if !own.known {
+			s.raw("null")
 			continue
 		}
-		dst = append(comma(dst), '[')
-		for rank, token := range logprobs.GetTopTokens() {
-			dst = s.appendToken(appendLogprob(append(comma(dst), '['), logprobs.GetTopLogprobs()[rank]), token)
+		s.raw("[")
+		for rank := range s.each(len(own.top)) {
+			s.logprob("[", own.top[rank].Logprob)
+			s.token(own.top[rank].Token)
 		}
-		dst = append(dst, ']')
+		s.raw("]")
 	}
-	return append(dst, ']')
+	s.raw("]")
 }
 
-func (s *sglang) appendToken(dst []byte, token int32) []byte {
-	dst = appendField(dst, ",", int(token))
-	if !s.req.LogprobText {
-		return append(dst, ",null]"...)
+func (s *sglang) token(token int32) {
+	s.number(",", int(token))
+	if s.req.LogprobText {
+		s.text(",", s.tokenizer.Bytes(token))
+	} else {
+		s.raw(",null")
 	}
-	return append(appendString(append(dst, ','), s.tokenizer.Bytes(token)), ']')
+	s.raw("]")
 }

@@ -10,26 +10,27 @@ import (
 // never updated is SGLang's.
 func VersionName(version string) string { return cmp.Or(version, "default") }
 
-// appendVersions writes the version that a choice has reached, and which tokens came from which.
-func appendVersions(dst []byte, source *output.Source, versions output.Versions) []byte {
+// versions writes the version that a choice has reached, and which tokens came from which.
+func (w *Writer) versions(source *output.Source, versions output.Versions) {
 	var last string
 	if len(versions) > 0 {
 		last = versions[len(versions)-1].Version
 	} else if source != nil {
 		last = source.WeightVersion
 	}
-	dst = appendString(append(dst, `,"weight_version":`...), []byte(VersionName(last)))
-	dst = append(dst, `,"weight_versions":[`...)
-	for _, part := range versions {
-		dst = appendString(append(comma(dst), `{"version":`...), []byte(VersionName(part.Version)))
-		dst = append(appendField(appendField(dst, `,"start":`, part.Start), `,"end":`, part.End), '}')
+	w.text(`,"weight_version":`, []byte(VersionName(last)))
+	w.raw(`,"weight_versions":[`)
+	for i := range w.each(len(versions)) {
+		w.text(`{"version":`, []byte(VersionName(versions[i].Version)))
+		w.number(`,"start":`, versions[i].Start)
+		w.number(`,"end":`, versions[i].End)
+		w.raw("}")
 	}
-	return append(dst, ']')
+	w.raw("]")
 }
 
-func appendFingerprint(dst []byte, source *output.Source) []byte {
-	if source == nil {
-		return dst
+func (w *Writer) fingerprint(source *output.Source) {
+	if source != nil {
+		w.text(`,"system_fingerprint":`, []byte(source.SystemFingerprint))
 	}
-	return appendString(append(dst, `,"system_fingerprint":`...), []byte(source.SystemFingerprint))
 }

@@ -5,9 +5,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/version"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
-	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
-	"github.com/baton-serving/baton/router/internal/generate"
 	"github.com/baton-serving/baton/router/internal/reply"
 )
 
@@ -37,53 +35,6 @@ func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return writeJSON(w, modelCard(revision))
-}
-
-func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
-	return s.withBody(w, r, func(body []byte) error {
-		req, err := api.ParseTokenize(body)
-		if err != nil {
-			return err
-		}
-		revision, err := s.Fleet.Lookup(req.Model)
-		if err != nil {
-			return err
-		}
-		prompts, err := generate.Render(revision, req.Input)
-		if err != nil {
-			return err
-		}
-		tokens := revision.Text.Tokenizer.Encode(prompts[0].Text, req.AddSpecial)
-		if tokens == nil {
-			tokens = []int32{}
-		}
-		return writeJSON(w, object{"tokens": tokens, "count": len(tokens), "max_model_len": revision.Limits().Sequence})
-	})
-}
-
-func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
-	return s.withBody(w, r, func(body []byte) error {
-		req, err := api.ParseDetokenize(body)
-		if err != nil {
-			return err
-		}
-		revision, err := s.Fleet.Lookup(req.Model)
-		if err != nil {
-			return err
-		}
-		if err := generate.CheckTokens(revision, "tokens", req.Tokens); err != nil {
-			return err
-		}
-		// A few bytes of id can stand for a hundred of text.
-		var size int64
-		for _, token := range req.Tokens {
-			size += int64(len(revision.Text.Tokenizer.Bytes(token)))
-		}
-		if size > s.MaxBodyBytes {
-			return api.Invalid("tokens", "tokens stand for %d bytes of text, and the limit is %d (--max-body-bytes)", size, s.MaxBodyBytes)
-		}
-		return writeJSON(w, object{"prompt": revision.Text.Tokenizer.Decode(req.Tokens, false)})
-	})
 }
 
 // describeModel has the fields that SGLang's clients read from both of its info routes.

@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
@@ -40,14 +39,13 @@ type Config struct {
 // Server makes the handlers.
 type Server struct {
 	Config
-	// largeBodies bounds the bytes of large bodies that are being read and tokenized.
-	largeBodies *semaphore.Weighted
-	draining    atomic.Bool
+	budgets  *budgets
+	draining atomic.Bool
 }
 
 // New returns a server that is not draining.
 func New(cfg Config) *Server {
-	return &Server{Config: cfg, largeBodies: semaphore.NewWeighted(concurrentLargeBodies * cfg.MaxBodyBytes)}
+	return &Server{Config: cfg, budgets: newBudgets(cmp.Or(cfg.MaxMemoryBytes, defaultMemory))}
 }
 
 // Drain makes /ready fail, so that load balancers turn away.
@@ -61,7 +59,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		return
 	}
-	if r.Body != http.NoBody && (r.ContentLength < 0 || r.ContentLength > smallBody) {
+	if r.Body != http.NoBody && (r.ContentLength < 0 || r.ContentLength > smallRequest) {
 		w.Header().Set("Connection", "close")
 		defer discardBody(w, r)
 	}
@@ -83,8 +81,8 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 	client("POST /generate", s.generate(api.ParseGenerate))
 	client("GET /v1/models", s.models)
 	client("GET /v1/models/{id...}", s.model)
-	client("POST /tokenize", s.tokenize)
-	client("POST /detokenize", s.detokenize)
+	client("POST /tokenize", s.withTokens(s.tokenize, spellTokens))
+	client("POST /detokenize", s.withTokens(s.detokenize, spellText))
 	for _, prefix := range []string{"GET /", "GET /get_"} { // SGLang's older clients use the second
 		client(prefix+"model_info", s.modelInfo)
 		client(prefix+"server_info", s.serverInfo)

@@ -1,164 +1,230 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"net/http"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/baton-serving/baton/router/internal/generate"
 	"github.com/baton-serving/baton/router/internal/output"
 	"github.com/baton-serving/baton/router/internal/reply"
 )
 
 const (
-	// ReadTimeout bounds the reading of a request.
-	ReadTimeout = time.Minute
-	// WriteTimeout is how long a client may leave writePiece bytes unread.
-	WriteTimeout = time.Minute
-	writePiece   = 64 << 10
 	// writeGap is the least time between a stream's writes. Tokens that come faster share a
 	// system call, which lets a router that has fallen behind catch up.
 	writeGap = time.Millisecond
+	// mostDirectItems bounds an event that is written without waiting for the client, and so
+	// may have to be kept whole.
+	mostDirectItems = 1024
+
+	// A stream's backlog may reach backlogBase and backlogPerChoice for each choice, up to
+	// mostBacklog. It is leastBacklog while all backlogs together are over their budget.
+	leastBacklog, mostBacklog     = 32 << 10, 4 << 20
+	backlogBase, backlogPerChoice = 256 << 10, 32 << 10
 )
 
 var errClientGone = errors.New("the client stopped reading")
 
-// stream writes each event on the goroutine that read its token, because waking another
-// costs as much as encoding does. So a slow client stops the reading of its attempts,
-// whose tokens then wait on the worker, outside its batch.
-type stream struct {
-	encoder func() reply.Encoder
-	out     *sender
-	cancel  context.CancelCauseFunc
+type streamState int
 
-	mu      sync.Mutex
-	pending []byte
-	// written is when the last write began, and is zero before the first.
+const (
+	// unstarted streams have sent nothing, so an early failure gets its own status.
+	unstarted streamState = iota
+	// direct streams write each event on the goroutine that read its token, because waking
+	// another costs as much as encoding does. Their writes never block.
+	direct
+	// behind streams add their deltas to the backlog. The goroutine catchUp has the events to
+	// itself, and waits for the client.
+	behind
+	closed
+)
+
+// stream is the receiver of a streamed reply.
+type stream struct {
+	*exchange
+	events *events
+	// kept is nil unless the chunks repeat each other.
+	kept     *ledger
+	catching sync.WaitGroup
+
+	mu    sync.Mutex
+	state streamState
+	// written is when the last direct write began.
 	written time.Time
 	// delayed is set while a timer is due to write what is pending.
 	delayed bool
-	closed  bool
-	// unfinished counts the choices down to the one whose end is kept back in last, when
-	// that chunk has to carry the timings.
-	unfinished int
-	last       *output.Delta
+	backlog output.Backlog
+	// unread counts the bytes of the backlog and of the part of it that catchUp has taken.
+	// unreadScores is the same for prompts' logprobs, and scores is the backlog's part of it.
+	unread, unreadScores, scores int64
+	// caughtUp is closed when unread falls, and is nil if nobody waits for that.
+	caughtUp chan struct{}
 }
 
-// streamReply sends nothing before the first token, so an early failure gets its own status.
-func streamReply(w http.ResponseWriter, r *http.Request, call *generate.Call, encoder func() reply.Encoder) error {
-	ctx, cancel := context.WithCancelCause(r.Context())
-	defer cancel(nil)
-	s := &stream{encoder: encoder, out: newSender(w), cancel: cancel}
-	if call.Request.ReturnTimings && !call.Request.IncludeUsage {
-		s.unfinished = call.Choices()
+func (e *exchange) streamReply() error {
+	s := &stream{exchange: e}
+	if reply.Repeats(e.call.Request) {
+		s.kept = e.newLedger()
+		defer s.kept.hold.Resize(0)
 	}
-	err := call.Run(ctx, receiver(s.emit))
+	err := e.call.Run(e.r.Context(), s)
+	s.catching.Wait()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
-		return nil
+	state := s.state
+	s.state = closed
+	switch {
+	case s.events == nil:
+		return cmp.Or(err, context.Cause(e.r.Context()))
+	case state != closed:
+		s.events.end(err)
 	}
-	s.closed = true
-	if s.written.IsZero() {
-		if err != nil {
-			return err
-		}
-		startEvents(w)
-	}
-	_ = s.out.write(s.appendEnd(s.pending, call, err)) // the client is gone, and there is nobody to tell
 	return nil
 }
 
-func startEvents(w http.ResponseWriter) {
-	w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-	w.Header().Set("Cache-Control", "no-cache")
-	w.Header().Set("X-Accel-Buffering", "no")
-}
-
-func (s *stream) emit(delta *output.Delta) {
+func (s *stream) Take(delta *output.Delta) (full bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
-		return
+	if s.state == unstarted {
+		s.start()
 	}
-	if delta.Finish != "" && s.unfinished > 0 {
-		if s.unfinished--; s.unfinished == 0 {
-			s.last = &output.Delta{Index: delta.Index, Finish: delta.Finish, StopString: delta.StopString}
-			rest := *delta
-			rest.Finish = ""
-			delta = &rest
-		}
+	if s.state == closed {
+		return false
 	}
-	s.pending = s.encoder().AppendChunk(s.pending, delta, nil)
-	switch now := time.Now(); {
-	case len(s.pending) >= writePiece || !s.delayed && now.Sub(s.written) >= writeGap:
-		s.flush(now)
-	case !s.delayed:
-		s.delayed = true
-		time.AfterFunc(writeGap, s.flushDelayed)
+	full = s.kept != nil && s.kept.add(delta)
+	if s.state == direct && s.events.encoder.Items(delta) <= mostDirectItems {
+		s.events.write(delta, true)
+		s.sendSoon()
+		return full
+	}
+	before := s.backlog.Size()
+	s.backlog.Add(delta)
+	s.countUnread(int64(s.backlog.Size() - before))
+	scores := scoreBytes(delta, s.call.Request)
+	s.scores, s.unreadScores = s.scores+scores, s.unreadScores+scores
+	s.fallBehind()
+	// A long prompt's logprobs are no reason to give up the worker that has just computed them.
+	return full || s.unread > s.mostUnread()
+}
+
+func (s *stream) start() {
+	s.state = closed
+	if s.settle() {
+		s.state, s.events = direct, s.newEvents(s.kept)
 	}
 }
 
-func (s *stream) flushDelayed() {
+func (s *stream) sendSoon() {
+	switch now := time.Now(); {
+	case s.events.out.Pending() >= reply.Piece/2 || !s.delayed && now.Sub(s.written) >= writeGap:
+		s.send(now)
+	case s.events.socket.clogged():
+		s.fallBehind()
+	case !s.delayed:
+		s.delayed = true
+		time.AfterFunc(writeGap, s.sendDelayed)
+	}
+}
+
+func (s *stream) sendDelayed() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.delayed = false
-	s.flush(time.Now())
-}
-
-func (s *stream) flush(now time.Time) {
-	if s.closed || len(s.pending) == 0 {
-		return
+	if s.state == direct {
+		s.send(time.Now())
 	}
-	if s.written.IsZero() {
-		startEvents(s.out.w)
+}
+
+func (s *stream) send(now time.Time) {
+	s.written = now
+	if s.events.flush() != nil {
+		s.hangUp()
+	} else if s.events.socket.clogged() {
+		s.fallBehind()
 	}
-	if s.out.write(s.pending) != nil || s.out.controller.Flush() != nil {
-		s.closed = true
-		s.cancel(errClientGone)
+}
+
+func (s *stream) hangUp() {
+	s.state = closed
+	s.cancel(errClientGone)
+}
+
+func (s *stream) fallBehind() {
+	if s.state == direct {
+		s.state = behind
+		s.catching.Go(s.catchUp)
 	}
-	s.pending, s.written = s.pending[:0], now
 }
 
-func (s *stream) appendEnd(dst []byte, call *generate.Call, err error) []byte {
-	switch {
-	case err != nil:
-		dst = reply.AppendError(dst, asAPIError(err))
-	case call.Request.IncludeUsage:
-		dst = s.encoder().AppendUsage(dst, call.Usage(), timingsOf(call))
-	case s.last != nil:
-		dst = s.encoder().AppendChunk(dst, s.last, timingsOf(call))
-	}
-	return append(dst, reply.Done...)
-}
-
-// sender writes under a deadline that moves on for as long as the client keeps reading.
-type sender struct {
-	w          http.ResponseWriter
-	controller *http.ResponseController
-	renewed    time.Time
-}
-
-func newSender(w http.ResponseWriter) *sender {
-	return &sender{w: w, controller: http.NewResponseController(w)}
-}
-
-func (s *sender) write(data []byte) error {
-	for piece := range slices.Chunk(data, writePiece) {
-		// Moving a deadline costs more than a token does, so it is done once a second.
-		if time.Since(s.renewed) > time.Second {
-			s.renewed = time.Now()
-			if err := s.controller.SetWriteDeadline(s.renewed.Add(WriteTimeout)); err != nil {
-				return err
-			}
+// catchUp writes the backlog until there is none.
+func (s *stream) catchUp() {
+	var taken output.Backlog
+	var scores int64
+	for {
+		err := s.events.writeBacklog(&taken)
+		s.mu.Lock()
+		s.countUnread(-int64(taken.Size()))
+		s.unreadScores -= scores
+		if s.caughtUp != nil {
+			close(s.caughtUp)
+			s.caughtUp = nil
 		}
-		if _, err := s.w.Write(piece); err != nil {
-			return err
+		taken, scores, s.backlog, s.scores = s.backlog, s.scores, output.Backlog{}, 0
+		switch {
+		case err != nil:
+			s.countUnread(-int64(taken.Size()))
+			s.hangUp()
+		case taken.Len() == 0:
+			s.state = direct
+			s.events.socket.buffer()
 		}
+		done := s.state != behind
+		s.mu.Unlock()
+		if done {
+			return
+		}
+	}
+}
+
+func (s *stream) countUnread(bytes int64) {
+	s.unread += bytes
+	s.budgets.backlogs.Add(bytes)
+}
+
+func (s *stream) mostUnread() int64 {
+	if s.budgets.backlogs.Load() > s.budgets.mostBacklogs {
+		return leastBacklog
+	}
+	return min(backlogBase+backlogPerChoice*int64(s.call.Choices()), mostBacklog)
+}
+
+// AwaitRoom waits for half of the room, since each new attempt costs a prefill.
+func (s *stream) AwaitRoom(ctx context.Context) error {
+	for wait := s.lacksRoom(); wait != nil; wait = s.lacksRoom() {
+		select {
+		case <-wait:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if s.kept != nil {
+		return s.kept.AwaitRoom(ctx)
 	}
 	return nil
+}
+
+// lacksRoom returns nil, or the channel to wait on before asking again.
+func (s *stream) lacksRoom() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state != behind || s.unread+s.unreadScores <= s.mostUnread()/2 {
+		return nil
+	}
+	if s.caughtUp == nil {
+		s.caughtUp = make(chan struct{})
+	}
+	return s.caughtUp
 }

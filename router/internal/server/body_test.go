@@ -10,7 +10,7 @@ import (
 
 func TestABodyOfUnknownLengthTakesMemoryInProportion(t *testing.T) {
 	s := New(Config{MaxBodyBytes: 32 << 20})
-	for _, size := range []int{100, smallBody, smallBody + 1, 10 * smallBody} {
+	for _, size := range []int{100, smallRequest, smallRequest + 1, 10 * smallRequest} {
 		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", io.MultiReader(strings.NewReader(strings.Repeat(" ", size))))
 		var got []byte
 		err := s.withBody(httptest.NewRecorder(), request, func(body []byte) error {

@@ -1,0 +1,103 @@
+package server
+
+import (
+	"github.com/baton-serving/baton/router/internal/output"
+	"github.com/baton-serving/baton/router/internal/reply"
+)
+
+// events writes a stream's server-sent events. One goroutine at a time may use it.
+type events struct {
+	*exchange
+	socket  *socket
+	sender  *sender
+	out     *reply.Writer
+	encoder reply.Encoder
+	kept    *ledger
+	// unfinished counts the choices down to the one whose end is kept back in last, when
+	// that chunk has to carry the timings.
+	unfinished int
+	last       *output.Delta
+}
+
+// newEvents starts the reply, on a socket that is buffering. Kept may be nil.
+func (e *exchange) newEvents(kept *ledger) *events {
+	e.w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
+	e.w.Header().Set("Cache-Control", "no-cache")
+	e.w.Header().Set("X-Accel-Buffering", "no")
+	s := &events{exchange: e, socket: socketOf(e.r.Context()), sender: newSender(e.w), kept: kept}
+	s.out = reply.NewWriter(s.sender)
+	s.encoder = e.newEncoder(s.out)
+	if req := e.call.Request; req.ReturnTimings && !req.IncludeUsage {
+		s.unfinished = e.call.Choices()
+	}
+	s.socket.buffer()
+	return s
+}
+
+// write spells a delta. Latest says that its choice has no newer one.
+func (s *events) write(delta *output.Delta, latest bool) {
+	if delta.Finish != "" && s.kept != nil {
+		defer s.kept.drop(delta.Index)
+	}
+	if delta.Finish != "" && s.unfinished > 0 {
+		if s.unfinished--; s.unfinished == 0 {
+			s.last = &output.Delta{Index: delta.Index, Source: delta.Source, Finish: delta.Finish, StopString: delta.StopString}
+			rest := *delta
+			rest.Finish, delta = "", &rest
+		}
+	}
+	if latest {
+		s.encoder.Chunk(delta, nil)
+	} else {
+		s.encoder.LateChunk(delta)
+	}
+}
+
+func (s *events) flush() error {
+	if err := s.out.Flush(); err != nil {
+		return err
+	}
+	return s.sender.controller.Flush()
+}
+
+func (s *events) drain() error {
+	err := s.socket.drain()
+	if err != nil {
+		_ = s.socket.Close() // some of an event is lost, so nothing may follow it
+	}
+	return err
+}
+
+// writeBacklog waits for the client, and leaves the socket blocking.
+func (s *events) writeBacklog(backlog *output.Backlog) error {
+	if err := s.drain(); err != nil {
+		return err
+	}
+	if s.kept != nil {
+		s.sender.hold = s.kept.hold
+		defer func() { s.sender.hold = nil }()
+	}
+	for delta, latest := range backlog.All() {
+		if s.write(delta, latest); s.out.Err() != nil {
+			break
+		}
+	}
+	return s.flush()
+}
+
+// end writes the last events. Failure is the request's error, if it has one.
+func (s *events) end(failure error) {
+	if s.drain() != nil {
+		return
+	}
+	switch {
+	case failure != nil:
+		s.out.Failure(asAPIError(failure))
+	case s.call.Request.IncludeUsage:
+		s.encoder.Usage(s.call.Usage(), s.timings())
+	case s.last != nil:
+		s.encoder.Chunk(s.last, s.timings())
+	}
+	s.out.Done()
+	_ = s.out.Flush() // the client is gone, and there is nobody to tell
+}
