@@ -24,8 +24,9 @@ func ParseKeys(file []byte) ([]string, error) {
 		case line == "" || isComment:
 		case strings.ContainsFunc(line, func(c rune) bool { return c < ' ' && c != '\t' }):
 			return nil, fmt.Errorf("line %d has NUL bytes or other control characters; it must be UTF-8 text", i+1)
-		case !alone && (strings.Contains(line, " #") || strings.Contains(line, "\t#")):
-			return nil, fmt.Errorf("line %d has a comment after its key; give the comment a line of its own", i+1)
+		case !alone && strings.ContainsFunc(line, unicode.IsSpace):
+			// A heading, or a line of some other file, would be a key that anyone can guess.
+			return nil, fmt.Errorf("line %d has spaces; a line is one key, or a comment that starts with #", i+1)
 		default:
 			keys = append(keys, line)
 		}

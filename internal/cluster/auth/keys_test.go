@@ -26,7 +26,8 @@ func TestAKeyFileThatWouldBeMisreadIsRefused(t *testing.T) {
 		" \r\n":                  "is blank",
 		"# keys go here\n":       "is blank",
 		"#hush\n#hush\n":         "is blank",
-		"hush\nhush # Ann's\n":   "line 2 has a comment",
+		"hush\nhush # Ann's\n":   "line 2 has spaces",
+		"version: 1\ntenants:\n": "line 1 has spaces",
 		"h\x00u\x00s\x00h\x00\n": "line 1 has NUL bytes",
 	} {
 		if _, err := ParseKeys([]byte(file)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
