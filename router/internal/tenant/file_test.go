@@ -36,6 +36,7 @@ func TestTheFileReadsAlikeHoweverItWasSaved(t *testing.T) {
 	for name, file := range map[string]string{
 		"plain": twoTeams, "Notepad": "\ufeff" + crlf, "PowerShell": utf16,
 		"markers and comments": "# teams\n---\n" + twoTeams + "---\n",
+		"from a web page":      strings.ReplaceAll(twoTeams, " ", "\u00a0"),
 		"Helm's numbers":       strings.Replace(twoTeams, "60000", "6e+04", 1),
 		"grouped digits":       strings.Replace(twoTeams, "60000", "60_000", 1),
 		"JSON": `{"version": 1, "tenants": [{"name": "search", "keys": ["hush-1", "hush-2"], "weight": 2.5, "max_concurrent": 8,

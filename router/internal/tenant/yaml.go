@@ -22,7 +22,8 @@ import (
 
 // readDocument returns the root of the file's only document.
 func readDocument(file []byte) (*yaml.Node, error) {
-	source := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(bom.Decode(file)))
+	// Text that was copied from a web page has no-break spaces.
+	source := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(bom.Decode(file)))
 	roots, err := decodeAll(source)
 	switch {
 	case err != nil:
