@@ -30,6 +30,8 @@ type Stats struct {
 	CacheQueryTokens, CacheHitTokens uint64
 	// Retractions, and the tokens whose KV they gave up.
 	RetractedRequests, RetractedTokens uint64
+	// OfflineRetracted counts the retractions of offline work, which the two above leave out.
+	OfflineRetracted uint64
 	// Drafts counts the times that a sequence's guessed tokens were checked.
 	Drafts, AcceptedTokens, RejectedTokens uint64
 }
@@ -62,6 +64,7 @@ func (e *Engine) Stats() Stats {
 		CacheHitTokens:    counters.CachedTokens,
 		RetractedRequests: counters.RetractedSequences,
 		RetractedTokens:   counters.RetractedTokens,
+		OfflineRetracted:  counters.OfflineRetracted,
 		Drafts:            counters.Drafts,
 		AcceptedTokens:    counters.AcceptedTokens,
 		RejectedTokens:    counters.RejectedTokens,

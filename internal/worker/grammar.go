@@ -18,11 +18,11 @@ func (a *Attempt) compileGrammar(ctx context.Context) error {
 	if len(spec) == 0 {
 		return nil
 	}
-	defer w.watchers.notify()
-	defer w.compiling.Add(-1)
-	if w.compiling.Add(1) > int64(w.cfg.MaxWaitingRequests) {
+	if !w.compiling.enter(a, w.cfg.MaxWaitingRequests) {
 		return engine.ErrQueueFull
 	}
+	defer w.watchers.notify()
+	defer w.compiling.leave(a)
 	return a.wait(stage.Grammar, "", func() error {
 		matcher, how, err := w.loaded.grammars.Compile(ctx, spec, a.Spec.GetGrammar().GetEndTokens())
 		switch {

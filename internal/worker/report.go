@@ -63,6 +63,7 @@ func (w *Worker) reportLoad(ctx context.Context, m *membership, req *batonv1.Wat
 // gauges is the part of a load report that is the same for every router.
 func (w *Worker) gauges(m *membership) loadreport.Contents {
 	bootstrapping, offline := w.bootstrapping.counts()
+	compiling, offlineCompiling := w.compiling.counts()
 	condition, stats := w.state.condition(m), w.Engine.Stats()
 	return loadreport.Contents{
 		State:           condition.state,
@@ -71,9 +72,9 @@ func (w *Worker) gauges(m *membership) loadreport.Contents {
 		Pools:           stats.Pools,
 		Bootstrap:       bootstrapping.attempts,
 		BootstrapTokens: bootstrapping.tokens,
-		OfflineRequests: offline.attempts,
+		OfflineRequests: offline.attempts + offlineCompiling.attempts,
 		OfflineTokens:   offline.tokens,
-		Grammar:         int(w.compiling.Load()),
+		Grammar:         compiling.attempts,
 		GPU:             w.monitor.Telemetry(),
 		PeakMemoryBytes: w.peakMemory(),
 
@@ -85,18 +86,19 @@ func (w *Worker) gauges(m *membership) loadreport.Contents {
 // snapshot is the same state as gauges, for /metrics.
 func (w *Worker) snapshot() metrics.WorkerSnapshot {
 	bootstrapping, _ := w.bootstrapping.counts()
+	compiling, _ := w.compiling.counts()
 	s := w.Engine.Stats()
 	snapshot := metrics.WorkerSnapshot{
 		Bootstrap: bootstrapping.attempts, Waiting: s.Waiting, Inflight: s.Inflight, Prealloc: s.Prealloc,
 		Transfer: s.Transfer, Retracted: s.Retracted, Running: s.Running, RunningOffline: s.Offline.Running,
-		Held: int(w.heldTransfers.Load()), Grammar: int(w.compiling.Load()) + s.Paused,
+		Held: int(w.heldTransfers.Load()), Grammar: compiling.attempts + s.Paused,
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
 		QueuedTokens: s.QueuedTokens + bootstrapping.tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + bootstrapping.tokens,
 		NewTokenRatio: s.NewTokenRatio(), SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
 		ComputedTokens: s.ComputedTokens, CachedTokens: s.CachedTokens,
 		RecomputedTokens: s.RecomputedTokens, GeneratedTokens: s.GeneratedTokens,
 		CacheQueryTokens: s.CacheQueryTokens, CacheHitTokens: s.CacheHitTokens,
-		RetractedRequests: s.RetractedRequests, RetractedTokens: s.RetractedTokens,
+		RetractedRequests: s.RetractedRequests, RetractedTokens: s.RetractedTokens, OfflineRetracted: s.OfflineRetracted,
 		Drafts: s.Drafts, AcceptedTokens: s.AcceptedTokens, RejectedTokens: s.RejectedTokens,
 	}
 	snapshot.GPU, snapshot.Graphs = w.monitor.Telemetry(), w.graphs()

@@ -67,7 +67,7 @@ type Worker struct {
 	// Attempts that wait for their handshake.
 	bootstrapping queue
 	// Attempts that wait for their grammar.
-	compiling atomic.Int64
+	compiling queue
 	// heldTransfers counts ended attempts whose pages are still being read or written.
 	heldTransfers atomic.Int64
 }

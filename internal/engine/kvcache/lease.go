@@ -92,16 +92,26 @@ func (c *Cache) Offer(lease *Lease, key *Key, written int) {
 
 // Release ends a lease. Its pages become evictable from the last to the first, so that
 // a prefix outlives what follows it.
-func (c *Cache) Release(lease *Lease) {
+func (c *Cache) Release(lease *Lease) { c.release(lease, false) }
+
+// ReleaseCold is Release, but the pages that the cache did not supply are the next to be evicted.
+func (c *Cache) ReleaseCold(lease *Lease) { c.release(lease, true) }
+
+func (c *Cache) release(lease *Lease, cold bool) {
 	for g, t := range lease.tables {
-		id := lease.tip
+		p := &c.pools[g]
+		id, coldest := lease.tip, p.head()
 		for index := len(t.pages) - 1; index >= t.first; index-- {
 			if index < lease.offered {
 				// A page that was a duplicate when offered may be the only copy by now.
 				c.attach(id, g, t.pages[index])
 				id = c.tree.nodes[id].parent
 			}
-			c.pools[g].drop(t.pages[index])
+			if page := t.pages[index]; !cold || index < t.matched {
+				p.drop(page)
+			} else if p.dropAfter(page, coldest) {
+				coldest = page
+			}
 		}
 	}
 	c.tree.nodes[lease.tip].pins--

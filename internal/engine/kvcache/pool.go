@@ -55,21 +55,24 @@ func (p *pool) hold(page int32) {
 }
 
 // drop removes a holder.
-func (p *pool) drop(page int32) {
+func (p *pool) drop(page int32) { p.dropAfter(page, p.pages[p.head()].prev) }
+
+// dropAfter removes a holder, and reports whether the page is now evictable, right after another.
+func (p *pool) dropAfter(page, other int32) bool {
 	state := &p.pages[page]
 	if state.holders--; state.holders > 0 {
-		return
+		return false
 	}
 	p.used--
 	if state.node == root {
 		p.free(page)
-		return
+		return false
 	}
-	head := &p.pages[p.head()]
-	state.prev, state.next = head.prev, p.head()
-	p.pages[head.prev].next = page
-	head.prev = page
+	state.prev, state.next = other, p.pages[other].next
+	p.pages[state.prev].next = page
+	p.pages[state.next].prev = page
 	p.evictable++
+	return true
 }
 
 // disown turns an evictable page into a free one.

@@ -5,15 +5,23 @@ import (
 	"slices"
 )
 
+// contextPools bounds the tokens that a step's long sequences attend to, in multiples of the
+// pool. Only shared pages can exceed that, as with many choices after one long prompt.
+const contextPools = 2
+
 // Batch is the work of one step. It is valid until Schedule is called after its Finish.
 type Batch struct {
 	Entries []Entry
 	Size
 
 	// What is left of the step's budgets.
-	tokens, prefill, rows, entries int
+	tokens, prefill, rows, entries, context int
 	// youngest is the latest arrival among the prefills in the batch.
 	youngest uint64
+	// awaited says that the batch has a prefill which does not yield.
+	awaited bool
+	// rotated says that the next step's order is settled, which offline work must not undo.
+	rotated bool
 }
 
 // Size is what a step's duration depends on.
@@ -48,7 +56,7 @@ type Entry struct {
 // Schedule returns the next batch, or nil if nothing can run until something else happens.
 // Online decoding goes first, then online prefills, then offline work, and guesses get the rest.
 func (s *Scheduler) Schedule() *Batch {
-	s.yielding = false
+	s.withheld = false
 	s.seatCommitted()
 	if s.lacksPages() {
 		if s.unfinished > 0 {
@@ -64,6 +72,7 @@ func (s *Scheduler) Schedule() *Batch {
 		prefill: s.config.PrefillTokens,
 		rows:    s.config.LogitRows,
 		entries: s.config.MaxRunning,
+		context: contextPools * s.poolTokens(),
 	}
 	s.addDecodes(b, &s.online)
 	s.addOnlinePrefills(b)
@@ -86,27 +95,35 @@ func (s *Scheduler) Schedule() *Batch {
 
 func (b *Batch) hasRoom() bool { return min(b.tokens, b.rows, b.entries) > 0 }
 
-// addDecodes adds a token for each decoding sequence of a class. If the batch fills up, as
-// it can after a Resume, those that are left out go first in the next.
+// addDecodes adds a token for each decoding sequence of a class. If some are left out, because
+// their contexts are too long or a Resume has left too few slots, they go first in the next step.
 func (s *Scheduler) addDecodes(b *Batch, c *class) {
-	if c.tallies[Running].sequences == 0 || !b.hasRoom() {
+	if c.tallies[Running].sequences == 0 {
 		return
 	}
+	fairContext := s.poolTokens() / s.config.MaxRunning
+	firstLeftOut := len(s.running)
 	for i, q := range s.running {
 		if q.Offline != c.offline || !q.decodable() {
 			continue
 		}
-		if !b.hasRoom() {
-			rotate(s.running, i)
-			return
-		}
-		if s.claim(q, q.launched+1) && s.reach(q) > q.launched {
+		excess := max(0, min(q.launched, s.widestWindow)-fairContext)
+		if !b.hasRoom() || excess > 0 && b.context <= 0 {
+			firstLeftOut = min(firstLeftOut, i)
+		} else if s.claim(q, q.launched+1) && s.reach(q) > q.launched {
+			b.context -= excess
 			b.DecodeSequences++
 			b.DecodeContextTokens += q.launched + 1
 			s.add(b, Entry{Sequence: q, Start: q.launched, Len: 1, Rows: 1, Samples: true})
 		}
 	}
+	if firstLeftOut < len(s.running) && !b.rotated {
+		rotate(s.running, firstLeftOut)
+		b.rotated = true
+	}
 }
+
+func (s *Scheduler) poolTokens() int { return s.groups[0].Pages * s.config.PageSize }
 
 // rotate makes list[first] the first.
 func rotate(list []*Sequence, first int) {

@@ -135,7 +135,11 @@ func (s *Scheduler) release(q *Sequence) {
 	for g := range s.groups {
 		s.charge(q, g, 0)
 	}
-	s.cache.Release(q.lease)
+	if q.Offline && q.state == Ended {
+		s.cache.ReleaseCold(q.lease) // or bulk work would flush the prefixes of online work
+	} else {
+		s.cache.Release(q.lease)
+	}
 	q.lease = nil
 }
 
@@ -179,8 +183,12 @@ func (s *Scheduler) relieve() {
 func (s *Scheduler) retract(q *Sequence) {
 	list := s.listOf(q)
 	*list = remove(*list, q)
-	s.counters.RetractedSequences++
-	s.counters.RetractedTokens += uint64(q.done)
+	if q.Offline {
+		s.counters.OfflineRetracted++
+	} else {
+		s.counters.RetractedSequences++
+		s.counters.RetractedTokens += uint64(q.done)
+	}
 
 	if q.lost = max(q.lost, q.done); q.done >= q.prefillEnd {
 		q.lost = q.Length

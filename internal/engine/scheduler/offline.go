@@ -12,7 +12,7 @@ const (
 // addOffline gives offline work what the online work in b has left.
 func (s *Scheduler) addOffline(b *Batch) {
 	c := &s.offline
-	if s.yielding || c.tallies[Running].sequences == 0 && !c.waits() {
+	if s.withheld || c.tallies[Running].sequences == 0 && !c.waits() {
 		return
 	}
 	switch {
@@ -101,7 +101,7 @@ func (s *Scheduler) displace(useful func(*Sequence) bool) bool {
 		return false
 	}
 	if victim.steps > 0 {
-		s.yielding = true
+		s.withheld = true
 		return false
 	}
 	s.retract(victim)

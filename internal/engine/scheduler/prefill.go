@@ -13,6 +13,8 @@ const (
 	// to, up to maxDepthCost times as much, so that late chunks take as long as early ones.
 	shallowDepth = 16384
 	maxDepthCost = 16
+	// A token of a sequence that yields costs the budget this many times as much.
+	yieldingCost = 8
 )
 
 // SizeClass ranks a prefill that has tokens left to compute: 0 for one chunk, 1 for two, 2
@@ -36,7 +38,7 @@ func compareTurn(a, b *Sequence) int {
 }
 
 func compareClaim(a, b *Sequence) int {
-	return cmp.Or(trueLast(a.Offline, b.Offline), cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.size, b.size))
+	return cmp.Or(trueLast(a.Offline, b.Offline), cmp.Compare(a.Priority, b.Priority), trueLast(a.Yields, b.Yields), cmp.Compare(a.size, b.size))
 }
 
 // passes reports that a goes before b whatever their ages.
@@ -109,20 +111,27 @@ func (b *Batch) hasRoomForPrefill() bool { return b.hasRoom() && b.prefill > 0 }
 // takes reports that the batch has room for a prefill with so many tokens left. One that has
 // been passed joins only to finish: its chunk would hold up the prefill that passed it.
 func (b *Batch) takes(q *Sequence, left int) bool {
-	return b.hasRoomForPrefill() && (q.arrival > b.youngest || left <= b.prefill)
+	if q.Yields && !q.Offline && b.awaited {
+		return false
+	}
+	return b.hasRoomForPrefill() && (q.arrival > b.youngest || left*q.tokenCost() <= b.prefill)
+}
+
+// tokenCost shrinks the chunks of a sequence that yields. Offline chunks are small already.
+func (q *Sequence) tokenCost() int {
+	if q.Yields && !q.Offline {
+		return yieldingCost
+	}
+	return 1
 }
 
 // depth is what a token at position costs the prefill budget, in units of 1/shallowDepth.
 func (s *Scheduler) depth(position int) int {
-	attended := 0
-	for _, group := range s.groups {
-		attended = max(attended, min(position, cmp.Or(group.Window, position)))
-	}
-	return min(max(attended, shallowDepth), maxDepthCost*shallowDepth)
+	return min(max(min(position, s.widestWindow), shallowDepth), maxDepthCost*shallowDepth)
 }
 
 func (s *Scheduler) addChunk(b *Batch, q *Sequence) {
-	depth := s.depth(q.launched)
+	depth := s.depth(q.launched) * q.tokenCost()
 	affordable := max(1, b.prefill*shallowDepth/depth)
 	count := min(min(q.prefillEnd, s.reach(q))-q.launched, b.tokens, affordable)
 	if count <= 0 || !b.hasRoomForPrefill() {
@@ -143,6 +152,7 @@ func (s *Scheduler) addChunk(b *Batch, q *Sequence) {
 	} else {
 		b.prefill -= entry.Len * depth / shallowDepth
 	}
+	b.awaited = b.awaited || !q.Yields
 	b.youngest = max(b.youngest, q.arrival)
 	b.PrefillTokens += entry.Len
 	b.PrefillPairs += entry.Len*entry.Start + entry.Len*(entry.Len+1)/2

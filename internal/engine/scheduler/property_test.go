@@ -113,6 +113,7 @@ func (w *world) arrive() {
 		MaxLength: maxLength,
 		Priority:  int64(w.random.IntN(8) / 7),
 		Offline:   w.random.IntN(4) < w.offlineQuarters,
+		Yields:    w.random.IntN(8) == 0,
 		Owner:     plot,
 	}
 	q.Score = q.Role != Decode && w.random.IntN(8) == 0
@@ -179,7 +180,7 @@ func (w *world) schedule() bool {
 // checkNoOnlineWaitsForOffline looks for an imported online sequence that offline work keeps from a slot.
 func (w *world) checkNoOnlineWaitsForOffline() {
 	waits := len(w.s.committed) > 0 && !w.s.committed[0].Offline
-	if waits && !w.s.yielding && slices.ContainsFunc(w.s.running, holdsSlot) {
+	if waits && !w.s.withheld && slices.ContainsFunc(w.s.running, holdsSlot) {
 		w.Fatal("an online sequence waits for a slot that offline work holds")
 	}
 }

@@ -7,7 +7,9 @@
 package scheduler
 
 import (
+	"cmp"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/baton-serving/baton/internal/engine/kvcache"
@@ -46,6 +48,8 @@ type Scheduler struct {
 	config Config
 	cache  *kvcache.Cache
 	groups []group
+	// widestWindow is the most positions that a token attends to.
+	widestWindow int
 
 	online, offline class
 	// parked has the sequences in states Transfer and Inflight.
@@ -62,7 +66,7 @@ type Scheduler struct {
 	// skips counts the batches in a row that had no chunk of the oldest online prefill.
 	skips int
 	// yielding says that offline work sits this step out, so that it can then be retracted.
-	yielding bool
+	withheld bool
 
 	arrivals uint64
 	// epoch changes whenever the set of pages that a lookup would share may have grown.
@@ -108,6 +112,7 @@ func New(config Config) *Scheduler {
 	s.offline.offline = true
 	for _, pool := range config.Groups {
 		s.groups = append(s.groups, s.newGroup(pool))
+		s.widestWindow = max(s.widestWindow, cmp.Or(pool.Window, math.MaxInt))
 	}
 	return s
 }
@@ -207,10 +212,10 @@ func (s *Scheduler) listOf(q *Sequence) *[]*Sequence {
 }
 
 func (s *Scheduler) end(q *Sequence) {
+	s.move(q, Ended)
 	if q.lease != nil && q.steps == 0 {
 		s.release(q)
 	}
-	s.move(q, Ended)
 }
 
 func (s *Scheduler) move(q *Sequence, state State) {

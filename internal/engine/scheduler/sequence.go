@@ -54,6 +54,9 @@ type Sequence struct {
 	Priority int64
 	// Offline work runs on what the other sequences leave, whatever their Priority.
 	Offline bool
+	// Yields marks the work of a client that is over its share. It goes after the other work of its
+	// Priority, and its prompt is computed in small chunks, so that nobody waits long for one.
+	Yields bool
 	// Score asks for logits at every position of the prompt, which rules out the cache.
 	Score bool
 	// Draft is how many guessed tokens may follow the last one in the next step.
@@ -119,7 +122,7 @@ func (q *Sequence) decodable() bool {
 
 // compareUrgency orders sequences by class, by priority, and then by age.
 func compareUrgency(a, b *Sequence) int {
-	return cmp.Or(trueLast(a.Offline, b.Offline), cmp.Compare(a.Priority, b.Priority), compareAge(a, b))
+	return cmp.Or(trueLast(a.Offline, b.Offline), cmp.Compare(a.Priority, b.Priority), trueLast(a.Yields, b.Yields), compareAge(a, b))
 }
 
 func trueLast(a, b bool) int {

@@ -138,6 +138,9 @@ func TestOfflineWorkGivesUpItsSlotInTheSameStep(t *testing.T) {
 		step -> a[3:4] b[3:4]
 		state x y -> retracted, retracted
 		step -> a[4:5] x[4:5]`)
+	if c := s.Counters(); c.OfflineRetracted != 2 || c.RetractedSequences+c.RetractedTokens > 0 {
+		t.Errorf("counted %+v", c)
+	}
 	if reserve := s.Load().Reserve; reserve > initialReserve {
 		t.Errorf("the reserve rose to %d", reserve)
 	}
@@ -217,4 +220,53 @@ func TestAPausedSequenceLendsItsSlotAndThenTakesTurns(t *testing.T) {
 	if load := s.Load(); fmt.Sprint(load.Running, load.Paused) != "1 1" {
 		t.Errorf("the load is %+v", load)
 	}
+}
+
+func TestOfflineWorkRecyclesItsOwnPagesBeforeAnOnlinePrefix(t *testing.T) {
+	play(t, pool(8), `
+		local a1 16 1
+		step
+		offline local x 16 1
+		4* step
+		offline local y 16 1
+		4* step
+		local a2 17 1
+		step -> a2[16:17]`)
+}
+
+func TestWorkThatYieldsGoesLastAndInSmallChunks(t *testing.T) {
+	config := pool(100)
+	config.PageSize = 4
+	s := New(config)
+	greedy, light := &Sequence{Length: 4, MaxLength: 5, Yields: true}, &Sequence{Length: 20, MaxLength: 21}
+	for _, q := range []*Sequence{greedy, light} {
+		if err := s.Add(q); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var chunks []int
+	for b := s.Schedule(); b != nil; b = s.Schedule() {
+		chunks = append(chunks, b.PrefillTokens)
+		s.Finish(b)
+	}
+	if fmt.Sprint(chunks) != "[16 4 2 2]" {
+		t.Errorf("the steps had %v tokens", chunks)
+	}
+}
+
+func TestManyChoicesOfALongPromptTakeTurnsBesideAShortOne(t *testing.T) {
+	config := pool(64)
+	config.MaxRunning, config.StepTokens = 8, 256
+	play(t, config, `
+		local a1 201 6
+		local a2 201 6
+		local a3 201 6
+		local a4 201 6
+		local a5 201 6
+		local a6 201 6
+		step
+		local b 1 6
+		step
+		step -> a1[202:203] a2[201:202] a3[201:202] a4[201:202] b[1:2]
+		step -> a5[201:202] a6[201:202] b[2:3] a1[203:204] a2[202:203]`)
 }

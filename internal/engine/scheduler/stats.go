@@ -56,6 +56,8 @@ type Counters struct {
 	ComputedTokens, RecomputedTokens    uint64
 	GeneratedTokens                     uint64
 	RetractedSequences, RetractedTokens uint64
+	// OfflineRetracted counts the retractions of offline work, which the two above leave out.
+	OfflineRetracted uint64
 	// Drafts counts the entries that had guesses.
 	Drafts, AcceptedTokens, RejectedTokens uint64
 }
