@@ -27,10 +27,12 @@ const (
 	Limited Outcome = "limited"
 	// Interrupted means that an operator's pause ended the request.
 	Interrupted Outcome = "aborted"
+	// deferred stands for Refused in offline work, which is turned away by design.
+	deferred Outcome = "deferred"
 )
 
 func outcomes() []Outcome {
-	return []Outcome{Stop, Length, Cancelled, Refused, Failed, Limited, Interrupted}
+	return []Outcome{Stop, Length, Cancelled, Refused, Failed, Limited, Interrupted, deferred}
 }
 
 // Arrival is what is known of a request when it is ready to be placed.
@@ -151,6 +153,9 @@ func (q *Request) Tokens(n int, gap time.Duration) {
 // End records the request's stages, and bills it unless it ended early with no token.
 func (q *Request) End(result Result) {
 	m, r := q.model, q.model.router
+	if q.offline && result.Outcome == Refused {
+		result.Outcome = deferred
+	}
 	m.keys.active.add(q.key, -1)
 	if q.dispatched.Load() {
 		m.dispatched.Add(-1)

@@ -67,6 +67,7 @@ func TestOfflineWorkIsBilledAndInNoOrdinaryLatency(t *testing.T) {
 		})
 	}
 	want := map[string]float64{"baton_offline_time_to_first_token_seconds_count": 2, "baton_generation_tokens_total": 20}
+	want["baton_requests_total outcome=refused"], want["baton_requests_total outcome=deferred"] = 0, 1
 	for family := range strings.FieldsSeq(`time_to_first_token_seconds_count inter_token_latency_seconds_count time_per_output_token_seconds_count
 		request_duration_seconds_count request_phase_seconds_count stage_duration_seconds_count stage_wait_seconds_total
 		prediction_error_ratio_count slo_requests_total`) {
