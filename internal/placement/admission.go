@@ -17,9 +17,13 @@ const (
 func (p *Placer) refuse(r *request, reason Reason, wait float64) {
 	r.state = dropped
 	delete(p.requests, r.ID)
-	if !p.pause.on {
+	p.decided = append(p.decided, r)
+	if !p.pause.on && !r.Offline {
 		p.refusingSince = cmp.Or(p.refusingSince, p.now)
-		p.demand.addRefused(p.now, r, &p.stats)
+		if p.stats.showsDemand(r, reason) {
+			p.stats.addPrompt(r)
+			p.demand.addRequest(p.now, r, &p.stats)
+		}
 	}
 	p.decisions = append(p.decisions, Decision{
 		ID:         r.ID,
@@ -30,27 +34,17 @@ func (p *Placer) refuse(r *request, reason Reason, wait float64) {
 	})
 }
 
-// boundQueue refuses the newest arrivals that the queue has no room for.
-func (p *Placer) boundQueue() {
-	excess := len(p.held) - p.cfg.MaxQueued
-	if excess <= 0 {
-		return
-	}
-	for _, r := range slices.Backward(p.arrived) {
-		if excess > 0 && r.state == held && r.refusable() {
-			p.refuse(r, QueueFull, p.pass.queueSeconds)
-			excess--
-		}
-	}
-	p.dropDecided()
-}
-
 // refuseLate refuses the requests that classify has given up on, and that no spare worker has taken.
 func (p *Placer) refuseLate() {
-	for _, r := range p.held {
-		willMiss := r.SLO.TTFT > 0 && (r.class == late || r.class == overdue)
-		if r.state == held && willMiss && p.enforces(r) {
-			p.refuse(r, MissTTFT, p.pass.queueSeconds)
+	if !p.cfg.Enforce {
+		return
+	}
+	for _, t := range p.online.teams {
+		for _, r := range t.plan.order {
+			willMiss := r.SLO.TTFT > 0 && (r.class == late || r.class == overdue)
+			if r.state == held && willMiss && p.enforces(r) {
+				p.refuse(r, MissTTFT, t.plan.queueSeconds)
+			}
 		}
 	}
 }
@@ -62,7 +56,7 @@ func (p *Placer) admit(r *request, to route) {
 	case !p.enforces(r):
 		p.dispatch(r, to)
 	case r.misses(p.now + to.prefiller.timeToFirstToken(p.now, r, to.cached)/dueShare):
-		p.refuse(r, MissTTFT, to.prefiller.backlog.remaining(p.now))
+		p.refuse(r, MissTTFT, to.prefiller.queueingFor(p.now, r, to.cached).seconds())
 	case to.decode.tooSlowFor(r):
 		p.refuse(r, MissTPOT, 0)
 	default:
@@ -78,8 +72,7 @@ func (p *Placer) enforces(r *request) bool {
 	// Refusals measure nothing, so one bad spell could shut an idle cluster for good. After a
 	// while of nothing but refusals, one request is let through to measure it again.
 	onlyRefusing := p.refusingSince > 0 && p.now-p.refusingSince > staleSeconds
-	idle := len(p.requests) == len(p.held)
-	if onlyRefusing && idle {
+	if onlyRefusing && !slices.ContainsFunc(p.online.teams, func(t *team) bool { return t.placed > 0 }) {
 		return p.stats.hopeless(r)
 	}
 	return true

@@ -30,22 +30,35 @@ func newBaseline(policy string) baseline {
 }
 
 // placeByRule dispatches every request at once, unless no decode worker has a slot for it.
+// Teams take turns at the slots.
 func (p *Placer) placeByRule() {
-	defer p.dropDecided()
-	p.obstacle = stage.BatchSlots
-	for _, r := range p.held {
-		prefills, decodes := p.candidates(r, (*worker).canDecode)
-		switch {
-		case len(decodes) > 0:
-			to := p.routeByRule(r, prefills, decodes)
-			to.cached = to.prefiller.cachedTokens(r)
-			p.admit(r, to)
-		case p.enforces(r) && r.misses(p.now):
-			p.refuse(r, MissTTFT, 0)
-		case !slices.ContainsFunc(p.decodes, (*worker).hasSlot):
-			return
-		}
+	if !p.onlinePasses.allow(p.now, p.online.held()) {
+		return
 	}
+	p.obstacle = stage.BatchSlots
+	p.unplanned = false
+	p.online.startPass(p.now)
+	p.online.takeTurns(p.now, p.considerByRule)
+	p.dropDecided()
+}
+
+func (p *Placer) considerByRule(r *request) outcome {
+	prefills, decodes := p.candidates(r, (*worker).canDecode)
+	switch {
+	case len(decodes) > 0:
+		to := p.routeByRule(r, prefills, decodes)
+		to.cached = to.prefiller.cachedTokens(r)
+		p.admit(r, to)
+		return decided
+	case p.enforces(r) && r.misses(p.now):
+		p.refuse(r, MissTTFT, 0)
+		return decided
+	case !p.anyFits(r):
+		return setAside
+	case !slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.ready && w.hasSlot(r) }):
+		return teamWaiting
+	}
+	return waiting
 }
 
 func (p *Placer) routeByRule(r *request, prefills, decodes []*worker) route {

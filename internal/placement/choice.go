@@ -31,7 +31,11 @@ type option struct {
 	cached int
 	// wait is the time until the prefill could start, and compute the time that it then takes.
 	wait, compute float64
-	score         float64
+	// queue is the part of the wait that is the worker's backlog, and reserved the part for
+	// more urgent requests that are held.
+	queue    queueing
+	reserved float64
+	score    float64
 }
 
 // choose returns r's route, or reserves time on the worker that it is to wait for.
@@ -39,7 +43,7 @@ func (p *Placer) choose(r *request, prefills, decodes []*worker) (to route, foun
 	if reason, local := p.mustRunLocally(r, prefills, decodes); local {
 		best, _ := p.bestTwo(r, decodes)
 		if !p.startsSoon(r, best) {
-			best.reserve()
+			p.reserve(r, best)
 			return route{}, false
 		}
 		return localRoute(best.worker, best.cached, reason), true
@@ -53,7 +57,7 @@ func (p *Placer) choose(r *request, prefills, decodes []*worker) (to route, foun
 		}
 	}
 	if !splitStartsSoon {
-		best.reserve()
+		p.reserve(r, best)
 		return route{}, false
 	}
 	return p.chooseSplit(r, best, second, decodes), true
@@ -74,26 +78,44 @@ func (p *Placer) chooseSplit(r *request, best, second option, decodes []*worker)
 }
 
 // reserve keeps less urgent requests off the option's worker for the rest of the pass.
-func (o option) reserve() {
-	if o.worker != nil {
-		o.worker.plan.reserved += o.compute
+func (p *Placer) reserve(r *request, o option) {
+	if o.worker == nil {
+		return
 	}
+	o.worker.plan.reserved += o.compute
+	// An overdue request lets others pass only while its own turn is far off.
+	if o.queue.passes || r.class == overdue && o.queue.seconds() <= p.stats.slo.patience()/2 {
+		o.worker.plan.reservedToPass += o.compute
+	}
+}
+
+// newOption has all but the compute and the score. A prompt that passes a long one also passes
+// those that wait for the end of that.
+func (p *Placer) newOption(r *request, w *worker) option {
+	o := option{worker: w, cached: w.cachedTokens(r), reserved: w.plan.reserved}
+	o.queue = w.plannedQueueing(p.now, r, o.cached)
+	if o.queue.passes {
+		o.reserved = w.plan.reservedToPass
+	}
+	o.wait = o.queue.seconds() + o.reserved + w.offlineStepLeft()
+	return o
 }
 
 // bestTwo returns the two options with the lowest prefill scores.
 func (p *Placer) bestTwo(r *request, workers []*worker) (best, second option) {
 	best.score = math.Inf(1)
 	second.score = math.Inf(1)
-	mayWait := p.pass.waiting < maxWaitingForBest
+	mayWait := r.team.plan.waiting < maxWaitingForBest
 	for _, w := range workers {
-		o := option{worker: w, wait: w.backlog.remaining(p.now) + w.plan.reserved}
-		if o.wait >= second.score {
-			continue // a score is at least the wait
+		// The shortest prompt of r's priority bounds the wait from below, and a score is at least the wait.
+		least := w.queueingAt(p.now, w.rankOf(r, 0), r.team)
+		if least.seconds() >= second.score || !mayWait && !r.pinned() && least.ahead > w.soon() {
+			continue
 		}
+		o := p.newOption(r, w)
 		if !mayWait && !p.startsSoon(r, o) {
 			continue
 		}
-		o.cached = w.cachedTokens(r)
 		o.compute = w.plan.prefillSlowdown * p.stats.fastestCosts.seconds(prefillBetween(o.cached, r.Tokens, w.chunkTokens()))
 		if !mayWait && r.becomesLate(p.now+o.wait+o.compute) {
 			continue
@@ -115,13 +137,20 @@ func (p *Placer) startsSoon(r *request, o option) bool {
 	switch {
 	case w == nil:
 		return false
-	case r.pinned():
+	case r.Resumed || r.Alone:
 		return true
-	case w.plan.reserved != 0 || w.plan.dispatched >= p.pass.quota:
+	case r.pinned() && (len(p.online.teams) == 1 || r.isPrefixHit(o.cached)):
+		return true // a sibling's prompt is computed already
+	case o.reserved != 0 || w.plan.dispatched >= p.pass.quota:
 		return false
 	}
-	soon := dispatchAhead + w.overhead.value + dispatchAheadSteps*w.prefillCosts().step
-	return o.wait <= soon && w.hasPagesFor(r)
+	// A step that r would pass is not waited for here: its end is too hard to foresee.
+	return o.queue.ahead+o.reserved <= w.soon() && w.hasPagesFor(r)
+}
+
+// soon is how long before w runs out of prompts it is sent the next.
+func (w *worker) soon() float64 {
+	return dispatchAhead + w.overhead.value + dispatchAheadSteps*w.prefillCosts().step
 }
 
 // chooseDecode returns the worker with the lowest decode score after a prefill, and what

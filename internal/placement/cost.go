@@ -10,6 +10,8 @@ const (
 	workerSpeedSteps = 4
 	// minPrefillShare is the least part of a mixed step that is put down to its prompt tokens.
 	minPrefillShare = 1.0 / 8
+	// prefillShareMemory is in seconds of steps.
+	prefillShareMemory = 10
 )
 
 // learnStep teaches a finished step to the worker's models and to the fleet's.
@@ -18,6 +20,7 @@ func (w *worker) learnStep(now float64, step *batonv1.StepReport) {
 	if seconds <= 0 {
 		return
 	}
+	whole, onlinePrefill := seconds, 0.0
 	batch := decodeOf(step)
 	switch {
 	case step.GetPrefillTokens() > 0:
@@ -25,10 +28,12 @@ func (w *worker) learnStep(now float64, step *batonv1.StepReport) {
 		seconds = max(seconds-w.decodeCosts().addedSeconds(batch), seconds*minPrefillShare)
 		w.prefill.learn(now, size, seconds)
 		w.stats.prefill.learn(now, size, seconds)
+		onlinePrefill = seconds * (1 - min(1, float64(step.GetOfflinePrefillTokens())/size.tokens))
 	case step.GetDecodeSequences() > 0:
 		w.decode.learn(now, batch, seconds)
 		w.stats.decode.learn(now, batch, seconds)
 	}
+	w.prefillShare += (onlinePrefill/whole - w.prefillShare) * min(1, whole/prefillShareMemory)
 }
 
 func stepSeconds(step *batonv1.StepReport) float64 { return float64(step.GetDurationNanos()) / 1e9 }
@@ -58,16 +63,15 @@ func (w *worker) decodeCosts() decodeCosts { return w.decodeModel().costs() }
 func (w *worker) prefillTime(from, to int) float64 {
 	costs := w.prefillCosts()
 	if w.Role == stage.Decode {
-		running := decodeBatch{sequences: float64(w.reported.running), context: float64(w.reported.runningTokens)}
-		costs.step += w.decodeCosts().addedSeconds(running)
+		costs.step += w.decodeCosts().addedSeconds(w.running())
 	}
 	return costs.seconds(prefillBetween(from, to, w.chunkTokens()))
 }
 
 // timeToFirstToken predicts the time from dispatching r here to its first token.
 func (w *worker) timeToFirstToken(now float64, r *request, cached int) float64 {
-	wait := w.backlog.remaining(now)
-	if wait == 0 && w.Role == stage.Decode && w.reported.running > 0 {
+	wait := w.queueingFor(now, r, cached).seconds() + w.offlineStepLeft()
+	if wait == 0 && w.Role == stage.Decode && w.running().sequences > 0 {
 		// On average, the decode step that is under way is half done.
 		wait = w.stepTime() / 2
 	}
@@ -75,21 +79,18 @@ func (w *worker) timeToFirstToken(now float64, r *request, cached int) float64 {
 	return max(wait, w.overhead.value) + w.prefillTime(cached, r.Tokens)
 }
 
-// batch is the worker's decode batch once all that was placed here is running.
-func (w *worker) batch() decodeBatch {
-	// Shared prefixes are stored once, but each sequence reads them.
-	context := max(w.kvTokens(), w.reported.runningTokens+w.unseenTokens)
-	return decodeBatch{sequences: float64(w.sequences()), context: float64(context)}
+// running is the batch as of the last report.
+func (w *worker) running() decodeBatch {
+	return decodeBatch{
+		sequences: float64(w.reported.running + w.offline.reported.running),
+		context:   float64(w.reported.runningTokens + w.offline.reported.runningTokens),
+	}
 }
 
-func (w *worker) batchWith(r *request) decodeBatch {
-	batch := w.batch()
-	batch.sequences++
-	batch.context += float64(r.Tokens)
-	return batch
-}
+// batch is the worker's decode batch once all that was placed here is running, offline work included.
+func (w *worker) batch() decodeBatch { return w.load.batch().plus(w.offline.batch()) }
 
 // stepTime predicts a decode step here, and stepTimeWith one that r has joined.
 func (w *worker) stepTime() float64 { return w.decodeCosts().seconds(w.batch()) }
 
-func (w *worker) stepTimeWith(r *request) float64 { return w.decodeCosts().seconds(w.batchWith(r)) }
+func (w *worker) stepTimeWith(r *request) float64 { return w.decodeCosts().seconds(w.batch().with(r)) }

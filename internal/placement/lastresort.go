@@ -7,18 +7,26 @@ func (p *Placer) placeLastResorts() {
 	if p.pause.on || !slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.draining }) {
 		return
 	}
-	for _, r := range p.held {
-		if !r.LastResort || slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.ready && w.fits(r) }) {
-			continue
-		}
-		if workers := r.bestTier(nil, p.decodes, (*worker).isLastResortFor); len(workers) > 0 {
-			w := leastLoad(r, workers)
-			p.dispatch(r, localRoute(w, w.cachedTokens(r), NoPrefill))
+	for _, l := range []*lane{&p.online, &p.offline} {
+		for _, t := range l.teams {
+			for _, r := range t.held[:min(len(t.held), maxPlanned)] {
+				p.considerLastResort(r)
+			}
 		}
 	}
 	p.dropDecided()
 }
 
+func (p *Placer) considerLastResort(r *request) {
+	if !r.LastResort || slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.ready && w.fits(r) }) {
+		return
+	}
+	if workers := r.bestTier(nil, p.decodes, (*worker).isLastResortFor); len(workers) > 0 {
+		w := leastLoad(r, workers)
+		p.dispatch(r, localRoute(w, w.cachedTokens(r), NoPrefill))
+	}
+}
+
 func (w *worker) isLastResortFor(r *request) bool {
-	return w.draining && w.fits(r) && w.onTrial == nil && len(w.requests) < w.slots()
+	return w.draining && w.fits(r) && w.hasSlot(r)
 }

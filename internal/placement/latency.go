@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// A pass lets the first maxWaitingForBest requests that it holds wait for the worker that
-	// suits them best. Later ones take any that is free, and after maxExamined it stops.
+	// A pass lets the first maxWaitingForBest requests that it holds of a team wait for the worker
+	// that suits them best. Later ones take any that is free, and after maxExamined it stops.
 	maxWaitingForBest = 16
 	maxExamined       = 96
 	minQuota          = 4
@@ -19,20 +19,16 @@ const (
 
 // pass is the state of the latency policy's walk over the queue.
 type pass struct {
-	// notBefore is the earliest time of the next pass, unless an arrival needs one.
+	// notBefore is the earliest time of the next pass, unless an event needs one.
 	notBefore float64
-	// queueSeconds is the time that the fleet needs for all held requests.
-	queueSeconds float64
 	// quota is the most prompts that the pass gives one worker. Without it, the first worker to
 	// report after a burst would get all the rest, if they are short.
 	quota int
-	// waiting counts the requests that the pass has left held so far.
-	waiting int
-	// decodesFull says that the most urgent request found no room on any decode worker.
-	decodesFull bool
+	// diagnosed says that the pass has found what the queue waits for.
+	diagnosed bool
 
 	// These are buffers, kept so that a pass does not allocate.
-	order             []*request
+	capacity          capacity
 	onTime            longestFirst
 	prefills, decodes []*worker
 }
@@ -45,20 +41,24 @@ func (p *Placer) placeByLatency() {
 		return
 	}
 	p.startPass()
-	for _, r := range p.dispatchOrder() {
-		goOn := p.consider(r)
-		if !goOn {
-			break
-		}
-	}
+	p.online.takeTurns(p.now, p.consider)
 	p.refuseLate()
 	p.dropDecided()
-	p.pass.notBefore = p.now + min(pausePerRequest*float64(len(p.held)), maxPause.Seconds())
+	p.pass.notBefore = p.now + min(pausePerRequest*float64(p.online.held()), maxPause.Seconds())
 }
 
 func (p *Placer) passIsDue() bool {
-	overflows := len(p.arrived) > 0 && len(p.held) > p.cfg.MaxQueued
-	return p.now >= p.pass.notBefore || overflows || slices.ContainsFunc(p.arrived, (*request).pinned)
+	held := p.online.held()
+	// What could start at once is not shed from a short queue. A long one has had its passes.
+	overflows := p.cfg.MaxQueued < held && held <= maxExamined
+	for _, r := range p.arrived {
+		// One team's queue does not make another's request wait for a pass.
+		firstOfTeam := len(r.team.held) == 1
+		if !r.Offline && (r.pinned() || firstOfTeam || overflows) {
+			p.pass.notBefore = 0
+		}
+	}
+	return p.now >= p.pass.notBefore && p.onlinePasses.allow(p.now, held)
 }
 
 // startPass needs a decode worker that is ready.
@@ -67,39 +67,64 @@ func (p *Placer) startPass() {
 	if !anyReady(prefillers) {
 		prefillers = p.decodes
 	}
+	p.unplanned = false
+	p.online.startPass(p.now)
 	p.startPlans(prefillers)
-	// This reads decodesFull as the last pass left it.
-	capacity := p.measureCapacity(prefillers)
-	p.pass.queueSeconds = p.estimateWork(capacity)
-	p.classify(capacity)
-	p.pass.quota = max(minQuota, len(p.held)/countReady(prefillers)+1)
-	p.pass.waiting = 0
-	p.pass.decodesFull = false
+	p.orderTeams(p.measureCapacity(prefillers))
+	p.pass.quota = max(minQuota, p.online.held()/countReady(prefillers)+1)
+	p.pass.diagnosed = false
 }
 
-// consider dispatches, refuses or keeps r, and reports whether the pass goes on.
-func (p *Placer) consider(r *request) (goOn bool) {
+// consider dispatches, refuses or keeps r.
+func (p *Placer) consider(r *request) outcome {
+	plan := &r.team.plan
+	r.yields = plan.yields && !r.Resumed
+	if plan.aside >= maxExamined && p.stats.hasTighterTPOT(r) && r.SLO.TPOT.Seconds() <= plan.asideTPOT && !r.class.urgent() {
+		return setAside // as were many with looser limits
+	}
 	prefills, decodes := p.candidates(r, (*worker).hasRoomFor)
 	noRoom := len(decodes) == 0
-	if noRoom && !slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.couldDecode(r) }) {
-		return true // it waits for a new worker, and so holds up nobody
-	}
-	if !noRoom {
-		to, found := p.choose(r, prefills, decodes)
-		if found {
+	switch {
+	case !noRoom:
+		if to, found := p.choose(r, prefills, decodes); found {
 			p.admit(r, to)
-			return true
+			return decided
 		}
+	case !p.anyFits(r):
+		return setAside // it waits for a new worker
+	case p.waitsForOwnLimit(r):
+		plan.aside++
+		plan.asideTPOT = max(plan.asideTPOT, r.SLO.TPOT.Seconds())
+		if !p.pass.diagnosed {
+			p.obstacle = stage.BatchSlots
+		}
+		return setAside
+	default:
+		p.keepWorkerFor(r)
 	}
-	p.pass.waiting++
-	if p.pass.waiting == 1 {
-		p.pass.decodesFull = noRoom
+
+	if plan.waiting == 0 {
+		plan.decodesFull = noRoom
+	}
+	if !p.pass.diagnosed {
+		p.pass.diagnosed = true
 		p.obstacle = p.diagnose(r, prefills, decodes)
 	}
-	if noRoom && r.class.urgent() {
-		return false // smaller requests would take the pages that it waits for
+	if plan.waiting+1 >= maxExamined || plan.kept > 0 && plan.kept == countReady(p.decodes) {
+		return teamWaiting
 	}
-	return p.pass.waiting < maxExamined
+	return waiting
+}
+
+func (p *Placer) anyFits(r *request) bool {
+	return slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.couldDecode(r) })
+}
+
+// waitsForOwnLimit reports that r, which has no room, would have some under the router's TPOT limit.
+func (p *Placer) waitsForOwnLimit(r *request) bool {
+	return p.stats.hasTighterTPOT(r) && slices.ContainsFunc(p.decodes, func(w *worker) bool {
+		return w.hasRoomUnder(r, p.stats.slo.TPOT.Seconds())
+	})
 }
 
 // diagnose names what r is held for, given its candidates.
@@ -118,18 +143,29 @@ func (p *Placer) diagnose(r *request, prefills, decodes []*worker) stage.Cause {
 	return stage.BatchSlots
 }
 
-// hasRoomFor reports that a decode worker can take r without making it or others wait.
+// hasRoomFor reports that a decode worker can take r without making it or others wait. A
+// request's own TPOT limit counts only if it is tighter than the router's, since all share the step.
 func (w *worker) hasRoomFor(r *request) bool {
+	if w.stats.hasTighterTPOT(r) {
+		return w.hasRoomUnder(r, r.SLO.TPOT.Seconds())
+	}
+	return w.hasRoomUnder(r, w.stats.slo.TPOT.Seconds())
+}
+
+// hasRoomUnder is hasRoomFor, for a limit on the time of a step. Zero is no limit.
+func (w *worker) hasRoomUnder(r *request, stepLimit float64) bool {
 	switch {
-	case !w.canDecode(r):
+	case !w.canDecode(r) || w.keptFrom(r):
 		return false
 	case r.Resumed:
 		return true
-	case w.sequences() >= w.slots() || !w.hasPagesFor(r):
+	case w.sequences() >= w.usableSlots(r) || !w.hasPagesFor(r):
 		return false
-	case r.class == overdue || w.sequences() == 0 || !w.tooSlowFor(r):
+	case r.team.plan.heavy && !w.leavesHeadroom(r):
+		return false
+	case r.class == overdue || r.MaxNewTokens <= 1 || w.sequences() == 0 || !w.slowerThan(w.load.batch().with(r), stepLimit):
 		return true
 	}
 	// Waiting does not help a request that would be too slow even alone.
-	return w.decodeCosts().seconds(singleSequence(float64(r.Tokens))) > r.SLO.TPOT.Seconds()
+	return w.slowerThan(singleSequence(float64(r.Tokens)), stepLimit)
 }

@@ -16,16 +16,17 @@ const (
 func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, decodes []*worker) (to route, found bool) {
 	splitTTFT := split.wait + split.compute
 	if !splitStartsSoon {
-		splitTTFT = max(splitTTFT, p.pass.queueSeconds)
+		splitTTFT = max(splitTTFT, r.team.plan.queueSeconds)
 	}
 	splitIsProbe := splitStartsSoon && split.worker.plan.probe
 	if splitTTFT <= dispatchAhead || splitIsProbe {
 		return route{}, false
 	}
-	pressure := min(1, splitTTFT/p.missCost(r))
+	pressure := min(1, splitTTFT/p.missCost())
 	scoreToBeat := maxHarm * pressure * r.work / p.stats.meanWork()
 	for _, w := range decodes {
-		if w.backlog.remaining(p.now) > dispatchAhead || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
+		queue := w.plannedQueueing(p.now, r, 0)
+		if queue.ahead > dispatchAhead || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
 			continue
 		}
 		cached := w.cachedTokens(r)
@@ -34,7 +35,7 @@ func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, dec
 			continue
 		}
 		stall := w.prefillCosts().seconds(prefillBetween(cached, r.Tokens, w.chunkTokens()))
-		score := w.harm(p.now, r, stall) + ttftWeight*ttft/splitTTFT*pressure
+		score := w.harm(p.now, stall) + w.riskAfterPassing(p.now, r, queue) + ttftWeight*ttft/splitTTFT*pressure
 		if score < scoreToBeat {
 			scoreToBeat = score
 			to = localRoute(w, cached, PrefillBusy)

@@ -15,6 +15,9 @@ type pause struct {
 // since is how much of a pause that has ended came after a time.
 func (p pause) since(start float64) float64 { return max(0, p.until-max(p.from, start)) }
 
+// touches reports that a pause has been on at some time since start.
+func (p pause) touches(start float64) bool { return p.on || p.since(start) > 0 }
+
 // Hold begins or ends a pause, in which nothing is dispatched and only a full queue refuses.
 // The pause does not count against any request's limit, nor as demand.
 func (p *Placer) Hold(now time.Duration, held bool) {
@@ -26,10 +29,15 @@ func (p *Placer) Hold(now time.Duration, held bool) {
 		p.pause.on = false
 		p.pause.until = now.Seconds()
 		p.refusingSince = 0
-		for _, r := range p.held {
-			r.excuse(p.pause.since(r.Arrived.Seconds()))
+		p.demand.updated += p.pause.until - p.pause.from
+		for _, t := range p.online.teams {
+			for _, r := range t.held {
+				r.excuse(p.pause.since(r.Arrived.Seconds()))
+			}
+			slices.SortFunc(t.held, compareUrgency)
+			t.lastActive = now.Seconds()
+			t.waitingSince = now.Seconds()
 		}
-		slices.SortFunc(p.held, compareUrgency)
 	}
 }
 

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -27,8 +28,12 @@ type Placer struct {
 
 	// requests has every request that is held or placed, until it is finished or refused.
 	requests map[string]*request
-	// held is in the order of compareUrgency. Between calls, all of it is in the state held.
-	held []*request
+	// Every such request belongs to a team in one of these lanes.
+	online, offline lane
+	// lastOnline is when any router's online work was last seen.
+	lastOnline float64
+	// unplanned says that an online request has come since the last pass.
+	unplanned bool
 	// arrived lists the requests submitted since the last call of Decide, in any state.
 	arrived  []*request
 	obstacle stage.Cause
@@ -38,7 +43,11 @@ type Placer struct {
 	refusingSince float64
 	// decisions are those of the current call of Decide.
 	decisions []Decision
-	pass      pass
+	// decided are the requests that have a decision, and are still among their team's held ones.
+	decided []*request
+	pass    pass
+
+	onlinePasses, offlinePasses pacer
 }
 
 // New returns a Placer with no workers.
@@ -47,11 +56,12 @@ func New(cfg Config) (*Placer, error) {
 		return nil, fmt.Errorf("unknown policy %q: choose from %s", cfg.Policy, strings.Join(Policies(), ", "))
 	}
 	return &Placer{
-		cfg:      cfg,
-		baseline: newBaseline(cfg.Policy),
-		stats:    newFleetStats(),
-		byID:     map[string]*worker{},
-		requests: map[string]*request{},
+		cfg:        cfg,
+		baseline:   newBaseline(cfg.Policy),
+		stats:      newFleetStats(cfg.SLO),
+		lastOnline: math.Inf(-1),
+		byID:       map[string]*worker{},
+		requests:   map[string]*request{},
 	}, nil
 }
 
@@ -59,6 +69,8 @@ func New(cfg Config) (*Placer, error) {
 // its pause. Both must have the same origin of time.
 func (p *Placer) Inherit(from *Placer) {
 	p.stats = from.stats
+	p.stats.slo = p.cfg.SLO
+	p.lastOnline = from.lastOnline
 	p.demand = from.demand
 	p.pause = from.pause
 }
@@ -98,20 +110,28 @@ func (p *Placer) Report(now time.Duration, id string, report *batonv1.LoadReport
 	}
 	for _, step := range report.GetSteps() {
 		w.learnStep(now.Seconds(), step)
-		p.demand.addStep(now.Seconds(), step)
+		if !p.pause.on {
+			p.demand.addStep(now.Seconds(), step)
+		}
 	}
 	w.update(now.Seconds(), report)
+	if w.sequences() > 0 {
+		p.lastOnline = now.Seconds()
+	}
 }
 
 // Submit queues a request.
 func (p *Placer) Submit(now time.Duration, req Request) {
 	p.Finished(now, req.ID, 0, false)
 	p.submitted++
-	r := p.newRequest(req)
+	r := p.newRequest(now.Seconds(), req)
 	p.requests[r.ID] = r
-	at, _ := slices.BinarySearchFunc(p.held, r, compareUrgency)
-	p.held = slices.Insert(p.held, at, r)
+	r.team.hold(r)
 	p.arrived = append(p.arrived, r)
+	if !r.Offline {
+		p.unplanned = true
+		p.lastOnline = now.Seconds()
+	}
 }
 
 // FirstToken records that a request's first token came.
@@ -130,7 +150,8 @@ func (p *Placer) FirstToken(now time.Duration, id string) {
 // Observe records a finished stage of a request.
 func (p *Placer) Observe(_ time.Duration, id string, span stage.Span) {
 	r := p.requests[id]
-	if r == nil || !r.placed() {
+	// The time to these requests' first tokens says nothing about the handshake.
+	if r == nil || !r.placed() || r.Offline || p.pause.touches(r.dispatchedAt) {
 		return
 	}
 	switch span.Stage {
@@ -180,17 +201,22 @@ func (p *Placer) Finished(now time.Duration, id string, generated int, complete 
 	p.PrefillEnded(now, id)
 	p.Cleared(now, id)
 	delete(p.requests, id)
+	r.team.lastActive = now.Seconds()
 	if !r.placed() {
 		r.state = dropped
-		p.held = without(p.held, r)
+		r.team.cancel(r)
 		return
 	}
 	r.decode.release(r)
-	if p.pass.decodesFull {
+	r.team.finish(r, generated)
+	if slices.ContainsFunc(p.online.teams, func(t *team) bool { return t.plan.decodesFull }) {
 		p.pass.notBefore = 0 // the room that it leaves is used at once
 	}
 	if complete && !r.Resumed {
-		p.stats.answers.add(generated)
+		r.team.learnAnswer(generated)
+		if !r.Offline {
+			p.stats.answers.add(generated)
+		}
 	}
 }
 
@@ -200,14 +226,13 @@ func (p *Placer) Decide(now time.Duration) []Decision {
 	p.decisions = nil
 	p.placeLastResorts()
 	switch {
-	case len(p.held) == 0:
+	case p.Held() == 0:
 		// There is nothing to decide.
 	case p.pause.on || !anyReady(p.decodes):
 		p.obstacle = stage.Worker
-	case p.baseline != nil:
-		p.placeByRule()
 	default:
-		p.placeByLatency()
+		p.placeOnline()
+		p.placeOffline()
 	}
 	p.boundQueue()
 	for _, r := range p.arrived {
@@ -218,8 +243,18 @@ func (p *Placer) Decide(now time.Duration) []Decision {
 	return p.decisions
 }
 
+func (p *Placer) placeOnline() {
+	switch {
+	case p.online.held() == 0:
+	case p.baseline != nil:
+		p.placeByRule()
+	default:
+		p.placeByLatency()
+	}
+}
+
 // Held counts the requests that wait for a decision.
-func (p *Placer) Held() int { return len(p.held) }
+func (p *Placer) Held() int { return p.online.held() + p.offline.held() }
 
 // Obstacle is what the most urgent held request was last found waiting for.
 func (p *Placer) Obstacle() stage.Cause { return p.obstacle }
@@ -229,8 +264,7 @@ func (p *Placer) dispatch(r *request, to route) {
 	// The predictions must not count r as load yet.
 	ttft := to.prefiller.timeToFirstToken(p.now, r, to.cached)
 	p.decisions = append(p.decisions, p.describe(r, to, ttft))
-	p.placed++
-	p.refusingSince = 0
+	p.decided = append(p.decided, r)
 
 	r.state = dispatched
 	r.prefiller = to.prefiller
@@ -239,28 +273,36 @@ func (p *Placer) dispatch(r *request, to route) {
 	r.cached = to.cached
 	r.dispatchedAt = p.now
 	r.firstToken = p.now + ttft
+	r.expected = r.team.expectedTokens(r, &p.stats)
+	r.team.start(r)
 
+	if !r.Offline {
+		p.placed++
+		p.refusingSince = 0
+		p.stats.addPrompt(r)
+		to.prefiller.backlog.add(p.now, r, to.prefiller)
+		to.prefiller.plan.dispatched++
+	}
 	if r.onPrefillWorker {
 		to.prefiller.accept(r, p.placed)
 	}
 	to.decode.accept(r, p.placed)
-	to.prefiller.backlog.add(p.now, r, to.prefiller)
-	to.prefiller.plan.dispatched++
 	if r.Alone {
 		to.decode.onTrial = r
 	}
 }
 
-// describe is a placement as the caller sees it. It passes on no prediction that is a guess.
+// describe is a placement as the caller sees it. It passes on no prediction that is a guess,
+// as one for offline work would be.
 func (p *Placer) describe(r *request, to route, ttft float64) Decision {
-	decision := Decision{ID: r.ID, Route: Route{Decode: to.decode.ID}, Reason: to.reason, LastResort: to.decode.draining}
+	decision := Decision{ID: r.ID, Route: Route{Decode: to.decode.ID}, Reason: to.reason, LastResort: to.decode.draining, Yields: r.yields}
 	if !to.local() {
 		decision.Route.Prefill = to.prefiller.ID
 	}
-	if p.stats.prefill.measured() {
+	if p.stats.prefill.measured() && !r.Offline {
 		decision.PredictedTTFT = duration(ttft)
 	}
-	if p.stats.decode.measured() {
+	if p.stats.decode.measured() && !r.Offline {
 		decision.PredictedTPOT = duration(to.decode.stepTimeWith(r))
 	}
 	if r.waited {
@@ -270,8 +312,10 @@ func (p *Placer) describe(r *request, to route, ttft float64) Decision {
 }
 
 func (p *Placer) dropDecided() {
-	if len(p.decisions) > 0 {
-		p.held = slices.DeleteFunc(p.held, func(r *request) bool { return r.state != held })
+	for len(p.decided) > 0 {
+		t := p.decided[0].team
+		t.dropDecided()
+		p.decided = slices.DeleteFunc(p.decided, func(r *request) bool { return r.team == t })
 	}
 }
 

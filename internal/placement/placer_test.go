@@ -318,11 +318,12 @@ func TestSlowLinkIsShunnedAndTriedAgain(t *testing.T) {
 }
 
 func TestDesiredWorkersFollowWorkAndNotQueues(t *testing.T) {
-	r := newRig(t, Config{Enforce: true}, 1, 1)
-	r.place(Request{Tokens: 16}) // keeps the cluster from being idle
+	slo := SLO{TTFT: time.Second}
+	r := newRig(t, Config{Enforce: true, AlwaysSplit: true, SLO: slo}, 1, 1)
+	r.place(Request{Tokens: 40_000}) // keeps the prefill worker busy
 	for range 1000 {
 		// Five workers' worth of prefill, all refused.
-		r.try(Request{Tokens: 500, SLO: SLO{TTFT: time.Millisecond}})
+		r.try(Request{Tokens: 500, SLO: slo})
 		r.time += 100*time.Millisecond - TickInterval
 	}
 	if prefill, decode := r.Desired(r.time); prefill != 7 || decode != 1 {

@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"container/heap"
+	"math"
 	"slices"
 )
 
@@ -30,17 +31,29 @@ const (
 	late
 )
 
-// urgent classes outrank every priority.
+// urgent classes outrank every priority of their team.
 func (c deadlineClass) urgent() bool { return c == resumed || c == overdue }
 
-func (r *request) setDeadlines(work float64) {
+// patience is the wait after which a request is overdue.
+func (s SLO) patience() float64 {
+	return cmp.Or(overdueFactor*s.TTFT.Seconds(), unlimitedOverdueSeconds)
+}
+
+// setDeadlines needs the router's limits. A request's own can make it overdue later than those
+// would, and never sooner, since that is a claim on the others.
+func (r *request) setDeadlines(work float64, routers SLO) {
 	arrived := r.Arrived.Seconds()
-	if limit := r.SLO.TTFT.Seconds(); limit > 0 {
+	patience := routers.patience()
+	switch limit := r.SLO.TTFT.Seconds(); {
+	case r.Offline:
+		r.dueAt = arrived
+		r.overdueAt = math.Inf(1)
+	case limit > 0:
 		r.dueAt = arrived + dueShare*limit
-		r.overdueAt = arrived + overdueFactor*limit
-	} else {
-		r.dueAt = arrived + min(unlimitedDueFactor*work, unlimitedOverdueSeconds)
-		r.overdueAt = arrived + unlimitedOverdueSeconds
+		r.overdueAt = arrived + max(overdueFactor*limit, patience)
+	default:
+		r.dueAt = arrived + min(unlimitedDueFactor*work, patience)
+		r.overdueAt = arrived + patience
 	}
 }
 
@@ -54,48 +67,69 @@ func (r *request) becomesLate(firstToken float64) bool {
 	return r.class == onTime && r.misses(firstToken)
 }
 
+func compareResumed(a, b *request) int {
+	switch {
+	case a.Resumed == b.Resumed:
+		return 0
+	case a.Resumed:
+		return -1
+	}
+	return 1
+}
+
 func compareUrgency(a, b *request) int {
-	if a.Resumed != b.Resumed {
-		if a.Resumed {
-			return -1
+	return cmp.Or(compareResumed(a, b), cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.dueAt, b.dueAt), cmp.Compare(a.number, b.number))
+}
+
+// orderTeams puts each team's plan in the order of dispatch. A team is planned as if it had a
+// smaller fleet to itself, so no other team's queue can cost it more than its share.
+func (p *Placer) orderTeams(c *capacity) {
+	var allSeconds, allWeight float64
+	for _, t := range p.online.teams {
+		for _, r := range t.plan.order {
+			r.work = p.stats.work(r)
+			t.plan.seconds += c.seconds(r)
 		}
-		return 1
+		if t.plan.seconds > 0 {
+			allSeconds += t.plan.seconds
+			allWeight += t.weight
+		}
 	}
-	return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.dueAt, b.dueAt), cmp.Compare(a.number, b.number))
+	for _, t := range p.online.teams {
+		stretch := 1.0
+		if t.plan.seconds > 0 {
+			stretch = min(allWeight/t.weight, allSeconds/t.plan.seconds)
+		}
+		t.plan.queueSeconds = stretch * t.plan.seconds
+		p.classify(t.plan.order, c, stretch)
+		slices.SortStableFunc(t.plan.order, compareDispatch)
+		t.plan.decodesFull = false
+	}
 }
 
-// estimateWork sets the work of every held request, and returns the time that they all need.
-func (p *Placer) estimateWork(c capacity) (seconds float64) {
-	for _, r := range p.held {
-		r.work = p.stats.work(r)
-		seconds += c.seconds(r)
-	}
-	return seconds
-}
-
-// classify sets the class of every held request.
+// classify sets the classes of one team's requests, which take stretch times as long as they would alone.
 //
 // It is the Moore-Hodgson rule, which minimizes the number of late jobs: go through them
 // by deadline, and whenever one would be late, give up on the longest so far. Giving up
 // on the newest instead, as a plain queue does, loses many short requests to one long one.
-func (p *Placer) classify(c capacity) {
-	earliest := p.now + c.wait
-	// start is when the next request would start, behind all that are kept so far.
-	start := earliest
-	for _, r := range p.held {
+func (p *Placer) classify(requests []*request, c *capacity, stretch float64) {
+	// ahead is the time for all that are kept so far.
+	ahead := 0.0
+	for _, r := range requests {
 		switch {
 		case r.Resumed:
 			r.class = resumed
 		case p.now >= r.overdueAt:
 			r.class = overdue
-			start += c.seconds(r)
+			ahead += stretch * c.seconds(r)
 		default:
 			r.class = onTime
 		}
 	}
 	kept := &p.pass.onTime
 	*kept = (*kept)[:0]
-	for _, r := range p.held {
+	for _, r := range requests {
+		earliest := p.now + c.wait(r, p.stats.chunkTokens)
 		switch {
 		case r.class == overdue:
 			continue // it is counted above
@@ -104,31 +138,29 @@ func (p *Placer) classify(c capacity) {
 		case r.misses(earliest + r.work):
 			r.class = late
 			continue
+		case r.aside:
+			// It takes no time from the others, and they need make none for it.
 		default:
 			heap.Push(kept, r)
-			for r.class != late && start > earliest && start+r.work > r.dueAt {
+			for r.class != late && ahead > minSeconds && earliest+ahead+r.work > r.dueAt {
 				longest := heap.Pop(kept).(*request)
 				longest.class = late
-				start -= c.seconds(longest)
+				ahead -= stretch * c.seconds(longest)
 			}
 		}
-		start += c.seconds(r)
+		ahead += stretch * c.seconds(r)
 	}
 }
 
-// dispatchOrder lists the held requests as they may be dispatched. Priority outranks lateness.
-func (p *Placer) dispatchOrder() []*request {
-	p.pass.order = append(p.pass.order[:0], p.held...)
-	slices.SortStableFunc(p.pass.order, func(a, b *request) int {
-		switch {
-		case a.class == overdue && b.class == overdue:
-			return cmp.Compare(a.overdueAt, b.overdueAt)
-		case a.class.urgent() || b.class.urgent() || a.Priority == b.Priority:
-			return cmp.Compare(a.class, b.class)
-		}
-		return cmp.Compare(a.Priority, b.Priority)
-	})
-	return p.pass.order
+// compareDispatch orders a team's requests once they have classes. Priority outranks lateness.
+func compareDispatch(a, b *request) int {
+	switch {
+	case a.class == overdue && b.class == overdue:
+		return cmp.Compare(a.overdueAt, b.overdueAt)
+	case a.class.urgent() || b.class.urgent() || a.Priority == b.Priority:
+		return cmp.Compare(a.class, b.class)
+	}
+	return cmp.Compare(a.Priority, b.Priority)
 }
 
 // longestFirst is a heap whose top is the longest request of the least urgent priority,

@@ -18,6 +18,7 @@ const (
 type request struct {
 	Request
 	state requestState
+	team  *team
 	// number is its place in the order of submission.
 	number uint64
 	// tieSeed breaks ties, differently in each router.
@@ -35,6 +36,12 @@ type request struct {
 	wantedRoom int
 	// pausedFor is how much of its wait was in a pause. Its limits leave that out.
 	pausedFor float64
+	// expected is the likely length of its answer, as of its arrival and again as of its dispatch.
+	expected float64
+	// aside says that the last pass to see it found it waiting for a reason of its own.
+	aside bool
+	// yields is its team's plan.yields, which stays as it was when the request was dispatched.
+	yields bool
 	// waited says that the request has outlasted a call of Decide.
 	waited bool
 
@@ -47,6 +54,12 @@ type request struct {
 	// cached is the length of the prefix that prefiller held.
 	cached       int
 	dispatchedAt float64
+	// pending is how much of the prompt is taken to be left while it is in a backlog, and
+	// pendingSeconds the time for that: 0 <= pending <= mostPending.
+	pending, mostPending int
+	pendingSeconds       float64
+	// generated counts the decode steps of its worker since its first token.
+	generated int
 	// firstToken is a time, and a prediction until the request is streaming.
 	firstToken float64
 	// joinedStep is decode.decodeSteps as of the first token.
@@ -57,8 +70,13 @@ type request struct {
 	engineTimed   bool
 }
 
-func (p *Placer) newRequest(req Request) *request {
-	r := &request{Request: req, number: p.submitted, tieSeed: mix(p.cfg.Seed, p.submitted)}
+func (p *Placer) newRequest(now float64, req Request) *request {
+	if req.Offline {
+		req.SLO = SLO{}
+	}
+	r := &request{Request: req, number: p.submitted, tieSeed: mix(p.cfg.Seed, p.submitted), class: onTime}
+	r.team = p.laneOf(r).join(now, &req)
+	r.expected = r.team.expectedTokens(r, &p.stats)
 	if p.baseline == nil {
 		prefillers := p.prefills
 		if len(prefillers) == 0 {
@@ -70,10 +88,21 @@ func (p *Placer) newRequest(req Request) *request {
 		r.keyedPrefill = workerForKey(req.RoutingKey, p.prefills)
 		r.keyedDecode = workerForKey(req.RoutingKey, p.decodes)
 	}
-	p.stats.addRequest(r)
-	r.setDeadlines(p.stats.work(r))
-	r.excuse(p.pause.since(r.Arrived.Seconds()))
+	if p.stats.prompts == 0 {
+		p.stats.addPrompt(r) // the first pass needs an average
+	}
+	r.setDeadlines(p.stats.work(r), p.stats.slo)
+	if !r.Offline {
+		r.excuse(p.pause.since(r.Arrived.Seconds()))
+	}
 	return r
+}
+
+func (p *Placer) laneOf(r *request) *lane {
+	if r.Offline {
+		return &p.offline
+	}
+	return &p.online
 }
 
 // placed reports that r has its workers.

@@ -18,7 +18,7 @@ const (
 	maxDesired        = 1e6
 )
 
-// demand is the recent work that the fleet did, for any router, or that this one refused.
+// demand is the recent online work that the fleet did, for any router, or that this one refused.
 type demand struct {
 	// prefill and decodeTokens are sums that fade with demandMemory, as of the time updated.
 	prefill      prefillSize
@@ -49,32 +49,54 @@ func (d *demand) add(now float64, prefill prefillSize, decodeTokens float64) {
 }
 
 func (d *demand) addStep(now float64, step *batonv1.StepReport) {
-	d.add(now, prefillOf(step), float64(step.GetDecodeSequences()))
+	all := prefillOf(step)
+	tokens := max(0, all.tokens-float64(step.GetOfflinePrefillTokens()))
+	online := prefillSize{steps: min(tokens, 1), tokens: tokens, pairs: max(0, all.pairs-float64(step.GetOfflinePrefillPairs()))}
+	d.add(now, online, max(0, float64(step.GetDecodeSequences())-float64(step.GetOfflineDecodeSequences())))
 }
 
-func (d *demand) addRefused(now float64, r *request, stats *fleetStats) {
+// addRequest counts the work that a request would be, if it ran. A prompt that is far out of
+// the ordinary counts in full only once it is computed.
+func (d *demand) addRequest(now float64, r *request, stats *fleetStats) {
+	prefill, _ := stats.clippedPrefill(r)
 	// The first token comes from the prefill.
-	decodeTokens := min(stats.answers.mean, float64(r.MaxNewTokens-1))
-	d.add(now, stats.leastPrefill(r), decodeTokens)
+	d.add(now, prefill, max(0, min(stats.answers.mean, float64(r.MaxNewTokens-1))))
 }
 
-// Desired is the number of workers of each role that the demand calls for. It counts work,
-// not queues: the work done, held and refused. Prompts that decode workers compute count
-// for prefill, unless the cluster has never had a prefill worker.
+// showsDemand reports that more workers would have spared a refusal, under the router's own limits.
+func (s *fleetStats) showsDemand(r *request, reason Reason) bool {
+	switch reason {
+	case MissTTFT:
+		return !tighter(r.SLO.TTFT, s.slo.TTFT) && s.work(r) <= r.SLO.TTFT.Seconds()
+	case MissTPOT:
+		return !s.hasTighterTPOT(r) && s.decode.costs().seconds(singleSequence(float64(r.Tokens))) <= r.SLO.TPOT.Seconds()
+	}
+	return true
+}
+
+// Desired is the number of workers of each role that the online demand calls for. It counts
+// work, not queues: the work done, held and refused. Prompts that decode workers compute count
+// for prefill, unless the cluster has never had a prefill worker. A pause leaves it as it was.
 func (p *Placer) Desired(now time.Duration) (prefill, decode int) {
+	at := now.Seconds()
+	if p.pause.on {
+		at = p.pause.from
+	}
 	d := p.demand
-	d.fade(now.Seconds())
-	// The queue is counted as average requests, so that the cost does not depend on its length.
-	queued := float64(len(p.held))
+	d.fade(at)
+	for _, t := range p.online.teams {
+		for _, r := range t.held {
+			if !r.aside && !p.pause.touches(r.Arrived.Seconds()) {
+				d.addRequest(at, r, &p.stats)
+			}
+		}
+	}
 
 	// Each load is in fully busy workers.
-	costs := p.stats.prefill.costs()
-	prefillSeconds := costs.seconds(d.prefill) + queued*costs.seconds(p.stats.meanPrefill)
-	prefillLoad := prefillSeconds / demandMemory
+	prefillLoad := p.stats.prefill.costs().seconds(d.prefill) / demandMemory
 	decodeLoad := 0.0
 	if len(p.decodes) > 0 {
-		decodeTokens := d.decodeTokens + queued*p.stats.answers.mean
-		decodeLoad = decodeTokens / demandMemory / p.decodeThroughput()
+		decodeLoad = d.decodeTokens / demandMemory / p.decodeThroughput()
 	}
 	if !d.split {
 		return 0, workersFor(prefillLoad + decodeLoad)
@@ -90,7 +112,7 @@ func workersFor(load float64) int {
 // batch that its slots, its pages and the TPOT limit allow.
 func (p *Placer) decodeThroughput() float64 {
 	context := p.stats.meanPromptTokens + p.stats.answers.mean
-	limit := p.stats.tpotLimit
+	limit := p.stats.slo.TPOT.Seconds()
 	var sum float64
 	for _, w := range p.decodes {
 		costs := w.decodeCosts()

@@ -23,11 +23,11 @@ func (p *Placer) prefillScore(r *request, o *option) float64 {
 	}
 	var miss, interference float64
 	if r.becomesLate(p.now + o.wait + o.compute) {
-		miss = p.missCost(r)
+		miss = r.SLO.TTFT.Seconds()
 	}
 	if w.Role == stage.Decode {
-		harm := w.harm(p.now, r, o.compute)
-		interference = harm*p.missCost(r) + w.stepTimeWith(r)*float64(w.sequences())
+		harm := w.harm(p.now, o.compute) + w.riskAfterPassing(p.now, r, o.queue)
+		interference = harm*p.missCost() + w.stepTimeWith(r)*float64(w.sequences())
 	}
 	return o.wait + computeWeight*o.compute*p.tieBreak(r, w)*preference + miss + interference
 }
@@ -35,12 +35,12 @@ func (p *Placer) prefillScore(r *request, o *option) float64 {
 // decodeScore is the second formula of the package comment. Weighing a worker's step by the
 // streams that share it spreads requests in proportion to speed.
 func (p *Placer) decodeScore(r *request, w *worker, prefill *option, transferTail float64) float64 {
-	step := w.plan.decodeSlowdown * p.stats.decode.costs().seconds(w.batchWith(r))
+	step := w.plan.decodeSlowdown * p.stats.decode.costs().seconds(w.batch().with(r))
 	backlogLeft := w.backlog.remaining(p.now) - prefill.wait - prefill.compute
 	stall := max(transferTail, backlogLeft)
 	tokens := max(1, p.stats.expectedTokens(r))
 	streams := float64(w.sequences() + 1)
-	risk := p.stats.tpotRisk(r, 1, stall, step)
+	risk := p.stats.tpotRisk(p.stats.ownLimits(r, step), 1, stall, step)
 	preference := 1.0
 	if w == r.keyedDecode {
 		preference = preferenceFactor
@@ -60,10 +60,10 @@ func (p *Placer) tieBreak(r *request, w *worker) float64 {
 	return 1 + tieShare*(recency+tieRandomness*r.random(w))
 }
 
-// missCost is the score of one missed limit: r's TTFT limit, or the wait that stands in for one.
-func (p *Placer) missCost(r *request) float64 {
-	if r.SLO.TTFT > 0 {
-		return r.SLO.TTFT.Seconds()
+// missCost is the score of another request's missed limit: the router's TTFT limit, or the wait that stands in for one.
+func (p *Placer) missCost() float64 {
+	if p.stats.slo.TTFT > 0 {
+		return p.stats.slo.TTFT.Seconds()
 	}
 	return unlimitedDueFactor * p.stats.meanWork()
 }

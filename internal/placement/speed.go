@@ -19,8 +19,14 @@ type workerPlan struct {
 	prefillSlowdown, decodeSlowdown float64
 	// probe says that its prefill is due to be measured. Its prefillSlowdown is then 1.
 	probe bool
-	// reserved is the time promised to requests that wait for it.
-	reserved float64
+	// reserved is the time promised to requests that wait for it, and reservedToPass the part that
+	// holds even against a prompt that passes others.
+	reserved, reservedToPass float64
+	// keptFor is a request that waits for this decode worker's pages, or nil.
+	keptFor *request
+	// growth is the likely growth of its first growthCounted requests.
+	growth        float64
+	growthCounted int
 	// dispatched counts the prompts that the pass has sent it.
 	dispatched int
 	// harmfulWork is the shortest local prefill that was found to do too much harm, or +Inf.

@@ -44,6 +44,13 @@ type decodeBatch struct {
 	context float64
 }
 
+func (b decodeBatch) plus(other decodeBatch) decodeBatch {
+	return decodeBatch{sequences: b.sequences + other.sequences, context: b.context + other.context}
+}
+
+// with is the batch once r has joined it.
+func (b decodeBatch) with(r *request) decodeBatch { return b.plus(singleSequence(float64(r.Tokens))) }
+
 // decodeCosts are the seconds for a step as such, for each sequence in it, and for each token
 // of context. None is negative.
 type decodeCosts struct{ step, sequence, context float64 }

@@ -9,9 +9,7 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-// worker is a Worker with its load and what has been learnt of it. The load is its last
-// report, plus the placements that the report does not count yet. Without those, a burst
-// would all go to the worker that last looked idle.
+// worker is a Worker with its load and what has been learnt of it.
 type worker struct {
 	Worker
 	idHash uint64
@@ -20,14 +18,13 @@ type worker struct {
 	// onTrial is a request that was submitted with Alone. Nothing else starts here while it is set.
 	onTrial *request
 
-	// requests are this router's.
-	requests []*request
-	// unseen are those of them that no report has acknowledged, and unseenTokens the sum of their Tokens.
-	unseen       []*request
-	unseenTokens int
-	reported     gauges
-	backlog      backlog
-	prefixes     prefixIndex
+	// The embedded load is the online one. Offline work yields its slots and pages, so it is kept apart.
+	load
+	offline load
+	// backlog has the online prompts, and reorders says that short ones pass long ones there.
+	backlog  backlog
+	reorders bool
+	prefixes prefixIndex
 	// decodeSteps counts the steps that gave each stream a token.
 	decodeSteps int
 	// lastPlaced is Placer.placed as of the last placement here, or 0.
@@ -39,40 +36,14 @@ type worker struct {
 	decode  decodeModel
 	// overhead is the part of TTFT that is spent outside the engine.
 	overhead movingMedian
+	// prefillShare is the part of its recent steps' time that went to online prompts.
+	prefillShare float64
+	// nextOfflineStall is the earliest time for another offline prefill that stalls its streams.
+	nextOfflineStall float64
 	// links are a decode worker's, by prefill worker.
 	links map[*worker]link
 
 	plan workerPlan
-}
-
-// gauges count the requests of all routers.
-type gauges struct {
-	// queued requests are not in the batch yet.
-	queued        int
-	running       int
-	runningTokens int
-	// kvTokens are in use, or waited for.
-	kvTokens int
-	// inflight requests have their first token, and hold pages until their KV is across.
-	inflight int
-	// outOfPages says that requests are waiting for pages.
-	outOfPages bool
-}
-
-func gaugesOf(report *batonv1.LoadReport) gauges {
-	q := report.GetQueues()
-	g := gauges{
-		queued:        int(q.GetBootstrap() + q.GetWaiting() + q.GetPrealloc() + q.GetTransfer() + q.GetRetracted()),
-		running:       int(report.GetRunningRequests()),
-		runningTokens: int(report.GetRunningTokens()),
-		kvTokens:      int(report.GetPendingPreallocTokens() + report.GetQueuedTokens()),
-		inflight:      int(q.GetInflight()),
-		outOfPages:    q.GetPrealloc()+q.GetRetracted() > 0,
-	}
-	if pools := report.GetPools(); len(pools) > 0 {
-		g.kvTokens += int(pools[0].GetUsedTokens())
-	}
-	return g
 }
 
 func newWorker(w Worker, stats *fleetStats) *worker {
@@ -90,46 +61,46 @@ func newWorker(w Worker, stats *fleetStats) *worker {
 func (w *worker) update(now float64, report *batonv1.LoadReport) {
 	w.ready = report.GetState() == batonv1.WorkerState_WORKER_STATE_READY
 	w.draining = report.GetState() == batonv1.WorkerState_WORKER_STATE_DRAINING
-	w.reported = gaugesOf(report)
+	// Release 3e08e8c knows no offline work, and computes prompts in order.
+	w.reorders = report.GetOffline() != nil
+	w.reported, w.offline.reported = gaugesOf(report)
 	for _, id := range report.GetSeenAttempts() {
-		w.dropUnseen(slices.IndexFunc(w.unseen, func(r *request) bool { return r.ID == id }))
+		w.acknowledge(id)
+		w.offline.acknowledge(id)
 	}
+	steps := 0
 	for _, step := range report.GetSteps() {
 		if step.GetDecodeSequences() > 0 {
-			w.decodeSteps++
+			steps++
 		}
 	}
+	if steps > 0 {
+		w.decodeSteps += steps
+		w.chargeSteps(steps)
+		w.offline.chargeSteps(steps)
+	}
 	w.prefixes.apply(report.GetCache())
-	w.backlog.reconcile(now, report, w)
+	w.backlog.reconcile(now, report.GetSteps(), w)
 }
 
-// dropUnseen removes the request at an index of unseen, unless the index is -1.
-func (w *worker) dropUnseen(at int) {
-	if at >= 0 {
-		w.unseenTokens -= w.unseen[at].Tokens
-		w.unseen = slices.Delete(w.unseen, at, at+1)
+func (w *worker) loadOf(r *request) *load {
+	if r.Offline {
+		return &w.offline
 	}
+	return &w.load
 }
 
 func (w *worker) accept(r *request, placed uint64) {
-	w.requests = append(w.requests, r)
-	w.unseen = append(w.unseen, r)
-	w.unseenTokens += r.Tokens
-	w.lastPlaced = placed
+	w.loadOf(r).add(r)
+	if !r.Offline {
+		w.lastPlaced = placed
+	}
 }
 
 func (w *worker) release(r *request) {
-	w.requests = without(w.requests, r)
+	w.loadOf(r).remove(r)
 	w.backlog.remove(r)
-	w.dropUnseen(slices.Index(w.unseen, r))
 }
-
-// sequences counts the requests of all routers that are on the worker or on their way.
-func (w *worker) sequences() int { return w.reported.running + w.queued() }
-
-func (w *worker) queued() int { return w.reported.queued + len(w.unseen) }
-
-func (w *worker) kvTokens() int { return w.reported.kvTokens + w.unseenTokens }
 
 func (w *worker) chunkTokens() int { return max(1, int(w.Capacity.GetMaxStepTokens())) }
 
@@ -140,7 +111,7 @@ func (w *worker) canPrefill(r *request) bool {
 	return w.ready && w.Features.Covers(r.Needs) && w.roomAfter(r) > 0
 }
 
-func (w *worker) canDecode(r *request) bool { return w.hasSlot() && w.couldDecode(r) }
+func (w *worker) canDecode(r *request) bool { return w.hasSlot(r) && w.couldDecode(r) }
 
 // couldDecode is canDecode, whatever the load.
 func (w *worker) couldDecode(r *request) bool {
@@ -155,7 +126,14 @@ func (w *worker) fits(r *request) bool {
 // roomAfter is how many tokens may follow r's prompt here.
 func (w *worker) roomAfter(r *request) int { return int(w.Capacity.GetMaxSequenceTokens()) - r.Tokens }
 
-func (w *worker) hasSlot() bool { return w.ready && w.onTrial == nil && len(w.requests) < w.slots() }
+// hasSlot goes by this router's requests alone.
+func (w *worker) hasSlot(r *request) bool {
+	slots := w.usableSlots(r)
+	if r.Resumed {
+		slots = w.slots()
+	}
+	return w.onTrial == nil && len(w.loadOf(r).requests)-w.reported.masking < slots
+}
 
 // hasPagesFor reports that r would get its pages at once. An empty worker takes anything
 // that can fit at all.
@@ -178,10 +156,14 @@ func (w *worker) hasPagesFor(r *request) bool {
 	return lacking <= 0 || lacking <= w.cachedTokens(r)
 }
 
-// tooSlowFor reports that decode steps here would be longer than r's TPOT limit.
+// tooSlowFor reports that the online work here would make steps longer than r's TPOT limit.
 func (w *worker) tooSlowFor(r *request) bool {
-	limited := r.SLO.TPOT > 0 && r.MaxNewTokens > 1
-	return limited && w.stats.decode.measured() && w.stepTimeWith(r) > r.SLO.TPOT.Seconds()
+	return r.MaxNewTokens > 1 && w.slowerThan(w.load.batch().with(r), r.SLO.TPOT.Seconds())
+}
+
+// slowerThan reports that a step of the batch is known to take longer than a limit. Zero is no limit.
+func (w *worker) slowerThan(batch decodeBatch, limit float64) bool {
+	return limit > 0 && w.stats.decode.measured() && w.decodeCosts().seconds(batch) > limit
 }
 
 func anyReady(workers []*worker) bool {

@@ -80,8 +80,10 @@ func (r *reporter) fill() {
 		State:           batonv1.WorkerState_WORKER_STATE_READY,
 		Load:            r.w.scheduler.Load(),
 		Pools:           r.pools,
-		Bootstrap:       r.w.bootstrap,
-		BootstrapTokens: r.w.bootstrapTokens,
+		Bootstrap:       r.w.bootstrap.requests,
+		BootstrapTokens: r.w.bootstrap.tokens,
+		OfflineRequests: r.w.offlineBootstrap.requests,
+		OfflineTokens:   r.w.offlineBootstrap.tokens,
 		Steps:           r.steps,
 		Cache:           r.cache.Next(),
 	})

@@ -26,6 +26,7 @@ type request struct {
 	hashes  []uint64
 	// maxLength is all that schedulers are told of the output's length.
 	maxLength int
+	yields    bool
 
 	// prefill is nil for a local prefill.
 	prefill, decode     *worker
@@ -40,10 +41,10 @@ func (s *simulation) arrive(i int) {
 		s.At(s.trace.Requests[next].Arrival, func() { s.arrive(next) })
 	}
 	line := s.trace.Requests[i]
-	s.outcomes[i] = Outcome{Input: line.Input, Output: line.Output, Arrival: s.Now()}
+	s.outcomes[i] = Outcome{Client: line.Client, Input: line.Input, Output: line.Output, Arrival: s.Now()}
 	r := &request{
 		id: strconv.Itoa(i), router: s.routers[i%len(s.routers)], outcome: &s.outcomes[i],
-		maxLength: min(line.Input+s.maxTokens, s.maxSequence),
+		maxLength: min(line.Input+s.maxTokens[line.Client], s.maxSequence),
 	}
 	if line.Input+line.Output > s.maxSequence {
 		r.outcome.TooLong = true
@@ -56,6 +57,7 @@ func (s *simulation) arrive(i int) {
 	r.router.held[r.id] = r
 	r.router.placer.Submit(s.Now(), placement.Request{
 		ID: r.id, Arrived: s.Now(), Tokens: line.Input, MaxNewTokens: r.maxLength - line.Input, PageHashes: r.hashes, SLO: s.cfg.SLO,
+		Tenant: line.Client.Tenant, Weight: s.cfg.Weights[line.Client.Tenant], Offline: line.Client.Offline,
 	})
 	r.router.decide()
 }
@@ -73,6 +75,7 @@ func (rt *router) decide() {
 		if decision.PredictedTTFT > 0 {
 			r.outcome.PredictedTTFT = r.outcome.Held + decision.PredictedTTFT
 		}
+		r.yields = decision.Yields
 		s.dispatch(r, decision.Route)
 	}
 	if len(rt.held) > 0 && !rt.ticking {

@@ -29,12 +29,16 @@ type Config struct {
 	// Routers share the requests in turn; 0 is one.
 	Routers   int
 	Placement placement.Config
-	SLO       placement.SLO
-	Seed      uint64
+	// SLO is that of the routers and of every request.
+	SLO placement.SLO
+	// Weights are by tenant, and 1 for any that is left out.
+	Weights map[string]float64
+	Seed    uint64
 }
 
 // Outcome is what became of one request.
 type Outcome struct {
+	Client        workload.Client
 	Input, Output int
 	Arrival       time.Duration
 	// Finished is false for a request that was refused, or that no worker can hold.
@@ -72,8 +76,8 @@ type simulation struct {
 	workers map[string]*worker
 	// pageSize is that of all workers, and maxSequence the longest sequence on any.
 	pageSize, maxSequence int
-	// maxTokens is what every request asks for: the trace's longest output.
-	maxTokens int
+	// maxTokens is what every request asks for: its client's longest output.
+	maxTokens map[workload.Client]int
 
 	outcomes      []Outcome
 	ended, missed int
@@ -109,13 +113,14 @@ func newSimulation(cfg Config, t workload.Trace) (*simulation, error) {
 	}
 	s := &simulation{
 		cfg: cfg, trace: t, random: rand.New(rand.NewPCG(cfg.Seed, 0)), pageSize: pageSize(cfg.Profile),
-		workers: map[string]*worker{}, outcomes: make([]Outcome, len(t.Requests)),
+		workers: map[string]*worker{}, maxTokens: map[workload.Client]int{}, outcomes: make([]Outcome, len(t.Requests)),
 	}
 	for _, r := range t.Requests {
-		s.maxTokens = max(s.maxTokens, r.Output)
+		s.maxTokens[r.Client] = max(s.maxTokens[r.Client], r.Output)
 	}
 	for i := range max(cfg.Routers, 1) {
 		policy := cfg.Placement
+		policy.SLO = cfg.SLO
 		policy.Seed = cfg.Seed<<16 + uint64(i)
 		placer, err := placement.New(policy)
 		if err != nil {

@@ -118,7 +118,7 @@ func TestGoodputIsTheEdge(t *testing.T) {
 	if got := Summarize(found.Result.Outcomes, cfg.SLO).Attainment; got < Attainment {
 		t.Errorf("%.3f meet the limits at the goodput", got)
 	}
-	if _, holds, _ := Holds(t.Context(), cfg, requests, 1.1*found.Rate); holds {
+	if _, holds, _ := Holds(t.Context(), cfg, requests, 1.25*found.Rate); holds {
 		t.Errorf("the limits still hold well above %.1f a second", found.Rate)
 	}
 

@@ -26,8 +26,8 @@ type worker struct {
 	batch    *scheduler.Batch
 	stepTime time.Duration
 	finish   func()
-	// Requests in the bootstrap queue, which the scheduler does not know yet.
-	bootstrap, bootstrapTokens int
+	// bootstrap is the requests that the scheduler does not know yet, and offlineBootstrap the offline part.
+	bootstrap, offlineBootstrap bootstrapQueue
 	// linkFree is when the worker's link has moved all that is queued on it.
 	linkFree time.Duration
 }
@@ -72,9 +72,22 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 	w.reporter.start(w)
 }
 
+type bootstrapQueue struct{ requests, tokens int }
+
+func (q *bootstrapQueue) count(r *request, sign int) {
+	q.requests += sign
+	q.tokens += sign * r.outcome.Input
+}
+
+func (w *worker) countBootstrap(r *request, sign int) {
+	w.bootstrap.count(r, sign)
+	if r.outcome.Client.Offline {
+		w.offlineBootstrap.count(r, sign)
+	}
+}
+
 func (w *worker) awaitHandshake(r *request) {
-	w.bootstrap++
-	w.bootstrapTokens += r.outcome.Input
+	w.countBootstrap(r, +1)
 	w.reporter.acknowledge(r)
 }
 
@@ -88,14 +101,16 @@ func (w *worker) startDecode(r *request) {
 }
 
 func (w *worker) startPrefill(r *request) {
-	w.bootstrap--
-	w.bootstrapTokens -= r.outcome.Input
+	w.countBootstrap(r, -1)
 	r.queued = w.sim.Now()
 	w.add(r, &r.onPrefill, scheduler.Prefill)
 }
 
 func (w *worker) add(r *request, q *scheduler.Sequence, role scheduler.Role) {
-	*q = scheduler.Sequence{Role: role, Key: kvcache.Key{Hashes: r.hashes}, Length: r.outcome.Input, MaxLength: r.maxLength, Owner: r}
+	*q = scheduler.Sequence{
+		Role: role, Key: kvcache.Key{Hashes: r.hashes}, Length: r.outcome.Input, MaxLength: r.maxLength,
+		Offline: r.outcome.Client.Offline, Yields: r.yields, Owner: r,
+	}
 	if err := w.scheduler.Add(q); err != nil {
 		panic(fmt.Sprintf("request %s was placed on %s: %v", r.id, w.id, err))
 	}

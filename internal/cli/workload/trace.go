@@ -3,6 +3,7 @@
 package workload
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -25,6 +26,31 @@ type Request struct {
 	Input, Output int
 	// Blocks are equal as far as two prompts are. What follows them is shared with no one.
 	Blocks []uint64
+	// Client is who sent it. Traces that are read from files have the zero one.
+	Client Client
+}
+
+// Client is a team, and the class of work that it sends.
+type Client struct {
+	Tenant  string
+	Offline bool
+}
+
+// From is the trace as sent by one client.
+func (t Trace) From(client Client) Trace {
+	t.Requests = slices.Clone(t.Requests)
+	for i := range t.Requests {
+		t.Requests[i].Client = client
+	}
+	return t
+}
+
+// Beside plays two traces at once. They must have the same size of block, if both have blocks.
+func (t Trace) Beside(other Trace) Trace {
+	t.Requests = slices.Concat(t.Requests, other.Requests)
+	slices.SortStableFunc(t.Requests, func(a, b Request) int { return cmp.Compare(a.Arrival, b.Arrival) })
+	t.BlockTokens = max(t.BlockTokens, other.BlockTokens)
+	return t
 }
 
 // Span is the time from the first arrival to the last.

@@ -1,0 +1,166 @@
+package placement
+
+import (
+	"math"
+
+	"github.com/baton-serving/baton/internal/observe/stage"
+)
+
+const (
+	// A worker takes slots and pages back from offline work, but not time. So offline work may
+	// lengthen a decode step only up to offlineTPOTShare of the TPOT limit, which leaves the rest
+	// for online arrivals and stalls. With no limit, it may make a step offlineSlowdown times as long.
+	offlineTPOTShare = 0.7
+	offlineSlowdown  = 1.3
+	// maxOfflineHarm is the most TPOT misses that an offline local prefill may be expected to cause.
+	maxOfflineHarm = 0.02
+	// offlineStallShare is the most of a worker's time that goes to offline prefills which take
+	// its steps past those bounds.
+	offlineStallShare = 0.15
+	// A worker cuts offline prompts into these parts of a chunk: alone, and beside online streams.
+	offlineChunkShare       = 1.0 / 4
+	offlineSharedChunkShare = 1.0 / 16
+)
+
+// placeOffline gives offline requests what is spare. Each team's go in order, under every policy.
+func (p *Placer) placeOffline() {
+	if p.offline.held() == 0 || p.online.waits() || p.onlineArrivalIsHeld() || !p.offlinePasses.allow(p.now, p.offline.held()) {
+		return
+	}
+	p.offline.startPass(p.now)
+	p.offline.takeTurns(p.now, p.considerOffline)
+	p.dropDecided()
+}
+
+// onlineArrivalIsHeld reports that an online request has come that no pass has seen yet.
+func (p *Placer) onlineArrivalIsHeld() bool { return p.unplanned && p.online.held() > 0 }
+
+func (p *Placer) considerOffline(r *request) outcome {
+	prefills, decodes := p.candidates(r, p.hasSpareFor)
+	if len(decodes) == 0 && !p.anyFits(r) {
+		return setAside
+	}
+	if len(decodes) > 0 {
+		if to, found := p.routeOffline(r, prefills, decodes); found {
+			p.dispatch(r, to)
+			return decided
+		}
+	}
+	if p.online.held() == 0 {
+		p.obstacle = p.diagnose(r, prefills, decodes)
+	}
+	return teamWaiting
+}
+
+// expectsOnline reports that there is online work, or was lately.
+func (p *Placer) expectsOnline() bool { return p.now < p.lastOnline+activeSeconds }
+
+// hasSpareFor reports that a decode worker has a slot, pages and time that no online request is likely to want.
+func (p *Placer) hasSpareFor(w *worker, r *request) bool {
+	sequences := w.sequences() + w.offline.sequences()
+	switch {
+	case !w.canDecode(r) || w.offline.reported.outOfPages:
+		return false
+	case sequences == 0:
+		return true
+	}
+	slots, pages := w.usableSlots(r), int(w.Capacity.GetKvTokens())
+	if p.expectsOnline() {
+		// What is taken back must be computed again.
+		slots, pages = min(slots, lessHeadroom(w.slots())), lessHeadroom(pages)
+	}
+	pageSize := float64(w.Capacity.GetPageSize())
+	growth := float64(w.sequences())*(p.stats.answers.mean/2+pageSize) + float64(w.offline.sequences()+1)*(r.expected/2+pageSize)
+	needed := w.kvTokens() + w.offline.kvTokens() + r.Tokens - w.cachedTokens(r) + int(growth)
+	return sequences < slots && needed <= pages && !w.slowerThan(w.batch().with(r), p.offlineStepLimit(w))
+}
+
+// offlineStepLimit is the longest that offline work may make the steps of w, or 0 for no limit.
+func (p *Placer) offlineStepLimit(w *worker) float64 {
+	switch {
+	case !p.expectsOnline():
+		return 0
+	case p.stats.slo.TPOT > 0:
+		// The streams lose the time that goes to online prompts as well.
+		return offlineTPOTShare * p.stats.slo.TPOT.Seconds() * max(minSpareShare, 1-w.prefillShare)
+	case w.sequences() == 0:
+		return offlineSlowdown * w.decodeCosts().seconds(singleSequence(p.stats.meanPromptTokens))
+	}
+	return offlineSlowdown * w.decodeCosts().seconds(w.load.batch())
+}
+
+// routeOffline prefers a prefill worker, and else takes a decode worker whose streams can bear the prompt.
+func (p *Placer) routeOffline(r *request, prefills, decodes []*worker) (to route, found bool) {
+	reason, local := p.mustRunLocally(r, prefills, decodes)
+	if !local {
+		if w := p.soonestForOffline(r, prefills); w != nil {
+			decode := lowest(r, decodes, func(w *worker) float64 { return w.stepTimeWith(r) })
+			return route{prefiller: w, decode: decode, cached: w.cachedTokens(r), reason: Soonest}, true
+		}
+		if p.cfg.AlwaysSplit || r.Follows != (Route{}) {
+			return route{}, false
+		}
+		reason = PrefillBusy
+	}
+	w := p.soonestForOffline(r, decodes)
+	if w == nil {
+		return route{}, false
+	}
+	cached := w.cachedTokens(r)
+	if p.stallsStreams(w, r) {
+		w.nextOfflineStall = p.now + w.prefillTime(cached, r.Tokens)/offlineStallShare
+	}
+	return localRoute(w, cached, reason), true
+}
+
+// soonestForOffline picks among the workers that are about to run out of prompts, or returns nil.
+func (p *Placer) soonestForOffline(r *request, workers []*worker) (best *worker) {
+	bestScore := math.Inf(1)
+	for _, w := range workers {
+		pendingTokens := w.offline.reported.pendingTokens
+		for _, unseen := range w.offline.unseen {
+			pendingTokens += unseen.Tokens - unseen.cached
+		}
+		wait := w.backlog.remaining(p.now) + w.averageTokensTime(pendingTokens)
+		if wait > w.soon() {
+			continue
+		}
+		compute := w.prefillTime(w.cachedTokens(r), r.Tokens)
+		if score := wait + computeWeight*compute; score < bestScore && p.canSparePrefill(w, r, wait+compute) {
+			best, bestScore = w, score
+		}
+	}
+	return best
+}
+
+// canSparePrefill reports that w has the pages for an offline prompt, and that its streams can bear the stall.
+func (p *Placer) canSparePrefill(w *worker, r *request, stall float64) bool {
+	if w.Role == stage.Prefill {
+		held := w.kvTokens() + w.offline.kvTokens()
+		return held == 0 || held+r.Tokens <= int(w.Capacity.GetKvTokens())
+	}
+	return !p.stallsStreams(w, r) || p.now >= w.nextOfflineStall && w.harm(p.now, stall) <= maxOfflineHarm
+}
+
+// stallsStreams reports that a chunk of r's prompt would take online streams' steps past offlineStepLimit.
+func (p *Placer) stallsStreams(w *worker, r *request) bool {
+	if w.sequences() == 0 {
+		return false
+	}
+	chunk := min(r.Tokens, int(offlineSharedChunkShare*float64(w.chunkTokens())))
+	stalledStep := w.stepTimeWith(r) + w.prefillCosts().seconds(prefillBetween(r.Tokens-chunk, r.Tokens, w.chunkTokens()))
+	return stalledStep > p.offlineStepLimit(w)
+}
+
+// offlineStepLeft is how long an online prompt is likely to wait here for a chunk of an offline one.
+func (w *worker) offlineStepLeft() float64 {
+	tokens := w.offline.reported.pendingTokens
+	if tokens == 0 || !w.backlog.idle() {
+		return 0
+	}
+	share := offlineChunkShare
+	if w.reported.running > 0 {
+		share = offlineSharedChunkShare
+	}
+	return w.averageTokensTime(min(tokens, int(share*float64(w.chunkTokens())))) / 2
+}
