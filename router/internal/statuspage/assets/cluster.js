@@ -19,6 +19,7 @@ export function drawCluster(status) {
   byId("scope").textContent = `requests in each stage now; times over ${status.scope}`;
   byId("pipeline").replaceChildren(...lanes.map((lane) => laneView(lane, status)));
   draw(byId("workers"), workers, () => workers.map(workerRow));
+  document.body.classList.toggle("revisions", revisions.length > 1);
   byId("revisions-section").hidden = revisions.length === 0;
   draw(byId("revisions"), revisions, () => revisions.map(revisionRow));
 }
@@ -91,7 +92,7 @@ function workerRow(worker) {
   const row = el("tr",
     el("td", el("code.id", worker.id)),
     el("td", state),
-    el("td", el("code", worker.revision ?? "–")),
+    el("td.revision", el("code", worker.revision ?? "–")),
     el("td.device", worker.device, " ", el("small", gpu)),
     el("td.number", worker.running_requests),
     el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),
