@@ -154,7 +154,8 @@ func (n *node) probe(ctx context.Context, p pod) {
 }
 
 func (n *node) report(p pod, phase string, ready bool, message string) {
-	condition := harness.JSON{"type": "Ready", "status": "False"}
+	// A Deployment's minReadySeconds count from the transition.
+	condition := harness.JSON{"type": "Ready", "status": "False", "lastTransitionTime": time.Now().UTC().Format(time.RFC3339)}
 	if ready {
 		condition["status"] = "True"
 	}
