@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -343,7 +344,10 @@ func TestRandomEventsLeaveNoLoadBehind(t *testing.T) {
 			id, worker := fmt.Sprint(r.ids-random.IntN(8)), []string{"p0", "p1", "d0", "d1"}[random.IntN(4)]
 			switch random.IntN(12) {
 			case 0, 1, 2:
-				live = append(live, r.submit(Request{Tokens: 1 + random.IntN(600), SLO: SLO{TTFT: time.Second}, Alone: random.IntN(30) == 0}))
+				live = append(live, r.submit(Request{
+					Tokens: 1 + random.IntN(600), SLO: SLO{TTFT: time.Second}, Alone: random.IntN(30) == 0,
+					Tenant: fmt.Sprint(random.IntN(3)), Offline: random.IntN(4) == 0, Priority: random.Int64N(2),
+				}))
 			case 3:
 				r.FirstToken(r.time, id)
 			case 4:
@@ -352,14 +356,19 @@ func TestRandomEventsLeaveNoLoadBehind(t *testing.T) {
 			case 5, 6:
 				r.Finished(r.time, id, random.IntN(100), true)
 			case 7:
-				r.report(worker, &batonv1.LoadReport{SeenAttempts: []string{id}, PendingPrefillTokens: random.Uint64N(2) * 100})
+				r.report(worker, &batonv1.LoadReport{
+					SeenAttempts: []string{id}, PendingPrefillTokens: random.Uint64N(2) * 100, Offline: &batonv1.OfflineLoad{},
+					Steps: []*batonv1.StepReport{{DurationNanos: 10e6, DecodeSequences: 1}},
+				})
 			case 8:
 				r.RemoveWorker(r.time, worker)
 			case 9:
 				r.add(worker)
+			case 10:
+				r.Hold(r.time, random.IntN(4) == 0)
 			}
 			for _, d := range r.decide() {
-				if !d.Refused && (r.byID[d.Route.Decode] == nil || d.Route.Prefill != "" && r.byID[d.Route.Prefill] == nil || d.PredictedTTFT <= 0) {
+				if !d.Refused && (r.byID[d.Route.Decode] == nil || d.Route.Prefill != "" && r.byID[d.Route.Prefill] == nil || d.PredictedTTFT <= 0 && !r.requests[d.ID].Offline) {
 					t.Fatalf("seed %d: %+v", seed, d)
 				}
 			}
@@ -370,9 +379,14 @@ func TestRandomEventsLeaveNoLoadBehind(t *testing.T) {
 		for _, id := range live {
 			r.Finished(r.time, id, 0, false)
 		}
+		for _, team := range slices.Concat(r.online.teams, r.offline.teams) {
+			if team.placed != 0 || team.placedTokens != 0 || len(team.byClaim) > 0 || math.IsNaN(team.lead) {
+				t.Fatalf("seed %d: a team is left with %+v", seed, team)
+			}
+		}
 		for _, w := range slices.Concat(r.prefills, r.decodes) {
 			r.report(w.ID, &batonv1.LoadReport{})
-			if len(w.requests)+w.sequences()+w.kvTokens()+w.backlog.tokens+len(w.backlog.requests)+len(r.requests)+r.Held() > 0 || w.onTrial != nil {
+			if len(w.requests)+len(w.offline.requests)+w.offline.kvTokens()+w.sequences()+w.kvTokens()+w.backlog.tokens+len(w.backlog.requests)+len(r.requests)+r.Held() > 0 || w.onTrial != nil {
 				t.Fatalf("seed %d: %s is left with %+v", seed, w.ID, w)
 			}
 		}

@@ -89,7 +89,9 @@ func (p *Placer) newRequest(now float64, req Request) *request {
 		r.keyedDecode = workerForKey(req.RoutingKey, p.decodes)
 	}
 	if p.stats.prompts == 0 {
-		p.stats.addPrompt(r) // the first pass needs an average
+		// The first pass needs an average. The first prompt that counts will replace it.
+		p.stats.addPrompt(r)
+		p.stats.prompts = 0
 	}
 	r.setDeadlines(p.stats.work(r), p.stats.slo)
 	if !r.Offline {
