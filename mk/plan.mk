@@ -2,13 +2,19 @@
 
 BENCH_TARGETS += bench-placement
 
-.PHONY: bench-placement bench-placement-live compare-policies
+.PHONY: bench-placement bench-placement-live bench-sharing bench-sharing-live compare-policies
 
 bench-placement: ## Measure a placement decision and the simulator, up to 1,000 workers
 	go test -p 1 -run '^$$' -bench 'Decision|Replay' ./internal/placement ./internal/cli/sim
 
 bench-placement-live: ## Check predictions, plans and a slowed worker on a real cluster (5 minutes)
 	go test ./e2e -run '^$$' -bench 'PlanAgainstCluster|SlowedWorker' -benchtime 1x
+
+bench-sharing: ## Simulate a light team beside a greedy one, and offline work on a half-loaded fleet (15 minutes)
+	go test ./internal/cli/sim -run '^$$' -bench 'GreedyNeighbour|OfflineFilling' -benchtime 1x -timeout 1h
+
+bench-sharing-live: ## Measure the same on a real cluster (6 minutes)
+	go test ./e2e -run '^$$' -bench 'GreedyNeighbour|OfflineFilling' -benchtime 1x -timeout 20m
 
 POLICIES ?= latency,round-robin,least-load,cache-aware,kv-cost,weighted
 # The slow worker is a decode worker, because every ratio has one.

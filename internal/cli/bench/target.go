@@ -19,6 +19,8 @@ type Target struct {
 	Chat bool
 	// Plain sends only OpenAI's own fields, so answers may end early.
 	Plain bool
+	// ServiceTier, unless empty, is sent as service_tier.
+	ServiceTier string
 	// Timeout bounds each request.
 	Timeout time.Duration
 }
@@ -63,6 +65,9 @@ func (t Target) body(prompt []uint64, outputTokens int) []byte {
 	}
 	if !t.Plain {
 		body["ignore_eos"], body["return_token_ids"], body["return_timings"] = true, true, true
+	}
+	if t.ServiceTier != "" {
+		body["service_tier"] = t.ServiceTier
 	}
 	if t.Chat {
 		vocabulary, text := strings.Fields(words), make([]string, len(prompt))
