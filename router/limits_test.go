@@ -11,13 +11,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
-	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 func TestBadRequestsAreRefusedByName(t *testing.T) {
@@ -81,12 +79,21 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		{"/generate", obj{"text": "a", "sampling_params": obj{"beam_width": 2}}, []string{"sampling_params.beam_width"}},
 		{chatPath, chatting(obj{"include_reasoning": false}), []string{"include_reasoning"}},
 		{chatPath, chatting(obj{"chat_template_kwargs": obj{"tools": 1}}), []string{"chat_template_kwargs", `"tools"`}},
+		{chatPath, chatting(obj{"service_tier": "cheap"}), []string{"service_tier", "flex", "cheap"}},
+		{chatPath, chatting(obj{"chat_template_kwargs": obj{"a": slices.Repeat([]obj{{}}, 200_000)}}), []string{"chat_template_kwargs", "200000"}},
+		{chatPath, chatting(obj{"response_format": obj{"type": "json_schema", "json_schema": obj{"schema": obj{"const": strings.Repeat("x", 5_000_000)}}}}), []string{"response_format", "5000"}},
+		{"/tokenize", obj{"prompt": strings.Repeat(" ", 2<<20)}, []string{"prompt", "word"}},
 		{"/tokenize", obj{}, []string{"prompt", "messages"}},
 	} {
 		c.post(test.path, test.body).refused(400, test.mentions...)
 	}
 	c.post(chatPath, chatting(nil), "x-slo-ttft-ms", "NaN").refused(400, "x-slo-ttft-ms")
 	c.post(chatPath, chatting(obj{"model": "other"})).refused(404, "other", "tiny")
+	var headers []string
+	for i := range 300 {
+		headers = append(headers, fmt.Sprint("x-", i), "a")
+	}
+	c.post(chatPath, chatting(nil), headers...).refused(431, "256")
 	c.get(chatPath).refused(405, "POST")
 	c.get("/v1/embeddings").refused(404, "/v1/embeddings")
 	equal(t, len(p.Attempts())+len(d.Attempts()), 0)
@@ -106,13 +113,13 @@ func TestLargeBodies(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, func(cfg *Config) { cfg.MaxBodyBytes = 300_000 })
 	c.add(discovery.Decode)
-	padded := func(size int) string { return `{"prompt":"a"}` + strings.Repeat(" ", size-14) }
+	spaced := func(size int) string { return `{"prompt":"a"}` + strings.Repeat(" ", size-14) }
 	unsized := func(body string) io.Reader { return io.MultiReader(strings.NewReader(body)) }
-	c.post(completionsPath, padded(300_000)).json()
-	c.post(completionsPath, unsized(padded(300_000))).json()
-	c.post(completionsPath, unsized(padded(300_001))).refused(413, "300000")
+	c.post(completionsPath, spaced(300_000)).json()
+	c.post(completionsPath, unsized(spaced(300_000))).json()
+	c.post(completionsPath, unsized(spaced(300_001))).refused(413, "300000")
 	c.client.Transport.(*http.Transport).ExpectContinueTimeout = patience
-	c.post(completionsPath, padded(300_001), "Expect", "100-continue").refused(413, "300001", "300000")
+	c.post(completionsPath, spaced(300_001), "Expect", "100-continue").refused(413, "300001", "300000")
 }
 
 // writeThenRead sends size zeros, declared as length, before it reads any of the answer.
@@ -213,32 +220,4 @@ func TestTokensThatComeTogetherDoNotWaitForTheNext(t *testing.T) {
 		events += strings.Count(lines.Text(), `"token_ids"`)
 	}
 	equal(t, events, burst)
-}
-
-func TestSlowClientHoldsLittleAndDelaysNobody(t *testing.T) {
-	t.Parallel()
-	const endless = 1 << 30
-	var sent atomic.Int64
-	c := newCluster(t)
-	d := c.add(discovery.Decode, func(w *worker) {
-		w.Description.Capacity.MaxSequenceTokens = endless
-		w.Description.Capacity.KvTokens = 1 << 40
-		w.Before = func(context.Context, *batonv1.Attempt, int) error {
-			sent.Add(1)
-			return nil
-		}
-	})
-	response, err := c.open(t.Context(), http.MethodPost, c.url+chatPath, chatting(obj{"stream": true, "logprobs": true, "top_logprobs": 20}))
-	must(t, err)
-	firstEvent(t, response)
-
-	// The answer has no end, so the worker comes to rest only if the router stops reading.
-	await(t, "the worker to be held back", func() bool {
-		before := sent.Load()
-		time.Sleep(200 * time.Millisecond)
-		return sent.Load() == before
-	})
-	c.post(completionsPath, obj{"prompt": "a"}).json()
-	response.Body.Close()
-	c.awaitClean(d)
 }

@@ -21,7 +21,11 @@ var ErrTooManyTokens = errors.New("it has too many tokens")
 
 // EncodeAtMost is Encode for a stranger's text. It gives up as soon as there are more tokens
 // than most, and on text that would need memory out of all proportion to its size.
-func (t *Tokenizer) EncodeAtMost(text string, addSpecial bool, most int) (ids []int32, err error) {
+func (t *Tokenizer) EncodeAtMost(text string, addSpecial bool, most int) ([]int32, error) {
+	return t.encodeWithin(text, addSpecial, limits{tokens: most, run: maxRun, growth: maxGrowth})
+}
+
+func (t *Tokenizer) encodeWithin(text string, addSpecial bool, most limits) (ids []int32, err error) {
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
@@ -31,7 +35,7 @@ func (t *Tokenizer) EncodeAtMost(text string, addSpecial bool, most int) (ids []
 			panic(r)
 		}
 	}()
-	return t.encode(text, addSpecial, limits{tokens: most, run: maxRun, growth: maxGrowth}), nil
+	return t.encode(text, addSpecial, most), nil
 }
 
 // limits are those of one call. Its checks panic with overLimit, which unwinds all stages at once.

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// pollEvery is how often a waiter asks again. Memory can be had once its holder has
-// stalled, and no event tells of that.
-const pollEvery = 20 * time.Millisecond
+// A waiter asks again after firstPoll, and then ever more rarely. Memory can be had once its
+// holder has stalled, and no event tells of that.
+const firstPoll, slowestPoll = 5 * time.Millisecond, 250 * time.Millisecond
 
 // Pool is an amount of memory that requests hold parts of. Four rules keep it fair:
 //
@@ -145,7 +145,7 @@ func (p *Pool) set(h *Hold, size, counted int64) {
 func (p *Pool) victim(h *Hold, size int64) *Hold {
 	now, claim := time.Now(), h.Claim
 	claim.Expected = 0
-	if p.fruitless.Claim == claim && now.Sub(p.fruitless.at) < pollEvery/2 {
+	if p.fruitless.Claim == claim && now.Sub(p.fruitless.at) < firstPoll {
 		return nil // or each of a crowd of waiters would look at all the others
 	}
 	stalled := func(other *Hold) bool { return !other.stalls.IsZero() && !now.Before(other.stalls) }
@@ -191,9 +191,9 @@ func compareFlags(a, b bool) int {
 
 // Await calls try, which resizes a hold, until it succeeds. The error is the cause of ctx.
 func Await(ctx context.Context, try func() bool) error {
-	for !try() {
+	for wait := firstPoll; !try(); wait = min(wait*3/2, slowestPoll) {
 		select {
-		case <-time.After(pollEvery):
+		case <-time.After(wait):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

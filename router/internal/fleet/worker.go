@@ -164,7 +164,7 @@ func (w *worker) take(report *batonv1.LoadReport) {
 			w.cut(errUnhealthy)
 		}
 		w.refusesHolds = w.refusesHolds && state == adminapi.Draining // an update's drain may be called off
-		if detail == feature.StatePaused { // which this router may learn from nobody else, if it has lost etcd
+		if detail == feature.StatePaused {                            // which this router may learn from nobody else, if it has lost etcd
 			w.pool.loosen()
 		}
 		w.enlist()

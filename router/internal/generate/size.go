@@ -58,7 +58,12 @@ func (p *Plan) promptsAtOnce() int {
 
 // Size estimates the bytes that the plan takes while it waits and runs, without its answer.
 func (p *Plan) Size() int64 {
-	size := len(p.grammar.GetSpec()) + p.output.Stops.Size() + p.promptsAtOnce()*p.longestPrompt*scoringBytes(p.Request)
+	return p.IdleSize() + int64(p.promptsAtOnce()*p.longestPrompt*scoringBytes(p.Request))
+}
+
+// IdleSize is what is left of Size once the plan has run.
+func (p *Plan) IdleSize() int64 {
+	size := len(p.grammar.GetSpec()) + p.output.Stops.Size()
 	for _, prompt := range p.prompts {
 		size += 4*cap(prompt.tokens) + len(prompt.echo)
 	}

@@ -2,6 +2,7 @@ package history
 
 import (
 	"testing"
+	"time"
 
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
@@ -19,5 +20,16 @@ func TestAFloodOfRefusalsHidesNoOtherRequest(t *testing.T) {
 		if _, ok := h.Find(id); !ok {
 			t.Errorf("%s is forgotten", id)
 		}
+	}
+}
+
+func TestATraceOfLongPromptsKeepsTheLatestWithinItsBound(t *testing.T) {
+	var h History
+	blocks := make([]uint64, keepBlocks/4)
+	for i := range 10 {
+		h.AddSequence(Sequence{Arrived: time.Unix(int64(i), 0), Output: i, Blocks: blocks})
+	}
+	if lines := h.Trace(); len(lines) != 4 || lines[0].OutputLength != 6 {
+		t.Errorf("%d lines, of which the first is number %d", len(lines), lines[0].OutputLength)
 	}
 }

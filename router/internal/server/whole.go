@@ -26,8 +26,11 @@ func (e *exchange) wholeReply() error {
 	if !gathered.settled() || gathered.overflowed {
 		return context.Cause(e.r.Context())
 	}
-	// No worker bounds the replies that wait for their clients, so they get no allowance.
-	gathered.hold.Resize(gathered.size + smallReply - smallRequest)
+	// From here on one hold stands for all that the client keeps by not reading. No worker
+	// bounds such replies, so they get only a request's allowance.
+	if gathered.hold.Resize(gathered.size + e.call.IdleSize() + smallReply - smallRequest) {
+		e.hold.Resize(0)
+	}
 	sendJSON(e.w, gathered.hold, func(w *reply.Writer) { e.newEncoder(w).Whole(gathered.choices, e.call.Usage(), e.timings()) })
 	return nil
 }
