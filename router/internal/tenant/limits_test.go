@@ -39,7 +39,7 @@ func admit(t *testing.T, team *Tenant, now time.Time, d Demand) *Permit {
 	return permit
 }
 
-func refusal(t *testing.T, err error, status int, words string) *api.Error {
+func refusal(t *testing.T, err error, status int, words string) (retryAfter time.Duration) {
 	t.Helper()
 	failure, ok := errors.AsType[*api.Error](err)
 	if !ok || failure.Status != status || !strings.Contains(failure.Message, words) || !IsLimit(err) {
@@ -48,7 +48,7 @@ func refusal(t *testing.T, err error, status int, words string) *api.Error {
 	if isLater := status == http.StatusTooManyRequests; isLater != (failure.RetryAfter > 0) || isLater != strings.Contains(failure.Message, "each router") {
 		t.Fatalf("%d: Retry-After is %v, with the message %q", status, failure.RetryAfter, failure.Message)
 	}
-	return failure
+	return failure.RetryAfter
 }
 
 func TestConcurrencyCountsSequences(t *testing.T) {
@@ -67,7 +67,7 @@ func TestConcurrencyCountsSequences(t *testing.T) {
 	three.End(start.Add(50 * time.Second))
 	admit(t, team, start, Demand{Prompts: 1, Choices: 3})
 	_, err = team.Admit(start, single(1, 1))
-	if wait := refusal(t, err, 429, "max_concurrent").RetryAfter; wait != 10*time.Second {
+	if wait := refusal(t, err, 429, "max_concurrent"); wait != 10*time.Second {
 		t.Errorf("one of 5 sequences of 50 s is expected to end in %v", wait)
 	}
 }
@@ -88,7 +88,7 @@ func TestRequestsAtOnceCannotCountOnTheSameTokens(t *testing.T) {
 	team := newTeam(Settings{TokensPerMinute: 600})
 	first := admit(t, team, start, single(100, 300))
 	_, err := team.Admit(start, single(100, 300))
-	if wait := refusal(t, err, 429, "200 are left").RetryAfter; wait != 20*time.Second {
+	if wait := refusal(t, err, 429, "200 are left"); wait != 20*time.Second {
 		t.Errorf("200 tokens at 10 a second take %v", wait)
 	}
 	_ = first.Generated(start, 100)
@@ -116,7 +116,7 @@ func TestALoneAnswerRunsOnAndIsPaidFor(t *testing.T) {
 		}
 		long.End(start)
 		_, err := team.Admit(start, single(50, 50))
-		if wait := refusal(t, err, 429, "0 are left").RetryAfter; wait != 10*time.Minute {
+		if wait := refusal(t, err, 429, "0 are left"); wait != 10*time.Minute {
 			t.Errorf("1,000 tokens at 100 a minute are paid for in %v", wait)
 		}
 	}
@@ -152,7 +152,7 @@ func TestChangedSettingsKeepWhatIsInUse(t *testing.T) {
 
 	team.configure(start, Settings{TokensPerMinute: 60})
 	_, err = team.Admit(start, single(30, 0))
-	if wait := refusal(t, err, 429, "0 are left").RetryAfter; wait != 30*time.Second {
+	if wait := refusal(t, err, 429, "0 are left"); wait != 30*time.Second {
 		t.Errorf("after the limit was lowered, 30 tokens take %v", wait)
 	}
 }
