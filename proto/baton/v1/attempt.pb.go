@@ -108,7 +108,10 @@ type Attempt struct {
 	// the attempt. Empty is any.
 	Weights string `protobuf:"bytes,17,opt,name=weights,proto3" json:"weights,omitempty"`
 	// No other worker can take the attempt, so one whose drain is held takes it.
-	LastResort    bool `protobuf:"varint,18,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
+	LastResort bool `protobuf:"varint,18,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
+	// The attempt's team is over its share. It goes after other work of its priority, in small
+	// chunks, and gives up its pages first. This changes no answer.
+	Yields        bool `protobuf:"varint,19,opt,name=yields,proto3" json:"yields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +268,13 @@ func (x *Attempt) GetWeights() string {
 func (x *Attempt) GetLastResort() bool {
 	if x != nil {
 		return x.LastResort
+	}
+	return false
+}
+
+func (x *Attempt) GetYields() bool {
+	if x != nil {
+		return x.Yields
 	}
 	return false
 }
@@ -782,7 +792,7 @@ var File_baton_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xc3\x04\n" +
+	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xdb\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\trouter_id\x18\x02 \x01(\tR\brouterId\x12\x16\n" +
@@ -809,7 +819,8 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\aoffline\x18\x10 \x01(\bR\aoffline\x12\x18\n" +
 	"\aweights\x18\x11 \x01(\tR\aweights\x12\x1f\n" +
 	"\vlast_resort\x18\x12 \x01(\bR\n" +
-	"lastResort\"\x86\x04\n" +
+	"lastResort\x12\x16\n" +
+	"\x06yields\x18\x13 \x01(\bR\x06yields\"\x86\x04\n" +
 	"\bSampling\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\x04R\x04seed\x12\x16\n" +
 	"\x06choice\x18\x02 \x01(\rR\x06choice\x12 \n" +

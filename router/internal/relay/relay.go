@@ -157,7 +157,7 @@ func (s *Sequence) place(ctx context.Context, message *batonv1.Attempt, plan fai
 		message.MaxTokens = min(message.MaxTokens, uint32(lease.Decode.Longest-s.PromptLength))
 	}
 	message.Weights = lease.Decode.Revision.Model.GetFingerprint().GetWeights()
-	message.LastResort = lease.LastResort
+	message.LastResort, message.Yields = lease.LastResort, lease.Yields
 
 	s.Metrics.ObservePlacement(lease.Prefill == nil, string(lease.Reason))
 	if !s.dispatched {
