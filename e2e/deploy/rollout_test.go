@@ -74,10 +74,10 @@ func tenants(key string) string {
 // rotateKeys changes the Secret under a running router.
 func rotateKeys(t *testing.T, r *release, client *harness.Client) {
 	check(t, r.kube.call("PATCH", core(r.namespace, "secrets/keys"), harness.JSON{"stringData": harness.JSON{
-		"api-key": "second key\nthird key\n", "admin-key": "new admin key", "tenants.yaml": tenants("team-key-two"),
+		"api-key": "second-key\nthird-key\n", "admin-key": "new admin key", "tenants.yaml": tenants("team-key-two"),
 	}}, nil))
 	client.AdminKey = "new admin key"
-	for key, works := range map[string]bool{"api key": false, "second key": true, "third key": true, "team-key-one": false, "team-key-two": true} {
+	for key, works := range map[string]bool{"api key": false, "second-key": true, "third-key": true, "team-key-one": false, "team-key-two": true} {
 		client.Key = key
 		harness.Await(t, "the router follows the change to "+key, func() bool {
 			_, err := client.Try(t.Context(), harness.Completion(harness.Prompt(1, 8), 1, harness.JSON{"model": nil}))
