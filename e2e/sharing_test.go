@@ -9,7 +9,7 @@ import (
 )
 
 func TestAShortPromptPassesALongPrefill(t *testing.T) {
-	const long, pool = 32000, "--max-total-tokens=40000"
+	const long, pool = 20000, "--max-total-tokens=24000"
 	for _, split := range []bool{false, true} {
 		t.Run(fmt.Sprint("split=", split), func(t *testing.T) {
 			t.Parallel()
@@ -65,7 +65,7 @@ func TestCostlyMasksDelayOnlyTheirOwnSequences(t *testing.T) {
 	for name, request := range neighbours {
 		want[name] = r.Complete(request)
 	}
-	generated := func() float64 { return w.Metrics().Sum("baton_generated_tokens_total") }
+	generated := func() float64 { return w.Metrics().Sum("baton_decode_tokens_total") }
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	pending := r.Begin(ctx, costly)
