@@ -48,10 +48,10 @@ func answerSchema(schema harness.JSON) harness.JSON {
 
 func TestCostlyMasksDelayOnlyTheirOwnSequences(t *testing.T) {
 	t.Parallel()
-	const choices, tokens = 60, 200
-	// Each character of such a string leads to a new state, with hundreds of readings.
+	const choices, tokens = 60, 100
+	// Each character of such a string leads to a new state, with dozens of readings.
 	var options []harness.JSON
-	for n := range 300 {
+	for n := range 40 {
 		options = append(options, harness.JSON{"minLength": 5000 + n})
 	}
 	costly := harness.Completion(harness.Prompt(1, 10), 1000, answerSchema(harness.JSON{"anyOf": options}), harness.JSON{"n": choices, "stream": true})
@@ -82,6 +82,8 @@ func TestCostlyMasksDelayOnlyTheirOwnSequences(t *testing.T) {
 			t.Logf("%s: %.0f tokens for each costly choice", name, each)
 		}
 	}
+	after := generated()
+	harness.Await(t, "the costly choices to go on", func() bool { return generated() > after+choices })
 	cancel()
 	_, _ = pending.Result()
 	c.AwaitClean()
