@@ -106,6 +106,7 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 	kept, misses := c.queue[:0], 0
 	for _, q := range c.queue {
 		s.addChunksAheadOf(b, q)
+		quoted := q.quote.epoch == s.epoch
 		switch {
 		case !s.hasSlot(q):
 			s.block(q, NoSlot)
@@ -114,7 +115,9 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 		case !q.imports() && !b.takes(q, q.missing), misses >= lookahead:
 		case !s.canHavePages(q):
 			s.block(q, NoPages)
-			misses++
+			if !quoted { // or it was refused without a lookup
+				misses++
+			}
 		case s.prefixUnderWay(q), !s.displaceFor(q):
 			misses++
 		default:

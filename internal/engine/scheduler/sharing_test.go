@@ -270,3 +270,7 @@ func TestManyChoicesOfALongPromptTakeTurnsBesideAShortOne(t *testing.T) {
 		step -> a1[202:203] a2[201:202] a3[201:202] a4[201:202] b[1:2]
 		step -> a5[201:202] a6[201:202] b[2:3] a1[203:204] a2[202:203]`)
 }
+
+func TestASmallRequestIsFoundBehindManyThatDoNotFit(t *testing.T) {
+	play(t, pool(8), "decode a 16 1\n"+strings.Repeat("decode big 20 1\n", 2*lookahead)+"decode small 3 1 -> transfer 0:1")
+}
