@@ -10,7 +10,7 @@ bench-placement: ## Measure a placement decision and the simulator, up to 1,000 
 bench-placement-live: ## Check predictions, plans and a slowed worker on a real cluster (5 minutes)
 	go test ./e2e -run '^$$' -bench 'PlanAgainstCluster|SlowedWorker' -benchtime 1x
 
-bench-sharing: ## Simulate a light team beside a greedy one, and offline work on a half-loaded fleet (15 minutes)
+bench-sharing: ## Simulate a light team beside a greedy one, and offline work on a half-loaded fleet (5 minutes)
 	go test ./internal/cli/sim -run '^$$' -bench 'GreedyNeighbour|OfflineFilling' -benchtime 1x -timeout 1h
 
 bench-sharing-live: ## Measure the same on a real cluster (6 minutes)

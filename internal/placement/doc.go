@@ -19,10 +19,14 @@
 // may make a pass over the queue (latency.go), which
 //
 //  1. compares the workers' speeds (speed.go) and adds up their capacity (capacity.go),
-//  2. finds the requests that can still meet their TTFT limit, and puts them first (queue.go),
-//  3. gives each request in turn the workers with the lowest scores (choice.go, score.go), or
+//  2. finds each team's requests that can still meet their TTFT limit, and puts them first (queue.go),
+//  3. lets the teams take turns by the tokens that they were served (lane.go, team.go), and
+//     keeps room for those that ask for little (headroom.go),
+//  4. gives each request in turn the workers with the lowest scores (choice.go, score.go), or
 //     a local prefill, in which a decode worker computes the prompt itself (local.go),
-//  4. dispatches it, refuses it (admission.go), or keeps it for a later pass.
+//  5. dispatches it, refuses it (admission.go), or keeps it for a later pass.
+//
+// Offline requests then get what is spare (offline.go), and a queue that is too long is cut (shed.go).
 //
 // # The prefill score
 //
@@ -30,14 +34,15 @@
 //
 //	score = wait + computeWeight × compute × tieBreak × preference + miss + interference
 //
-//	wait          the worker's backlog, plus the time reserved for more urgent requests
+//	wait          the part of the worker's backlog that the request does not pass (passing.go),
+//	              plus the time reserved for more urgent requests
 //	compute       the time for the part of the prompt that the worker has not cached
 //	tieBreak      just over 1, so that equal workers take turns
 //	preference    preferenceFactor for the routing key's worker or a probe, else 1
-//	miss          missCost, if the request could be on time and would be late here, else 0
+//	miss          the request's TTFT limit, if it could be on time and would be late here, else 0
 //	interference  on a decode worker: harm × missCost + decode step × sequences, else 0
 //
-// missCost is the request's TTFT limit. Harm is the number of running streams that the
+// missCost is the router's TTFT limit. Harm is the number of running streams that the
 // prefill is expected to push past their TPOT limit (harm.go). A probe is a request that is
 // sent to a worker in order to measure it.
 //

@@ -16,6 +16,8 @@ const (
 	// A team that has waited for standingSeconds on end is not light. It gets its share by
 	// taking turns, and headroom would give it more.
 	standingSeconds = 1
+	// maxBurst is the longest queue with which a light team goes ahead of its turn.
+	maxBurst = 8
 	// promptFade is the time, in seconds, over which a team's use of the prefill workers is judged.
 	promptFade = 5
 	// Until a team has minAnswers, its answers are taken to run to their bound, or to maxGuessedTokens.
@@ -53,6 +55,7 @@ func (l *lane) weigh(now float64) {
 	anyAtPrefill := slices.ContainsFunc(l.teams, lightAtPrefill)
 	for _, t := range l.teams {
 		t.plan.light = lightAtDecode(t)
+		t.plan.goesFirst = t.plan.light && lightAtPrefill(t) && len(t.held) <= maxBurst
 		t.plan.heavy = anyAtDecode && !t.plan.light
 		t.plan.yields = anyAtPrefill && !lightAtPrefill(t) && now-t.lastWaited < promptFade
 	}

@@ -159,8 +159,9 @@ func (h *turns) Less(i, j int) bool {
 	a, b := h.teams[i], h.teams[j]
 	nextA, nextB := a.plan.order[a.plan.next], b.plan.order[b.plan.next]
 	return cmp.Or(
-		compareResumed(nextA, nextB),
+		trueFirst(nextA.Resumed, nextB.Resumed),
 		cmp.Compare(h.priority(nextA), h.priority(nextB)),
+		trueFirst(a.plan.goesFirst, b.plan.goesFirst),
 		cmp.Compare(a.lead+a.plan.promised, b.lead+b.plan.promised),
 		cmp.Compare(float64(a.placed)/a.weight, float64(b.placed)/b.weight),
 		cmp.Compare(nextA.number, nextB.number),

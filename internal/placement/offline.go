@@ -13,9 +13,9 @@ const (
 	offlineTPOTShare = 0.7
 	offlineSlowdown  = 1.3
 	// maxOfflineHarm is the most TPOT misses that an offline local prefill may be expected to cause.
-	maxOfflineHarm = 0.02
-	// offlineStallShare is the most of a worker's time that goes to offline prefills which take
-	// its steps past those bounds.
+	maxOfflineHarm = 0.002
+	// With no limit to judge harm by, offlineStallShare is the most of a worker's time that goes to
+	// offline prefills which take its steps past offlineSlowdown.
 	offlineStallShare = 0.15
 	// A worker cuts offline prompts into these parts of a chunk: alone, and beside online streams.
 	offlineChunkShare       = 1.0 / 4
@@ -107,7 +107,7 @@ func (p *Placer) routeOffline(r *request, prefills, decodes []*worker) (to route
 		return route{}, false
 	}
 	cached := w.cachedTokens(r)
-	if p.stallsStreams(w, r) {
+	if p.stats.slo.TPOT == 0 && p.stallsStreams(w, r) {
 		w.nextOfflineStall = p.now + w.prefillTime(cached, r.Tokens)/offlineStallShare
 	}
 	return localRoute(w, cached, reason), true

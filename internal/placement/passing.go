@@ -26,14 +26,13 @@ const (
 // rank is a prompt's place in a worker's order of prefills.
 type rank struct {
 	priority int64
-	// yields is 1 or 0.
-	yields int
+	yields   bool
 	// sizeClass is 0 for up to one chunk, 1 for two, 2 for up to four, and so on.
 	sizeClass int
 }
 
 func (a rank) compare(b rank) int {
-	return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.yields, b.yields), cmp.Compare(a.sizeClass, b.sizeClass))
+	return cmp.Or(cmp.Compare(a.priority, b.priority), trueFirst(!a.yields, !b.yields), cmp.Compare(a.sizeClass, b.sizeClass))
 }
 
 func (a rank) passesBySize(b rank) bool { return a.priority == b.priority && a.yields == b.yields }
@@ -50,9 +49,7 @@ func (w *worker) plainRank(priority int64, tokens int) rank {
 
 func (w *worker) rankOf(r *request, tokens int) rank {
 	result := w.plainRank(r.Priority, tokens)
-	if w.reorders && r.yields {
-		result.yields = 1
-	}
+	result.yields = w.reorders && r.yields
 	return result
 }
 

@@ -67,18 +67,18 @@ func (r *request) becomesLate(firstToken float64) bool {
 	return r.class == onTime && r.misses(firstToken)
 }
 
-func compareResumed(a, b *request) int {
+func trueFirst(a, b bool) int {
 	switch {
-	case a.Resumed == b.Resumed:
+	case a == b:
 		return 0
-	case a.Resumed:
+	case a:
 		return -1
 	}
 	return 1
 }
 
 func compareUrgency(a, b *request) int {
-	return cmp.Or(compareResumed(a, b), cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.dueAt, b.dueAt), cmp.Compare(a.number, b.number))
+	return cmp.Or(trueFirst(a.Resumed, b.Resumed), cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.dueAt, b.dueAt), cmp.Compare(a.number, b.number))
 }
 
 // orderTeams puts each team's plan in the order of dispatch. A team is planned as if it had a

@@ -63,6 +63,9 @@ type teamPlan struct {
 	light, heavy bool
 	// yields says the same of the prefill workers, for a team that has a queue.
 	yields bool
+	// goesFirst says that it is light in every way. Its few requests then do not wait for others
+	// to catch up with its lead.
+	goesFirst bool
 }
 
 func (t *team) hold(r *request) {

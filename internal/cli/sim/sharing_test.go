@@ -115,7 +115,35 @@ func fillWithOffline(t testing.TB, cfg Config, s shape, span time.Duration) fill
 	}
 }
 
-const benchSeeds = 1
+func TestLightTeamKeepsItsLatencyBesideAGreedyOne(t *testing.T) {
+	for _, c := range []struct {
+		setting setting
+		greedy  shape
+	}{
+		{setting{1, 1, limits(), false}, summaries},
+		{setting{1, 1, placement.SLO{}, false}, essays},
+		{setting{1, 1, limits(), true}, reports},
+	} {
+		cfg := c.setting.config(t, 1)
+		cfg.Placement.MaxQueued = 128
+		if alone, beside := besideGreedy(t, cfg, c.greedy, 30*time.Second); beside.TTFT.P99 > 2*alone.TTFT.P99 || beside.Refused > 0 {
+			t.Errorf("%v, %s: TTFT is %+v alone and %+v beside them; %.2f refused", c.setting, c.greedy.name, alone.TTFT, beside.TTFT, beside.Refused)
+		}
+	}
+}
+
+func TestOfflineWorkFillsAFleetAndSparesTheOnlineWork(t *testing.T) {
+	for _, s := range []setting{{1, 1, limits(), false}, {0, 1, limits(), false}} {
+		if got := fillWithOffline(t, s.config(t, 1), chats, 30*time.Second); got.goodput < 0.95 || got.throughput < 0.85 {
+			t.Errorf("%v: %+v", s, got)
+		}
+	}
+}
+
+const (
+	benchSeeds = 2
+	benchSpan  = time.Minute
+)
 
 // BenchmarkGreedyNeighbour reports the light team's p99 TTFT, for the worst of a few seeds.
 func BenchmarkGreedyNeighbour(b *testing.B) {
@@ -125,7 +153,7 @@ func BenchmarkGreedyNeighbour(b *testing.B) {
 				var worst, worstAlone, refused float64
 				for b.Loop() {
 					for seed := range uint64(benchSeeds) {
-						alone, beside := besideGreedy(b, s.config(b, seed), greedy, 2*time.Minute)
+						alone, beside := besideGreedy(b, s.config(b, seed), greedy, benchSpan)
 						if ratio := beside.TTFT.P99 / alone.TTFT.P99; ratio > worst {
 							worst, worstAlone = ratio, alone.TTFT.P99
 						}
@@ -149,7 +177,7 @@ func BenchmarkOfflineFilling(b *testing.B) {
 				worst := filling{goodput: math.Inf(1), throughput: math.Inf(1)}
 				for b.Loop() {
 					for seed := range uint64(benchSeeds) {
-						got := fillWithOffline(b, s.config(b, seed), traffic, 2*time.Minute)
+						got := fillWithOffline(b, s.config(b, seed), traffic, benchSpan)
 						worst = filling{min(worst.goodput, got.goodput), max(worst.tpot, got.tpot), min(worst.throughput, got.throughput)}
 					}
 				}
