@@ -203,3 +203,12 @@ func TestAnIdleEngineParks(t *testing.T) {
 	}
 	t.Error("the step loop never blocked")
 }
+
+func TestAnAttemptThatYieldsGetsItsSlotLast(t *testing.T) {
+	e, yielding := setup{running: 1}.build(t), greedy(prompt(1, 4), 1)
+	yielding.Yields = true
+	earlier, later := must(e.Generate(Request{Attempt: yielding})), must(e.Generate(Request{Attempt: greedy(prompt(2, 4), 4)}))
+	defer later.Release()
+	run(t, e)
+	expectStages(t, must(gather(patient(t), earlier)), "unified prefill_waiting for batch_slots", "unified prefill_forward")
+}

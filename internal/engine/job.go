@@ -72,6 +72,7 @@ func (e *Engine) newJob(request Request, role scheduler.Role) *Job {
 		MaxLength: maxLength,
 		Priority:  attempt.GetPriority(),
 		Offline:   attempt.GetOffline(),
+		Yields:    attempt.GetYields(),
 		Score:     attempt.GetSampling().GetPromptLogprobs() && role != scheduler.Decode && !resumed,
 		Owner:     j,
 	}
