@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +24,7 @@ func withTemplate(source string) func(*testing.T, string) {
 
 func listOf(n int, item string) string { return "[" + strings.Repeat(item+",", n-1) + item + "]" }
 
+// Large replies need faster workers than real ones: see router/internal/streambench.
 func TestNoBodyTakesTheRoutersMemory(t *testing.T) {
 	const (
 		chat, completions = "/v1/chat/completions", "/v1/completions"
@@ -70,37 +70,6 @@ func TestNoBodyTakesTheRoutersMemory(t *testing.T) {
 			body: spelt(harness.Completion(harness.Prompt(1, 100_000), 1))},
 		{name: "a full queue of stop strings", path: completions, copies: 200, paused: true, waits: 10 * time.Second, statuses: []int{429, hungUp},
 			body: spelt(harness.JSON{"prompt": "a", "n": 128, "stop": slices.Repeat([]string{strings.Repeat("x", 16<<10)}, 64)})},
-	} {
-		t.Run(g.name, g.check)
-	}
-}
-
-func TestNoReplyTakesTheRoutersMemory(t *testing.T) {
-	const completions = "/v1/completions"
-	scored := harness.JSON{"stream": false, "n": 128, "echo": true, "logprobs": 20}
-	var names []string
-	for i := range 60 {
-		names = append(names, fmt.Sprint(i))
-	}
-	schema := harness.JSON{"enum": names, "description": strings.Repeat("x", 1_000_000)}
-	for _, g := range []greed{
-		{name: "a streamed echo", path: completions, statuses: []int{200},
-			body: spelt(harness.Completion(harness.Prompt(1, 16_000), 4, scored, harness.JSON{"stream": true}))},
-		{name: "many echoes", path: completions, copies: 16, statuses: []int{200}, body: spelt(harness.Completion(harness.Prompt(1, 2000), 1, scored))},
-		{name: "scores of too many prompts", path: completions, statuses: []int{400},
-			body: spelt(harness.JSON{"prompt": slices.Repeat([][]int32{harness.Prompt(1, 4000)}, 2048), "echo": true, "logprobs": 20})},
-		{name: "a long prompt and a schema for each choice", path: completions, statuses: []int{200},
-			body: spelt(harness.Completion(harness.Prompt(1, 30_000), 4, harness.JSON{
-				"n": 128, "response_format": harness.JSON{"type": "json_schema", "json_schema": harness.JSON{"schema": schema}},
-			}))},
-		{name: "a long prompt for each choice", path: completions, statuses: []int{200},
-			body: spelt(harness.Completion(harness.Prompt(1, 30_000), 4, harness.JSON{"n": 128}))},
-		{name: "a whole reply that outgrows its limit", path: completions, statuses: []int{400},
-			body: spelt(harness.JSON{"prompt": slices.Repeat([]string{"a"}, 16), "n": 128, "max_tokens": 400, "ignore_eos": true, "logprobs": 20})},
-		{name: "chunks that repeat", path: "/generate", statuses: []int{200}, waits: 20 * time.Second, body: spelt(harness.JSON{
-			"input_ids": harness.Prompt(1, 4000), "stream": true, "return_logprob": true, "top_logprobs_num": 20, "logprob_start_len": 0,
-			"return_text_in_logprobs": true, "sampling_params": harness.JSON{"n": 128, "max_new_tokens": 10_000, "ignore_eos": true},
-		})},
 	} {
 		t.Run(g.name, g.check)
 	}

@@ -12,7 +12,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -92,7 +91,7 @@ func (g greed) check(t *testing.T) {
 	}
 	clients.Wait()
 
-	peak := peakMiB(t, router.Process.PID())
+	peak := harness.PeakMiB(t, router.Process.PID())
 	t.Logf("peak %d MiB; bodies of %d bytes; statuses %v; %d bytes of replies", peak, len(body), statuses, received)
 	if peak > promisedMiB {
 		t.Errorf("the router reached %d MiB", peak)
@@ -126,19 +125,6 @@ func (g greed) send(t *testing.T, url string, body []byte) (status int, size int
 		t.Error(err)
 	}
 	return status, size
-}
-
-func peakMiB(t *testing.T, pid int) int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kiB int
-	if _, err := fmt.Sscan(rest, &kiB); err != nil {
-		t.Fatal(err)
-	}
-	return kiB >> 10
 }
 
 func TestNoRequestTakesTheRoutersMemory(t *testing.T) {

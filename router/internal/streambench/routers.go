@@ -30,7 +30,7 @@ func awaitStep(step time.Duration) {
 
 // startBaton splits every request over a prefill and a decode worker. The router renders
 // the template, tokenizes, detokenizes, writes the JSON, and logs as it does by default.
-func startBaton(ctx context.Context, o options, stack *cleanups) (*router, error) {
+func startBaton(ctx context.Context, o options, stack *cleanups, edits ...func(*workertest.Worker)) (*router, error) {
 	etcd, err := embedded.Start(embedded.Config{})
 	if err != nil {
 		return nil, err
@@ -50,6 +50,9 @@ func startBaton(ctx context.Context, o options, stack *cleanups) (*router, error
 		w.Before = func(context.Context, *batonv1.Attempt, int) error {
 			awaitStep(o.step)
 			return nil
+		}
+		for _, edit := range edits {
+			edit(w)
 		}
 		if err := w.Start(); err != nil {
 			return nil, err
