@@ -12,6 +12,10 @@ const (
 	// for online arrivals and stalls. With no limit, it may make a step offlineSlowdown times as long.
 	offlineTPOTShare = 0.7
 	offlineSlowdown  = 1.3
+	// That bound is strict, so it always allows unnoticedSeconds, and ends after
+	// unlimitedQuietSeconds with no online work.
+	unnoticedSeconds      = 0.002
+	unlimitedQuietSeconds = 10
 	// maxOfflineHarm is the most TPOT misses that an offline local prefill may be expected to cause.
 	maxOfflineHarm = 0.002
 	// With no limit to judge harm by, offlineStallShare is the most of a worker's time that goes to
@@ -83,10 +87,15 @@ func (p *Placer) offlineStepLimit(w *worker) float64 {
 	case p.stats.slo.TPOT > 0:
 		// The streams lose the time that goes to online prompts as well.
 		return offlineTPOTShare * p.stats.slo.TPOT.Seconds() * max(minSpareShare, 1-w.prefillShare)
-	case w.sequences() == 0:
-		return offlineSlowdown * w.decodeCosts().seconds(singleSequence(p.stats.meanPromptTokens))
+	case p.now > p.lastOnline+unlimitedQuietSeconds:
+		return 0
 	}
-	return offlineSlowdown * w.decodeCosts().seconds(w.load.batch())
+	batch := w.load.batch()
+	if batch.sequences == 0 {
+		batch = singleSequence(p.stats.meanPromptTokens)
+	}
+	step := w.decodeCosts().seconds(batch)
+	return max(offlineSlowdown*step, step+unnoticedSeconds)
 }
 
 // routeOffline prefers a prefill worker, and else takes a decode worker whose streams can bear the prompt.
