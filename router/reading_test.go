@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/auth/authtest"
@@ -105,6 +106,23 @@ func TestAnUnreadStreamHoldsNoWorkerAndLosesNothing(t *testing.T) {
 			equal(t, strings.HasSuffix(got, `"finish_reason":"length"}]}`+"\n\ndata: [DONE]\n\n"), true)
 			c.awaitClean(second)
 		})
+	}
+}
+
+func TestAClientThatHasStoppedIsNotGivenAFullBacklog(t *testing.T) {
+	t.Parallel()
+	const choices, fullBacklog = 128, 20_000 // tokens with 20 logprobs each
+	c := newCluster(t)
+	d := c.add(discovery.Decode, roomy, func(w *worker) {
+		w.Before = func(context.Context, *batonv1.Attempt, int) error {
+			time.Sleep(50 * time.Millisecond)
+			return nil
+		}
+	})
+	c.unread(chatPath, with(wordy, obj{"n": choices}))
+	c.awaitHeldBack(d)
+	if tokens := admin[adminapi.Requests](c, "/admin/requests").Running[0].CompletionTokens; tokens > fullBacklog/2 {
+		t.Errorf("%d tokens were generated for a client that reads none", tokens)
 	}
 }
 

@@ -6,8 +6,16 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+// kernelBacklog bounds what the kernel takes of a stream that it cannot send. By default it
+// takes megabytes, which would hide a client that has stopped for thousands of tokens.
+const kernelBacklog = 256 << 10
 
 // Listener returns one whose connections streams can write to without blocking. It goes
 // beneath TLS, and its server needs ConnContext.
@@ -46,10 +54,17 @@ type socket struct {
 	// writeOnce is tryWrite, bound once so that a write allocates nothing.
 	writeOnce func(fd uintptr) bool
 
+	// clogged is set while unsent is not empty.
+	clogged atomic.Bool
+	// waiting is when the write that is blocking began, or nil.
+	waiting atomic.Pointer[time.Time]
+
 	mu        sync.Mutex
 	buffering bool
-	unsent    []byte
-	// offered and failure are the argument and the results of tryWrite.
+	// limited says that kernelBacklog is in force.
+	limited bool
+	unsent  []byte
+	// offered is what tryWrite is given and what it leaves, and failure is its error.
 	offered []byte
 	failure error
 }
@@ -58,7 +73,7 @@ func (s *socket) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.buffering {
-		return s.TCPConn.Write(data)
+		return s.await(data)
 	}
 	s.offered = data
 	if len(s.unsent) == 0 {
@@ -67,7 +82,23 @@ func (s *socket) Write(data []byte) (int, error) {
 		}
 	}
 	s.unsent, s.offered = append(s.unsent, s.offered...), nil
+	if len(s.unsent) > 0 {
+		s.clogged.Store(true)
+	}
 	return len(data), nil
+}
+
+// await is a write that blocks.
+func (s *socket) await(data []byte) (int, error) {
+	s.waiting.Store(new(time.Now()))
+	defer s.waiting.Store(nil)
+	return s.TCPConn.Write(data)
+}
+
+// stalled reports whether the client has left a write waiting for long.
+func (s *socket) stalled() bool {
+	since := s.waiting.Load()
+	return since != nil && time.Since(*since) > stallAfter
 }
 
 func (s *socket) tryWrite(fd uintptr) (done bool) {
@@ -85,6 +116,13 @@ func (s *socket) buffer() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.buffering = true
+	if !s.limited {
+		s.limited = true
+		// Where this fails, a stall is only noticed later.
+		_ = s.raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, kernelBacklog)
+		})
+	}
 }
 
 // drain waits until the kernel has taken all that was kept, and makes writes block again.
@@ -92,15 +130,9 @@ func (s *socket) drain() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.unsent) > 0 {
-		_, err = s.TCPConn.Write(s.unsent)
+		_, err = s.await(s.unsent)
 	}
 	s.buffering, s.unsent = false, nil
+	s.clogged.Store(false)
 	return err
-}
-
-// clogged reports whether anything is kept.
-func (s *socket) clogged() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.unsent) > 0
 }

@@ -20,7 +20,8 @@ const (
 	mostDirectItems = 1024
 
 	// A stream's backlog may reach backlogBase and backlogPerChoice for each choice, up to
-	// mostBacklog. It is leastBacklog while all backlogs together are over their budget.
+	// mostBacklog. It is leastBacklog while the client has stalled, or all backlogs together are
+	// over their budget.
 	leastBacklog, mostBacklog     = 32 << 10, 4 << 20
 	backlogBase, backlogPerChoice = 256 << 10, 32 << 10
 )
@@ -121,7 +122,7 @@ func (s *stream) sendSoon() {
 	switch now := time.Now(); {
 	case s.events.out.Pending() >= reply.Piece/2 || !s.delayed && now.Sub(s.written) >= writeGap:
 		s.send(now)
-	case s.events.socket.clogged():
+	case s.events.socket.clogged.Load():
 		s.fallBehind()
 	case !s.delayed:
 		s.delayed = true
@@ -142,7 +143,7 @@ func (s *stream) send(now time.Time) {
 	s.written = now
 	if s.events.flush() != nil {
 		s.hangUp()
-	} else if s.events.socket.clogged() {
+	} else if s.events.socket.clogged.Load() {
 		s.fallBehind()
 	}
 }
@@ -195,7 +196,7 @@ func (s *stream) countUnread(bytes int64) {
 }
 
 func (s *stream) mostUnread() int64 {
-	if s.budgets.backlogs.Load() > s.budgets.mostBacklogs {
+	if s.events.socket.stalled() || s.budgets.backlogs.Load() > s.budgets.mostBacklogs {
 		return leastBacklog
 	}
 	return min(backlogBase+backlogPerChoice*int64(s.call.Choices()), mostBacklog)
