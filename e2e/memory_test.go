@@ -91,7 +91,7 @@ func (g greed) check(t *testing.T) {
 	}
 	clients.Wait()
 
-	peak := harness.PeakMiB(t, router.Process.PID())
+	peak := harness.PeakMiB(t, router.PID())
 	t.Logf("peak %d MiB; bodies of %d bytes; statuses %v; %d bytes of replies", peak, len(body), statuses, received)
 	if peak > promisedMiB {
 		t.Errorf("the router reached %d MiB", peak)

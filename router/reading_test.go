@@ -119,10 +119,13 @@ func TestAClientThatHasStoppedIsNotGivenAFullBacklog(t *testing.T) {
 			return nil
 		}
 	})
-	c.unread(chatPath, with(wordy, obj{"n": choices}))
+	response, err := c.open(t.Context(), http.MethodPost, c.url+chatPath, with(wordy, obj{"n": choices}))
+	must(t, err)
+	defer response.Body.Close()
+	firstEvent(t, response)
 	c.awaitHeldBack(d)
 	if tokens := admin[adminapi.Requests](c, "/admin/requests").Running[0].CompletionTokens; tokens > fullBacklog/2 {
-		t.Errorf("%d tokens were generated for a client that reads none", tokens)
+		t.Errorf("%d tokens were generated for a client that reads no more", tokens)
 	}
 }
 
