@@ -82,7 +82,7 @@ func (p *Placer) consider(r *request) outcome {
 	if plan.aside >= maxExamined && p.stats.hasTighterTPOT(r) && r.SLO.TPOT.Seconds() <= plan.asideTPOT && !r.class.urgent() {
 		return setAside // as were many with looser limits
 	}
-	prefills, decodes := p.candidates(r, (*worker).hasRoomFor)
+	prefills, decodes := p.candidates(r, p.hasRoomFor)
 	noRoom := len(decodes) == 0
 	switch {
 	case !noRoom:
@@ -145,9 +145,14 @@ func (p *Placer) diagnose(r *request, prefills, decodes []*worker) stage.Cause {
 
 // hasRoomFor reports that a decode worker can take r without making it or others wait. A
 // request's own TPOT limit counts only if it is tighter than the router's, since all share the step.
-func (w *worker) hasRoomFor(r *request) bool {
-	if w.stats.hasTighterTPOT(r) {
+func (p *Placer) hasRoomFor(w *worker, r *request) bool {
+	switch {
+	case w.stats.hasTighterTPOT(r):
 		return w.hasRoomUnder(r, r.SLO.TPOT.Seconds())
+	case r.team.plan.light && len(r.team.held) <= maxBurst && !p.cfg.Enforce:
+		// Where batches are small, the headroom in a step is a sequence or two. The heavy teams
+		// make up for this one by waiting. Under enforce it would be refused, so it waits itself.
+		return w.hasRoomUnder(r, 0)
 	}
 	return w.hasRoomUnder(r, w.stats.slo.TPOT.Seconds())
 }
