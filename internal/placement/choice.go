@@ -105,7 +105,7 @@ func (p *Placer) newOption(r *request, w *worker) option {
 func (p *Placer) bestTwo(r *request, workers []*worker) (best, second option) {
 	best.score = math.Inf(1)
 	second.score = math.Inf(1)
-	mayWait := r.team.plan.waiting < maxWaitingForBest
+	mayWait := r.team.plan.waiting < maxWaitingForBest && !r.team.plan.goesFirst
 	for _, w := range workers {
 		// The shortest prompt of r's priority bounds the wait from below, and a score is at least the wait.
 		least := w.queueingAt(p.now, w.rankOf(r, 0), r.team)

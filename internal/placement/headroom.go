@@ -42,22 +42,25 @@ func (l *lane) weigh(now float64) {
 	if len(l.teams) < 2 {
 		return
 	}
-	isLight := func(t *team, share float64) bool {
-		standing := t.waits && now-t.waitingSince > standingSeconds
-		return share < lightShare*t.weight/weight && !standing
-	}
+	isLight := func(t *team, share float64) bool { return share < lightShare*t.weight/weight }
+	standing := func(t *team) bool { return t.waits && now-t.waitingSince > standingSeconds }
 	lightAtDecode := func(t *team) bool {
-		return isLight(t, max(float64(t.placed)/max(placed, 1), float64(t.placedTokens)/max(tokens, 1)))
+		return isLight(t, max(float64(t.placed)/max(placed, 1), float64(t.placedTokens)/max(tokens, 1))) && !standing(t)
 	}
-	lightAtPrefill := func(t *team) bool { return isLight(t, t.recentPrompts/max(prompts, 1)) }
+	lightAtPrefill := func(t *team) bool {
+		return isLight(t, t.recentPrompts/max(prompts, 1)) && (len(t.held) <= maxBurst || !standing(t))
+	}
 
 	anyAtDecode := slices.ContainsFunc(l.teams, lightAtDecode)
 	anyAtPrefill := slices.ContainsFunc(l.teams, lightAtPrefill)
 	for _, t := range l.teams {
 		t.plan.light = lightAtDecode(t)
-		t.plan.goesFirst = t.plan.light && lightAtPrefill(t) && len(t.held) <= maxBurst
 		t.plan.heavy = anyAtDecode && !t.plan.light
 		t.plan.yields = anyAtPrefill && !lightAtPrefill(t) && now-t.lastWaited < promptFade
+	}
+	anyYields := slices.ContainsFunc(l.teams, func(t *team) bool { return t.plan.yields })
+	for _, t := range l.teams {
+		t.plan.goesFirst = anyYields && t.plan.light && lightAtPrefill(t) && len(t.held) <= maxBurst
 	}
 }
 

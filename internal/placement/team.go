@@ -63,8 +63,8 @@ type teamPlan struct {
 	light, heavy bool
 	// yields says the same of the prefill workers, for a team that has a queue.
 	yields bool
-	// goesFirst says that it is light in every way. Its few requests then do not wait for others
-	// to catch up with its lead.
+	// goesFirst says that it is light in every way, beside a team that yields. Its few requests
+	// then wait neither for that team to catch up with its lead, nor for the worker that suits them best.
 	goesFirst bool
 }
 
