@@ -121,6 +121,47 @@ func TestARequestIsTiedToItsWeightsAgainAfterAPause(t *testing.T) {
 	equal(t, len(next.Attempts()), 0)
 }
 
+func TestPauseInARollKeepsTheLastOldWorkerForItsStreams(t *testing.T) {
+	t.Parallel()
+	gate, c := newGate(5), newCluster(t)
+	old := c.add(discovery.Decode, gate.guard, current)
+	pending := c.begin(completionsPath, sampled())
+	c.awaitTokens(5)
+	next := c.add(discovery.Decode, current, func(w *worker) { w.Description.Model.Fingerprint.ChatTemplate = "new" })
+	c.drain(old)
+	c.awaitHolds(old, 1)
+	c.pause(adminapi.PauseRetract, next)
+	await(t, "it to be held", func() bool { return c.metric("baton_paused_requests") == 1 })
+	equal(t, old.Holds(), 1)
+	gate.open()
+	c.resume(next)
+	continued(t, pending())
+	equal(t, len(next.Attempts()), 0)
+}
+
+func TestWorkerThatMissedAnUpdateGetsNoWork(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	first, second := c.add(discovery.Decode, current), c.add(discovery.Decode, current)
+	update := c.begin(updatePath, obj{"model_path": "/next", "weight_version": "v2"})
+	c.awaitWanted()
+	c.replace(first, updated)
+	equal(t, c.view(second).State, adminapi.Ready) // it awaits its turn
+	release := c.register(discovery.Prefill)
+	c.awaitState(release, adminapi.Cordoned)
+	update().refused(502, release.ID)
+	c.members.Remove(release.ID)
+	c.replace(second, updated)
+
+	late := c.register(discovery.Decode, current)
+	c.awaitState(late, adminapi.Cordoned)
+	for range 20 {
+		equal(t, at(c.post("/generate", obj{"text": "a"}).json(), "meta_info.weight_version"), "v2")
+	}
+	c.do(http.MethodDelete, c.url+"/admin/weights", nil).json()
+	c.awaitState(late, adminapi.Ready)
+}
+
 func TestAbortEndsEveryChoiceWithWhatItHas(t *testing.T) {
 	t.Parallel()
 	gate, c := newGate(5), newCluster(t)

@@ -215,6 +215,57 @@ func TestStreamsFailAtOnceWhenTheirRevisionIsGoneForGood(t *testing.T) {
 
 func handedOver() error { return status.Error(codes.FailedPrecondition, "the worker is draining") }
 
+func TestQueuedRequestFollowsARollOfTheDefaultsAlone(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	old := c.add(discovery.Decode, current, withFile("generation_config.json", `{"eos_token_id": 7}`))
+	c.pause(adminapi.PauseRetract, old)
+	pending := c.begin(completionsPath, obj{"prompt": "a"})
+	await(t, "it to be held", func() bool { return c.metric("baton_paused_requests") == 1 })
+	next := c.replace(old, current, withFile("generation_config.json", `{"eos_token_id": 8}`))
+	c.resume()
+	pending().json()
+	equal(t, next.Attempts()[0].GetStopTokens()[0], 8)
+}
+
+func TestQueuedRequestThatOnlyTheOldRevisionSuits(t *testing.T) {
+	t.Parallel()
+	for _, drains := range []bool{true, false} {
+		gate, c := newGate(0), newCluster(t, func(cfg *Config) { cfg.Policy, cfg.FailoverTimeout = "", 10*patience })
+		old := c.add(discovery.Decode, gate.guard, oneSlot)
+		running := c.begin(completionsPath, sampled())
+		gate.await(t)
+		queued := c.begin(completionsPath, obj{"prompt": "a", "max_tokens": 200})
+		await(t, "it to be queued", func() bool { return c.metric("baton_queue_requests") == 1 })
+		c.add(discovery.Decode, weights("new"), holding(100))
+		if drains {
+			c.drain(old)
+			c.awaitHolds(old, 1)
+			gate.open()
+			equal(t, at(queued().json(), "usage.completion_tokens"), 200)
+		} else {
+			old.Kill()
+			queued().refused(400, "max_tokens")
+		}
+		running().chunks()
+	}
+}
+
+func TestDrainThatIsHeldForOfflineWorkGivesWayToOnlineWork(t *testing.T) {
+	t.Parallel()
+	gate, c := newGate(5), newCluster(t)
+	old := c.add(discovery.Decode, gate.guard)
+	offline := c.begin(completionsPath, with(sampled(), obj{"service_tier": "flex"}))
+	c.awaitTokens(5)
+	c.drain(old)
+	c.awaitHolds(old, 1)
+	online := c.begin(completionsPath, sampled())
+	c.awaitHolds(old, 0)
+	c.replace(old, weights("new"))
+	continued(t, online())
+	equal(t, joined(offline().chunks(), "error.code"), "revision_retired")
+}
+
 func TestSystemFingerprintFollowsWeightsAndArithmetic(t *testing.T) {
 	t.Parallel()
 	of := func(split bool, edits ...func(*worker)) any {

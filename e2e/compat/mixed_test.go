@@ -183,9 +183,9 @@ func TestPauseWaitsForTheUpgradeAndAnUpdateForTheWorkers(t *testing.T) {
 			return nil
 		})
 	}
-	refused("/pause_generation", nil, oldWorker.ID)
+	refused("/pause_generation", harness.JSON{}, oldWorker.ID)
 	refused("/update_weights_from_disk", harness.JSON{"model_path": next}, oldWorker.ID)
-	refused("/pause_generation", nil, "router-")
+	refused("/pause_generation", harness.JSON{}, "router-")
 
 	// The release's router sees an update as a roll.
 	oldWorker.Stop()

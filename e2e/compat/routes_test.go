@@ -62,6 +62,13 @@ func TestRoutes(t *testing.T) {
 	wildcard := regexp.MustCompile(`\{.*\}`)
 	keeps(t, "router: POST /admin/workers/*/drain with the key operator gives 404", func(t *testing.T, tr tree) (found facts) {
 		r := tr.up(t)
+		// The workers come first, since one of the router's routes pauses them.
+		for _, w := range r.Workers() {
+			for _, path := range slices.Concat(uncounted, []string{"/health", "/ready"}) {
+				url := strings.TrimSuffix(w.MetricsURL, "/metrics") + path
+				found.add("%s: GET %s gives %d", w.Role, path, send(t, http.MethodGet, url, "none", "").status)
+			}
+		}
 		for _, series := range r.Metrics().Families["baton_http_requests_total"].GetMetric() {
 			labels := labelsOf(series)
 			method, path := labels["method"], wildcard.ReplaceAllString(labels["endpoint"], "*")
@@ -71,12 +78,6 @@ func TestRoutes(t *testing.T) {
 		}
 		for _, path := range uncounted {
 			found.add("router: GET %s gives %d", path, send(t, http.MethodGet, r.URL+path, adminKey, "").status)
-		}
-		for _, w := range r.Workers() {
-			for _, path := range slices.Concat(uncounted, []string{"/health", "/ready"}) {
-				url := strings.TrimSuffix(w.MetricsURL, "/metrics") + path
-				found.add("%s: GET %s gives %d", w.Role, path, send(t, http.MethodGet, url, "none", "").status)
-			}
 		}
 		return found
 	})

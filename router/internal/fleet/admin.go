@@ -86,6 +86,8 @@ func (w *worker) describe() adminapi.Worker {
 	case view.Problem != "":
 	case w.report.GetWeightsProblem() != nil:
 		view.Problem = "cannot take the wanted weights: " + w.report.GetWeightsProblem().GetMessage()
+	case w.stale:
+		view.Problem = "gets no work, because it lacks the wanted weights (DELETE /admin/weights forgets them)"
 	case len(view.Mismatch) > 0 && w.unpaired():
 		view.Problem = "cannot pair with the decode workers of this model, which differ in " + strings.Join(view.Mismatch, ", ")
 	}
@@ -199,7 +201,7 @@ func (f *Fleet) Command(ctx context.Context, id string, command batonv1.Command)
 	var view adminapi.Worker
 	f.await(ctx, func() bool {
 		view = w.describe()
-		return obeyed(command, view.State) || view.StateDetail == feature.StatePaused || f.workers[id] != w
+		return obeyed(command, view.State) || view.StateDetail == feature.StatePaused || w.stale || f.workers[id] != w
 	})
 	return view, nil
 }

@@ -83,21 +83,12 @@ func (f *Fleet) Control(model string) (adminapi.Control, error) {
 	return describeControl(name, f.cfg.Membership.Control(name)), nil
 }
 
-// served returns the name of a model that this router knows.
-func (f *Fleet) served(model string) (string, error) {
-	revision, err := f.Lookup(model)
-	if err != nil {
-		return "", err
-	}
-	return revision.Model.GetName(), nil
-}
-
-// controlled is served, and also knows a model by its record alone: that record may be what
-// keeps all of its workers from joining.
+// controlled returns the name of the model that a command is about. It knows a model by its
+// record alone too, since that record may be what keeps all of its workers from joining.
 func (f *Fleet) controlled(model string) (string, error) {
-	name, err := f.served(model)
+	revision, err := f.Lookup(model)
 	if err == nil {
-		return name, nil
+		return revision.Model.GetName(), nil
 	}
 	if names := f.cfg.Membership.Controlled(); slices.Contains(names, model) {
 		return model, nil

@@ -81,6 +81,8 @@ type Fleet struct {
 	// texts are by digest, and controls by model name.
 	texts    map[string]*textFiles
 	controls map[string]discovery.Control
+	// adopted has, by model name, the last wanted weights that all workers were seen to have.
+	adopted map[string]discovery.Weights
 }
 
 // New returns a fleet with no workers, which Run fills.
@@ -91,6 +93,7 @@ func New(cfg Config) (*Fleet, error) {
 	return &Fleet{
 		cfg: cfg, origin: time.Now(), holding: make(chan struct{}, 1),
 		workers: map[string]*worker{}, texts: map[string]*textFiles{}, controls: map[string]discovery.Control{},
+		adopted: map[string]discovery.Weights{},
 	}, nil
 }
 

@@ -3,14 +3,20 @@ package fleet
 import (
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
+
+// givingWay is how long online requests wait for a drain that is held for offline work or for
+// a client that does not read.
+const givingWay = 5 * time.Second
 
 // hold is an open HoldDrain call.
 type hold struct{ release context.CancelFunc }
@@ -18,23 +24,45 @@ type hold struct{ release context.CancelFunc }
 // holdDrains keeps a draining decode worker in service for as long as it is the only kind
 // that could finish a request. Only a router can know that.
 func (p *pool) holdDrains() {
-	var stranded []demand
+	var stranded []*Ticket
 	if p.leavingDecode > 0 {
+		blocking := p.blocksOnlineWork()
 		for t := range p.tickets {
-			if t.stranded() {
-				stranded = append(stranded, t.demand())
+			if givesWay := t.offline || t.stalled.Load() > 0; t.stranded() && (!blocking || !givesWay) {
+				stranded = append(stranded, t)
 			}
 		}
 	}
 	for _, w := range p.workers {
-		switch needed := w.holdable() && slices.ContainsFunc(stranded, w.meets); {
-		case needed && w.hold == nil:
+		switch needed := w.holdable() && slices.ContainsFunc(stranded, w.serves); {
+		// A worker that is stopped during a pause is making room for the next weights.
+		case needed && w.hold == nil && !p.fleet.paused(p.name):
 			w.beginHold()
 		case !needed && w.hold != nil:
 			w.hold.release()
 			w.hold = nil
 		}
 	}
+}
+
+// serves reports that a stranded request has a use for the worker. After a pause, it has none
+// for weights that are being replaced.
+func (w *worker) serves(t *Ticket) bool {
+	return w.meets(t.demand()) && (t.binding != loose || w.report.GetStateDetail() != feature.StateUpdating)
+}
+
+// blocksOnlineWork reports that new online requests have no worker, and have waited too long for a drain to end.
+func (p *pool) blocksOnlineWork() bool {
+	f := p.fleet
+	if f.paused(p.name) || f.offered(p.name, demand{}) {
+		return false
+	}
+	for _, w := range p.waiting {
+		if w.ticket.binding == free && !w.request.Offline && f.now()-w.since > givingWay {
+			return true
+		}
+	}
+	return false
 }
 
 // held reports that the drain of a worker that meets the demand is being held.

@@ -26,7 +26,7 @@ func (f *Fleet) PauseTimeout() time.Duration { return f.cfg.PauseTimeout }
 // Pause has every router hold a model's requests, and returns when its workers have stopped.
 // A limit of zero is the longest. Pausing again starts a new limit.
 func (f *Fleet) Pause(ctx context.Context, model, mode string, limit time.Duration) (discovery.Control, error) {
-	name, err := f.served(model)
+	name, err := f.controlled(model)
 	if err != nil {
 		return discovery.Control{}, err
 	}

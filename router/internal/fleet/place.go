@@ -60,6 +60,7 @@ func (w *waiter) enter() error {
 	t, f := w.ticket, w.ticket.fleet
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	t.offline = w.request.Offline
 	t.follow(w.demand)
 	p, now := t.pool, f.now()
 	if t.stranded() {

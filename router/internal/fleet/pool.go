@@ -38,6 +38,8 @@ type pool struct {
 
 	// readyPrefill and readyDecode count the workers that take requests.
 	readyPrefill, readyDecode int
+	// readyRevisions has the ids of the ready decode workers' revisions.
+	readyRevisions map[string]bool
 	// leavingDecode counts draining ones, which may be about to be replaced.
 	leavingDecode, pausedDecode, cordonedDecode int
 	// served says that the pool has had a decode worker, the last of them at lastDecode.
@@ -142,6 +144,7 @@ func (p *pool) recount() {
 	}
 	p.lastMember = now
 	p.readyPrefill, p.readyDecode, p.leavingDecode, p.pausedDecode, p.cordonedDecode = 0, 0, 0, 0, 0
+	p.readyRevisions = map[string]bool{}
 	var limits Limits
 	for _, w := range p.workers {
 		switch state := w.state(); {
@@ -151,6 +154,7 @@ func (p *pool) recount() {
 			}
 		case state == adminapi.Ready:
 			p.readyDecode++
+			p.readyRevisions[w.revision.ID] = true
 			if own := limitsOf(w.description); own.Sequence > limits.Sequence {
 				limits = own
 			}

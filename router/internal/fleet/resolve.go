@@ -160,6 +160,8 @@ func (p *pool) unavailable() error {
 	why := ""
 	if p.cordonedDecode > 0 {
 		why = fmt.Sprintf(" (%d cordoned)", p.cordonedDecode)
+	} else if len(p.workers) == 0 && p.fleet.controls[p.name].Weights != nil {
+		why = " (a worker joins only once it has read the wanted weights: see its /ready)"
 	} else if fields := p.mismatch(); len(fields) > 0 {
 		why = fmt.Sprintf(" (other workers with that name differ in %s)", strings.Join(fields, ", "))
 	}

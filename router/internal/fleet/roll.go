@@ -2,12 +2,14 @@ package fleet
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/baton-serving/baton/router/internal/api"
 )
 
 // review reconsiders every request of a model, after its workers or its control record have changed.
 func (f *Fleet) review(name string) {
+	f.benchStaleWorkers(name)
 	pools := f.poolsOf(name)
 	for _, p := range pools {
 		p.review()
@@ -45,13 +47,30 @@ func (t *Ticket) follow(d demand) {
 	f, own := t.fleet, t.pool
 	switch {
 	case f.paused(own.name):
-	case t.binding == free && !own.offers(d) && f.offered(own.name, d):
+	case t.binding == free && t.outdated(d):
 		t.binding = superseded
 	case t.binding == loose:
 		delete(own.tickets, t)
 		t.pool = own.successor(d)
 		t.pool.tickets[t] = struct{}{}
 	}
+}
+
+// outdated reports that a request with no token is better off under a new plan.
+func (t *Ticket) outdated(d demand) bool {
+	f, own := t.fleet, t.pool
+	if f.offered(own.name, d) {
+		return !own.offers(d) || !own.readyRevisions[t.revision.ID]
+	}
+	// No worker that it suits is left, and the new plan will tell the client why.
+	return own.readyDecode+own.leavingDecode == 0 && f.offered(own.name, demand{})
+}
+
+// hasHeir reports that a decode worker, ready or paused, could go on with the pool's sequences after a pause.
+func (p *pool) hasHeir() bool {
+	return slices.ContainsFunc(p.fleet.poolsOf(p.name), func(other *pool) bool {
+		return other.readyDecode+other.pausedDecode > 0 && (other == p || p.differsInWeightsAlone(other))
+	})
 }
 
 // successor is where a sequence goes on after a pause: under the wanted weights if it can,
@@ -71,7 +90,8 @@ func (p *pool) successor(d demand) *pool {
 
 // lastResort reports that the sequence may use a worker whose drain is held.
 func (w *waiter) lastResort() bool {
-	return w.ticket.binding == bound && w.ticket.pool.held(w.demand)
+	t := w.ticket
+	return t.pool.held(w.demand) && t.stranded()
 }
 
 // verdict is why the sequence should wait no longer, or nil.
@@ -79,10 +99,11 @@ func (w *waiter) verdict() error {
 	t := w.ticket
 	p := t.pool
 	switch {
-	case t.binding != bound || p.offers(w.demand) || p.held(w.demand):
+	case t.binding != bound && t.binding != loose, t.fleet.paused(p.name), p.offers(w.demand), p.held(w.demand):
 		return t.verdict()
 	case w.request.OpenEnded && w.request.Resumed && w.request.MinNewTokens == 0 && p.lacks(demand{room: w.demand.room}):
 		return ErrOutgrown
+	case t.binding == loose && p.hasHeir():
 	case p.ending == outlasted:
 		return revisionRetired(p, "has reached its --drain-limit")
 	case p.ending == drained && p.leavingDecode == 0 && t.fleet.offered(p.name, demand{}):

@@ -39,20 +39,24 @@ const (
 // Ticket is a request's place in the fleet, shared by all of its sequences.
 type Ticket struct {
 	fleet    *Fleet
+	revision *Revision
 	features feature.Set
 	// room is the most that any of the sequences needs of a worker.
 	room atomic.Int64
+	// stalled counts the sequences that wait for their client to read.
+	stalled atomic.Int32
 
 	// The rest is guarded by the fleet's mutex.
 
 	pool    *pool
 	binding binding
+	offline bool
 }
 
 // Open gives a ticket to a request that was planned against the revision. The caller must close it.
 func (r *Revision) Open(needs feature.Set) *Ticket {
 	f := r.pool.fleet
-	t := &Ticket{fleet: f, features: needs, pool: r.pool}
+	t := &Ticket{fleet: f, revision: r, features: needs, pool: r.pool}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !slices.Contains(f.pools, r.pool) { // it was forgotten while the request was planned
@@ -81,8 +85,25 @@ func (t *Ticket) Needs(room int) {
 
 func (t *Ticket) demand() demand { return demand{features: t.features, room: int(t.room.Load())} }
 
-// stranded reports that the request has begun, and that no ready worker could finish it.
-func (t *Ticket) stranded() bool { return t.binding == bound && !t.pool.offers(t.demand()) }
+// Stalled says that a sequence waits for its client, until resumed is called.
+func (t *Ticket) Stalled() (resumed func()) {
+	t.stalled.Add(1)
+	return func() { t.stalled.Add(-1) }
+}
+
+// stranded reports that only a draining worker of its own pool could finish the request.
+func (t *Ticket) stranded() bool {
+	d, own := t.demand(), t.pool
+	switch {
+	case own.offers(d):
+		return false
+	case t.binding == free: // it does not suit the revision that has taken over
+		return t.fleet.offered(own.name, demand{}) && !t.fleet.offered(own.name, d)
+	case t.binding == loose:
+		return !own.hasHeir()
+	}
+	return t.binding == bound
+}
 
 // verdict is why no more attempts may be made with the ticket, or nil.
 func (t *Ticket) verdict() error {

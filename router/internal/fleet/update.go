@@ -32,7 +32,7 @@ type Update struct {
 // and returns when all have them. The workers follow the record by themselves, so the update
 // goes on if ctx ends or this router dies. An empty version is named after the weights.
 func (f *Fleet) UpdateWeights(ctx context.Context, model, path, version string) (Update, error) {
-	name, err := f.served(model)
+	name, err := f.controlled(model)
 	if err != nil {
 		return Update{}, err
 	}
@@ -83,7 +83,8 @@ func (f *Fleet) checkWeights(ctx context.Context, name, path string) (string, er
 	digests = slices.Compact(slices.DeleteFunc(digests, func(digest string) bool { return digest == "" }))
 	switch len(digests) {
 	case 0:
-		return "", noWorker("no worker of the model %q could be asked to check the weights", name)
+		return "", noWorker("no worker of the model %q has joined, so none can check the weights. If they cannot read the wanted "+
+			"ones: pause, call DELETE /admin/weights, wait for them to join, update, and continue", name)
 	case 1:
 		return digests[0], nil
 	}
@@ -163,6 +164,7 @@ func (p *progress) ended() bool {
 	if lost != "" {
 		return p.fail("%s has left the cluster without them: see its log", lost)
 	}
+	f.adopted[p.name] = p.wanted
 	return true
 }
 

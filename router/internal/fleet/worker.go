@@ -47,6 +47,8 @@ type worker struct {
 	pool        *pool
 	revision    *Revision
 	listed      bool
+	// stale says that the worker has missed an update, and so counts as cordoned.
+	stale bool
 	// placed says that the pool's placer knows the worker.
 	placed bool
 	// report is the latest on the present load stream; nil while there is none.
@@ -252,7 +254,9 @@ func (w *worker) state() adminapi.WorkerState {
 	}
 	switch w.report.GetState() {
 	case batonv1.WorkerState_WORKER_STATE_READY:
-		return adminapi.Ready
+		if !w.stale {
+			return adminapi.Ready
+		}
 	case batonv1.WorkerState_WORKER_STATE_DRAINING:
 		return adminapi.Draining
 	case batonv1.WorkerState_WORKER_STATE_UNHEALTHY, batonv1.WorkerState_WORKER_STATE_UNSPECIFIED:

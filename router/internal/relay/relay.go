@@ -127,6 +127,7 @@ func (s *Sequence) Run(ctx context.Context) error {
 // awaitRoom holds the sequence back, with no worker, while its client is behind.
 func (s *Sequence) awaitRoom(ctx context.Context) error {
 	if s.full {
+		defer s.Ticket.Stalled()()
 		s.Timeline.enter(stage.SlowClient, time.Now())
 		defer func() { s.Timeline.enter(stage.RouterQueue, time.Now()) }()
 	}

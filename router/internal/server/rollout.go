@@ -62,7 +62,7 @@ func (s *Server) updateWeights(w http.ResponseWriter, r *http.Request) error {
 	}
 	return writeJSON(w, object{
 		"success": true, "weight_version": update.Version,
-		"message": fmt.Sprintf("%d workers have the weights %q", update.Workers, update.Version),
+		"message": fmt.Sprintf("every worker has the weights %q (%d in all)", update.Version, update.Workers),
 	})
 }
 

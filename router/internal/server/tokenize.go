@@ -16,7 +16,7 @@ func (s *Server) withTokens(read func(body []byte) (*fleet.Revision, []int32, er
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var revision *fleet.Revision
 		var tokens []int32
-		hold := s.budgets.replies.Open(budget.Claim{})
+		hold := s.budgets.replies.Open(budget.Claim{Owner: ownerOf(r)})
 		defer hold.Resize(0)
 		err := s.withBody(w, r, func(body []byte) (err error) {
 			if revision, tokens, err = read(body); err == nil && !hold.Resize(4*int64(cap(tokens))) {

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/budget"
@@ -10,20 +11,25 @@ import (
 	"github.com/baton-serving/baton/router/internal/reply"
 )
 
+// emptyChoiceBytes is about the size of an output.Delta.
+const emptyChoiceBytes = 256
+
 // whole gathers the choices of a reply that is not streamed. They are spelt only as they are sent.
 type whole struct {
 	*ledger
 	settled func() bool
-	choices []output.Delta
+	// choices is made with the first delta, so that a request in the queue holds none of it.
+	choices func() []output.Delta
 }
 
 func (e *exchange) wholeReply() error {
-	gathered := &whole{ledger: e.newLedger(), settled: sync.OnceValue(e.settle), choices: make([]output.Delta, e.call.Choices())}
+	gathered := &whole{ledger: e.newLedger(), settled: sync.OnceValue(e.settle)}
+	gathered.choices = sync.OnceValue(func() []output.Delta { return make([]output.Delta, e.call.Choices()) })
 	defer gathered.hold.Resize(0)
 	if err := e.call.Run(e.r.Context(), gathered); err != nil {
 		return err
 	}
-	if !gathered.settled() || gathered.overflowed {
+	if !gathered.settled() || gathered.overflowed || !gathered.hold.Keep() {
 		return context.Cause(e.r.Context())
 	}
 	// From here on one hold stands for all that the client keeps by not reading. No worker
@@ -31,7 +37,7 @@ func (e *exchange) wholeReply() error {
 	if gathered.hold.Resize(gathered.size + e.call.IdleSize() + smallReply - smallRequest) {
 		e.hold.Resize(0)
 	}
-	sendJSON(e.w, gathered.hold, func(w *reply.Writer) { e.newEncoder(w).Whole(gathered.choices, e.call.Usage(), e.timings()) })
+	sendJSON(e.w, gathered.hold, func(w *reply.Writer) { e.newEncoder(w).Whole(gathered.choices(), e.call.Usage(), e.timings()) })
 	return nil
 }
 
@@ -39,31 +45,37 @@ func (w *whole) Take(delta *output.Delta) (full bool) {
 	if !w.settled() {
 		return false
 	}
-	w.choices[delta.Index].Merge(delta)
+	w.choices()[delta.Index].Merge(delta)
 	return w.add(delta)
 }
 
 // ledger accounts for the choices that a reply must keep until they end. When the router is
-// short of memory they wait, with no worker, for other replies to leave.
+// short of memory they wait, with no worker, for other replies to leave, or give way to online
+// work and to owners that hold less.
 type ledger struct {
 	exchange *exchange
 	hold     *budget.Hold
 
 	mu sync.Mutex
 	// sizes has each choice's part of size. The ledger is full while size > granted.
-	sizes         []int64
+	sizes         map[int]int64
 	size, granted int64
 	overflowed    bool
 }
 
 func (e *exchange) newLedger() *ledger {
-	return &ledger{exchange: e, hold: e.budgets.replies.Open(budget.Claim{}), sizes: make([]int64, e.call.Choices()), granted: smallReply}
+	hold := e.budgets.replies.Open(budget.Claim{Owner: ownerOf(e.r), Offline: e.call.Request.Offline})
+	hold.Offer(time.Time{}, func() { e.cancel(outOfMemory("this reply, which gave way to a more deserving one")) })
+	return &ledger{exchange: e, hold: hold, sizes: map[int]int64{}, granted: smallReply}
 }
 
 // add fails the request once its reply has grown too large.
 func (l *ledger) add(delta *output.Delta) (full bool) {
 	e := l.exchange
 	size := withSlack(int64(delta.Size()) + scoreBytes(delta, e.call.Request))
+	if delta.Index == 0 && delta.Prompt != nil {
+		size += int64(e.call.Choices()) * emptyChoiceBytes
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sizes[delta.Index] += size
