@@ -80,7 +80,7 @@ func TestAWorkerLoadsNVMLAndLeavesAfterAnXid(t *testing.T) {
 func TestAModelThatDoesNotFitIsOneSentence(t *testing.T) {
 	dir := modeltest.Copy(t, "llama")
 	harness.EditJSON(t, filepath.Join(dir, "config.json"), func(config harness.JSON) { config["vocab_size"] = 10_000_000 })
-	status, output := harness.Run(t, nil, append([]string{"decode"}, onGPU(t, "--model="+dir, "--load-format=dummy", "--etcd=http://127.0.0.1:1")...)...)
+	status, output := harness.Run(t, nil, append([]string{"decode"}, onGPU(t, "--model="+dir, "--load-format=dummy", "--etcd="+harness.New(t).Etcd.Address())...)...)
 	if status != 1 || strings.Count(output, "\n") != 1 || !strings.Contains(output, "has only 236 MB free within --mem-fraction-static 0.88") {
 		t.Errorf("baton exited with %d:\n%s", status, output)
 	}
