@@ -30,7 +30,6 @@ type budgets struct {
 	// requests has the plans, and the bodies of those that have no token yet.
 	requests *budget.Pool
 	// replies has the answers that must be kept until they are whole, and mostReply bounds each.
-	// Its holds have no owner, so only one whose client has stalled is ever taken back.
 	replies   *budget.Pool
 	mostReply int64
 	// backlogs sums what streams' clients have yet to read. Past mostBacklogs, each gets less.
