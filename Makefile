@@ -28,6 +28,8 @@ test: ## Run every test that needs only Go
 	trap '[ ! -e $(RETRY_LOG) ] || cat $(RETRY_LOG)' EXIT; E2E_RETRY_LOG="$(CURDIR)/$(RETRY_LOG)" go test ./...
 	go test ./router -baseline
 
+# The linter's cache holds absolute paths, so another checkout's entries would escape its exclusions.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Lint the Go, protobuf and Python sources
 	golangci-lint run ./...
 	for module in tools/*/go.mod; do (cd "$${module%/*}" && golangci-lint run ./...); done
