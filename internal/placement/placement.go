@@ -38,7 +38,10 @@ type Worker struct {
 	KVBytesPerToken uint64
 	// Arithmetic is equal among workers whose logits are.
 	Arithmetic string
-	Features   feature.Set
+	// Features gains those of the adapters in the worker's latest report.
+	Features feature.Set
+	// Engine is nil for Baton's own workers.
+	Engine *batonv1.Engine
 }
 
 // Request is one attempt at one sequence.
@@ -61,6 +64,8 @@ type Request struct {
 	RoutingKey string
 	// Needs are the features that both of its workers must have.
 	Needs feature.Set
+	// Unsplit requests, such as embeddings, have no KV to pass on. One decode worker runs them.
+	Unsplit bool
 
 	// Tenant names the request's team, and Weight is that team's claim on the fleet. Zero is 1.
 	Tenant string

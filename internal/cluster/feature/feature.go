@@ -3,7 +3,8 @@
 // A worker ignores the fields of an attempt that it does not know, and would then give a
 // wrong answer with no error. So a worker lists its features, an attempt lists those that
 // it needs, and placement matches the two. A field that changes an answer comes with a new
-// name here, a case in Needed and in the router's generate.Needs, and a place in Native.
+// name here, a case in Needed and in the router's generate.Needs, and a place in the list
+// of each kind of worker that has it.
 package feature
 
 import (
@@ -19,7 +20,12 @@ const (
 	// Pause is a feature of routers too. No attempt needs it or UpdateWeights: operators do.
 	Pause         = "pause"
 	UpdateWeights = "update_weights"
+	// Forward is the feature of attached engines: they take a client's request as it came.
+	Forward = "forward"
 )
+
+// Adapter is the feature of a worker whose load report lists a LoRA adapter.
+func Adapter(name string) string { return "adapter:" + name }
 
 // The values of a load report's state_detail.
 const (
@@ -52,6 +58,12 @@ func Needed(attempt *batonv1.Attempt) Set {
 	}
 	if attempt.GetSampling().GetPromptLogprobs() {
 		needed = append(needed, PromptLogprobs)
+	}
+	if attempt.GetForward() != nil {
+		needed = append(needed, Forward)
+	}
+	if name := attempt.GetAdapter(); name != "" {
+		needed = append(needed, Adapter(name))
 	}
 	return needed
 }

@@ -16,6 +16,8 @@ type Span struct {
 	Offset    time.Duration
 	Duration  time.Duration
 	WaitedFor Cause
+	// Derived marks a stage that an attached engine did not report, and that was worked out from the outside.
+	Derived bool
 }
 
 // Timeline records the stages of one request in one process. It reads no clock and
@@ -69,6 +71,7 @@ func (s Span) Proto() *batonv1.Span {
 		OffsetNanos:   int64(s.Offset),
 		DurationNanos: int64(s.Duration),
 		WaitedFor:     string(s.WaitedFor),
+		Derived:       s.Derived,
 	}
 }
 
@@ -83,5 +86,6 @@ func FromProto(span *batonv1.Span, worker string, attempt int, dispatched time.D
 		Offset:    dispatched + max(0, time.Duration(span.GetOffsetNanos())),
 		Duration:  max(0, time.Duration(span.GetDurationNanos())),
 		WaitedFor: Cause(span.GetWaitedFor()),
+		Derived:   span.GetDerived(),
 	}
 }

@@ -30,6 +30,8 @@ const (
 	Result_RESULT_LENGTH Result = 2
 	// The decode worker has acknowledged the KV.
 	Result_RESULT_HANDED_OFF Result = 3
+	// The reply to a forwarded request is whole.
+	Result_RESULT_REPLIED Result = 4
 )
 
 // Enum value maps for Result.
@@ -39,12 +41,14 @@ var (
 		1: "RESULT_STOP",
 		2: "RESULT_LENGTH",
 		3: "RESULT_HANDED_OFF",
+		4: "RESULT_REPLIED",
 	}
 	Result_value = map[string]int32{
 		"RESULT_UNSPECIFIED": 0,
 		"RESULT_STOP":        1,
 		"RESULT_LENGTH":      2,
 		"RESULT_HANDED_OFF":  3,
+		"RESULT_REPLIED":     4,
 	}
 )
 
@@ -111,7 +115,13 @@ type Attempt struct {
 	LastResort bool `protobuf:"varint,18,opt,name=last_resort,json=lastResort,proto3" json:"last_resort,omitempty"`
 	// The attempt's team is over its share. It goes after other work of its priority, in small
 	// chunks, and gives up its pages first. This changes no answer.
-	Yields        bool `protobuf:"varint,19,opt,name=yields,proto3" json:"yields,omitempty"`
+	Yields bool `protobuf:"varint,19,opt,name=yields,proto3" json:"yields,omitempty"`
+	// The LoRA adapter to use, by a name in LoadReport.adapters. Empty is the base model.
+	Adapter string `protobuf:"bytes,20,opt,name=adapter,proto3" json:"adapter,omitempty"`
+	// Set for a request that token ids cannot express. Tokens are then the router's stand-ins for
+	// the prompt, good only for its likely length and its prefixes, and max_tokens is a guess.
+	// Sampling, grammar and the stop tokens are unset.
+	Forward       *Forward `protobuf:"bytes,21,opt,name=forward,proto3" json:"forward,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +289,76 @@ func (x *Attempt) GetYields() bool {
 	return false
 }
 
+func (x *Attempt) GetAdapter() string {
+	if x != nil {
+		return x.Adapter
+	}
+	return ""
+}
+
+func (x *Attempt) GetForward() *Forward {
+	if x != nil {
+		return x.Forward
+	}
+	return nil
+}
+
+// Forward is a client's request as it came. The worker gives it the attempt's cache salt and
+// priority, in place of any that it has.
+type Forward struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The route, such as /v1/embeddings. The method is POST.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// A JSON object.
+	Body          []byte `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forward) Reset() {
+	*x = Forward{}
+	mi := &file_baton_v1_attempt_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forward) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forward) ProtoMessage() {}
+
+func (x *Forward) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_attempt_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forward.ProtoReflect.Descriptor instead.
+func (*Forward) Descriptor() ([]byte, []int) {
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Forward) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Forward) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
 // Sampling has no defaults: the router fills in every field.
 type Sampling struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -297,13 +377,16 @@ type Sampling struct {
 	TopLogprobs       uint32            `protobuf:"varint,12,opt,name=top_logprobs,json=topLogprobs,proto3" json:"top_logprobs,omitempty"`
 	// Asks for the logprobs of the prompt, which is then not read from the prefix cache.
 	PromptLogprobs bool `protobuf:"varint,13,opt,name=prompt_logprobs,json=promptLogprobs,proto3" json:"prompt_logprobs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Those of seed, temperature, top_k, top_p, min_p and repetition_penalty that the client left
+	// out. An attached engine may have defaults of its own for them.
+	Defaulted     []string `protobuf:"bytes,14,rep,name=defaulted,proto3" json:"defaulted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[1]
+	mi := &file_baton_v1_attempt_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -315,7 +398,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[1]
+	mi := &file_baton_v1_attempt_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -328,7 +411,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{1}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Sampling) GetSeed() uint64 {
@@ -422,6 +505,13 @@ func (x *Sampling) GetPromptLogprobs() bool {
 	return false
 }
 
+func (x *Sampling) GetDefaulted() []string {
+	if x != nil {
+		return x.Defaulted
+	}
+	return nil
+}
+
 // Grammar constrains the generated tokens.
 type Grammar struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -436,7 +526,7 @@ type Grammar struct {
 
 func (x *Grammar) Reset() {
 	*x = Grammar{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[2]
+	mi := &file_baton_v1_attempt_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +538,7 @@ func (x *Grammar) String() string {
 func (*Grammar) ProtoMessage() {}
 
 func (x *Grammar) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[2]
+	mi := &file_baton_v1_attempt_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,7 +551,7 @@ func (x *Grammar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
 func (*Grammar) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{2}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Grammar) GetSpec() []byte {
@@ -499,15 +589,19 @@ type AttemptEvent struct {
 	// The stage that has begun or whose cause has changed, without a duration.
 	Open *Span `protobuf:"bytes,7,opt,name=open,proto3" json:"open,omitempty"`
 	// Set once, when the KV transfer is over.
-	Transfer      *Transfer `protobuf:"bytes,8,opt,name=transfer,proto3" json:"transfer,omitempty"`
-	Result        Result    `protobuf:"varint,9,opt,name=result,proto3,enum=baton.v1.Result" json:"result,omitempty"`
+	Transfer *Transfer `protobuf:"bytes,8,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	Result   Result    `protobuf:"varint,9,opt,name=result,proto3,enum=baton.v1.Result" json:"result,omitempty"`
+	// The next piece of the answer to a forwarded request, which has no tokens.
+	Reply *Reply `protobuf:"bytes,10,opt,name=reply,proto3" json:"reply,omitempty"`
+	// What an attached engine has counted so far. It replaces any earlier count, and cached_tokens.
+	Usage         *Usage `protobuf:"bytes,11,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AttemptEvent) Reset() {
 	*x = AttemptEvent{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[3]
+	mi := &file_baton_v1_attempt_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +613,7 @@ func (x *AttemptEvent) String() string {
 func (*AttemptEvent) ProtoMessage() {}
 
 func (x *AttemptEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[3]
+	mi := &file_baton_v1_attempt_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +626,7 @@ func (x *AttemptEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptEvent.ProtoReflect.Descriptor instead.
 func (*AttemptEvent) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{3}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AttemptEvent) GetPosition() uint32 {
@@ -598,6 +692,144 @@ func (x *AttemptEvent) GetResult() Result {
 	return Result_RESULT_UNSPECIFIED
 }
 
+func (x *AttemptEvent) GetReply() *Reply {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *AttemptEvent) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// Reply is a piece of an HTTP reply. The first piece has the status, and comes only once the
+// engine has produced something or has refused the request, so until then it can be retried.
+type Reply struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Status      uint32                 `protobuf:"varint,1,opt,name=status,proto3" json:"status,omitempty"`
+	ContentType string                 `protobuf:"bytes,2,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
+	// Whole events, if the content type is text/event-stream.
+	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reply) Reset() {
+	*x = Reply{}
+	mi := &file_baton_v1_attempt_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reply) ProtoMessage() {}
+
+func (x *Reply) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_attempt_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reply.ProtoReflect.Descriptor instead.
+func (*Reply) Descriptor() ([]byte, []int) {
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Reply) GetStatus() uint32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *Reply) GetContentType() string {
+	if x != nil {
+		return x.ContentType
+	}
+	return ""
+}
+
+func (x *Reply) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// Usage has 0 for what is not known yet.
+type Usage struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	PromptTokens     uint32                 `protobuf:"varint,1,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
+	CachedTokens     uint32                 `protobuf:"varint,2,opt,name=cached_tokens,json=cachedTokens,proto3" json:"cached_tokens,omitempty"`
+	CompletionTokens uint32                 `protobuf:"varint,3,opt,name=completion_tokens,json=completionTokens,proto3" json:"completion_tokens,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_baton_v1_attempt_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_attempt_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Usage) GetPromptTokens() uint32 {
+	if x != nil {
+		return x.PromptTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetCachedTokens() uint32 {
+	if x != nil {
+		return x.CachedTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetCompletionTokens() uint32 {
+	if x != nil {
+		return x.CompletionTokens
+	}
+	return 0
+}
+
 type Logprobs struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Logprob       float32                `protobuf:"fixed32,1,opt,name=logprob,proto3" json:"logprob,omitempty"`
@@ -609,7 +841,7 @@ type Logprobs struct {
 
 func (x *Logprobs) Reset() {
 	*x = Logprobs{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[4]
+	mi := &file_baton_v1_attempt_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +853,7 @@ func (x *Logprobs) String() string {
 func (*Logprobs) ProtoMessage() {}
 
 func (x *Logprobs) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[4]
+	mi := &file_baton_v1_attempt_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +866,7 @@ func (x *Logprobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logprobs.ProtoReflect.Descriptor instead.
 func (*Logprobs) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{4}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Logprobs) GetLogprob() float32 {
@@ -666,13 +898,15 @@ type Span struct {
 	OffsetNanos   int64  `protobuf:"varint,3,opt,name=offset_nanos,json=offsetNanos,proto3" json:"offset_nanos,omitempty"`
 	DurationNanos int64  `protobuf:"varint,4,opt,name=duration_nanos,json=durationNanos,proto3" json:"duration_nanos,omitempty"`
 	WaitedFor     string `protobuf:"bytes,5,opt,name=waited_for,json=waitedFor,proto3" json:"waited_for,omitempty"`
+	// An attached engine did not report the stage, so it was worked out from the outside.
+	Derived       bool `protobuf:"varint,6,opt,name=derived,proto3" json:"derived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[5]
+	mi := &file_baton_v1_attempt_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +918,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[5]
+	mi := &file_baton_v1_attempt_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +931,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{5}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Span) GetStage() string {
@@ -735,6 +969,13 @@ func (x *Span) GetWaitedFor() string {
 	return ""
 }
 
+func (x *Span) GetDerived() bool {
+	if x != nil {
+		return x.Derived
+	}
+	return false
+}
+
 type Transfer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Bytes uint64                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
@@ -746,7 +987,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[6]
+	mi := &file_baton_v1_attempt_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +999,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[6]
+	mi := &file_baton_v1_attempt_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +1012,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{6}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Transfer) GetBytes() uint64 {
@@ -792,7 +1033,7 @@ var File_baton_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xdb\x04\n" +
+	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xa2\x05\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\trouter_id\x18\x02 \x01(\tR\brouterId\x12\x16\n" +
@@ -820,7 +1061,12 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\aweights\x18\x11 \x01(\tR\aweights\x12\x1f\n" +
 	"\vlast_resort\x18\x12 \x01(\bR\n" +
 	"lastResort\x12\x16\n" +
-	"\x06yields\x18\x13 \x01(\bR\x06yields\"\x86\x04\n" +
+	"\x06yields\x18\x13 \x01(\bR\x06yields\x12\x18\n" +
+	"\aadapter\x18\x14 \x01(\tR\aadapter\x12+\n" +
+	"\aforward\x18\x15 \x01(\v2\x11.baton.v1.ForwardR\aforward\"1\n" +
+	"\aForward\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04body\x18\x02 \x01(\fR\x04body\"\xa4\x04\n" +
 	"\bSampling\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\x04R\x04seed\x12\x16\n" +
 	"\x06choice\x18\x02 \x01(\rR\x06choice\x12 \n" +
@@ -836,14 +1082,15 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	" \x03(\v2!.baton.v1.Sampling.LogitBiasEntryR\tlogitBias\x12\x1a\n" +
 	"\blogprobs\x18\v \x01(\bR\blogprobs\x12!\n" +
 	"\ftop_logprobs\x18\f \x01(\rR\vtopLogprobs\x12'\n" +
-	"\x0fprompt_logprobs\x18\r \x01(\bR\x0epromptLogprobs\x1a<\n" +
+	"\x0fprompt_logprobs\x18\r \x01(\bR\x0epromptLogprobs\x12\x1c\n" +
+	"\tdefaulted\x18\x0e \x03(\tR\tdefaulted\x1a<\n" +
 	"\x0eLogitBiasEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x02R\x05value:\x028\x01\"<\n" +
 	"\aGrammar\x12\x12\n" +
 	"\x04spec\x18\x01 \x01(\fR\x04spec\x12\x1d\n" +
 	"\n" +
-	"end_tokens\x18\x02 \x03(\x05R\tendTokens\"\xf8\x02\n" +
+	"end_tokens\x18\x02 \x03(\x05R\tendTokens\"\xc6\x03\n" +
 	"\fAttemptEvent\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\rR\bposition\x12\x16\n" +
 	"\x06tokens\x18\x02 \x03(\x05R\x06tokens\x12.\n" +
@@ -853,27 +1100,40 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\x05spans\x18\x06 \x03(\v2\x0e.baton.v1.SpanR\x05spans\x12\"\n" +
 	"\x04open\x18\a \x01(\v2\x0e.baton.v1.SpanR\x04open\x12.\n" +
 	"\btransfer\x18\b \x01(\v2\x12.baton.v1.TransferR\btransfer\x12(\n" +
-	"\x06result\x18\t \x01(\x0e2\x10.baton.v1.ResultR\x06result\"f\n" +
+	"\x06result\x18\t \x01(\x0e2\x10.baton.v1.ResultR\x06result\x12%\n" +
+	"\x05reply\x18\n" +
+	" \x01(\v2\x0f.baton.v1.ReplyR\x05reply\x12%\n" +
+	"\x05usage\x18\v \x01(\v2\x0f.baton.v1.UsageR\x05usage\"V\n" +
+	"\x05Reply\x12\x16\n" +
+	"\x06status\x18\x01 \x01(\rR\x06status\x12!\n" +
+	"\fcontent_type\x18\x02 \x01(\tR\vcontentType\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"~\n" +
+	"\x05Usage\x12#\n" +
+	"\rprompt_tokens\x18\x01 \x01(\rR\fpromptTokens\x12#\n" +
+	"\rcached_tokens\x18\x02 \x01(\rR\fcachedTokens\x12+\n" +
+	"\x11completion_tokens\x18\x03 \x01(\rR\x10completionTokens\"f\n" +
 	"\bLogprobs\x12\x18\n" +
 	"\alogprob\x18\x01 \x01(\x02R\alogprob\x12\x1d\n" +
 	"\n" +
 	"top_tokens\x18\x02 \x03(\x05R\ttopTokens\x12!\n" +
-	"\ftop_logprobs\x18\x03 \x03(\x02R\vtopLogprobs\"\x99\x01\n" +
+	"\ftop_logprobs\x18\x03 \x03(\x02R\vtopLogprobs\"\xb3\x01\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12!\n" +
 	"\foffset_nanos\x18\x03 \x01(\x03R\voffsetNanos\x12%\n" +
 	"\x0eduration_nanos\x18\x04 \x01(\x03R\rdurationNanos\x12\x1d\n" +
 	"\n" +
-	"waited_for\x18\x05 \x01(\tR\twaitedFor\"C\n" +
+	"waited_for\x18\x05 \x01(\tR\twaitedFor\x12\x18\n" +
+	"\aderived\x18\x06 \x01(\bR\aderived\"C\n" +
 	"\bTransfer\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12!\n" +
-	"\factive_nanos\x18\x02 \x01(\x03R\vactiveNanos*[\n" +
+	"\factive_nanos\x18\x02 \x01(\x03R\vactiveNanos*o\n" +
 	"\x06Result\x12\x16\n" +
 	"\x12RESULT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vRESULT_STOP\x10\x01\x12\x11\n" +
 	"\rRESULT_LENGTH\x10\x02\x12\x15\n" +
-	"\x11RESULT_HANDED_OFF\x10\x03B7Z5github.com/baton-serving/baton/proto/baton/v1;batonv1b\x06proto3"
+	"\x11RESULT_HANDED_OFF\x10\x03\x12\x12\n" +
+	"\x0eRESULT_REPLIED\x10\x04B7Z5github.com/baton-serving/baton/proto/baton/v1;batonv1b\x06proto3"
 
 var (
 	file_baton_v1_attempt_proto_rawDescOnce sync.Once
@@ -888,33 +1148,39 @@ func file_baton_v1_attempt_proto_rawDescGZIP() []byte {
 }
 
 var file_baton_v1_attempt_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_baton_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_baton_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_baton_v1_attempt_proto_goTypes = []any{
 	(Result)(0),          // 0: baton.v1.Result
 	(*Attempt)(nil),      // 1: baton.v1.Attempt
-	(*Sampling)(nil),     // 2: baton.v1.Sampling
-	(*Grammar)(nil),      // 3: baton.v1.Grammar
-	(*AttemptEvent)(nil), // 4: baton.v1.AttemptEvent
-	(*Logprobs)(nil),     // 5: baton.v1.Logprobs
-	(*Span)(nil),         // 6: baton.v1.Span
-	(*Transfer)(nil),     // 7: baton.v1.Transfer
-	nil,                  // 8: baton.v1.Sampling.LogitBiasEntry
+	(*Forward)(nil),      // 2: baton.v1.Forward
+	(*Sampling)(nil),     // 3: baton.v1.Sampling
+	(*Grammar)(nil),      // 4: baton.v1.Grammar
+	(*AttemptEvent)(nil), // 5: baton.v1.AttemptEvent
+	(*Reply)(nil),        // 6: baton.v1.Reply
+	(*Usage)(nil),        // 7: baton.v1.Usage
+	(*Logprobs)(nil),     // 8: baton.v1.Logprobs
+	(*Span)(nil),         // 9: baton.v1.Span
+	(*Transfer)(nil),     // 10: baton.v1.Transfer
+	nil,                  // 11: baton.v1.Sampling.LogitBiasEntry
 }
 var file_baton_v1_attempt_proto_depIdxs = []int32{
-	2, // 0: baton.v1.Attempt.sampling:type_name -> baton.v1.Sampling
-	3, // 1: baton.v1.Attempt.grammar:type_name -> baton.v1.Grammar
-	8, // 2: baton.v1.Sampling.logit_bias:type_name -> baton.v1.Sampling.LogitBiasEntry
-	5, // 3: baton.v1.AttemptEvent.logprobs:type_name -> baton.v1.Logprobs
-	5, // 4: baton.v1.AttemptEvent.prompt_logprobs:type_name -> baton.v1.Logprobs
-	6, // 5: baton.v1.AttemptEvent.spans:type_name -> baton.v1.Span
-	6, // 6: baton.v1.AttemptEvent.open:type_name -> baton.v1.Span
-	7, // 7: baton.v1.AttemptEvent.transfer:type_name -> baton.v1.Transfer
-	0, // 8: baton.v1.AttemptEvent.result:type_name -> baton.v1.Result
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	3,  // 0: baton.v1.Attempt.sampling:type_name -> baton.v1.Sampling
+	4,  // 1: baton.v1.Attempt.grammar:type_name -> baton.v1.Grammar
+	2,  // 2: baton.v1.Attempt.forward:type_name -> baton.v1.Forward
+	11, // 3: baton.v1.Sampling.logit_bias:type_name -> baton.v1.Sampling.LogitBiasEntry
+	8,  // 4: baton.v1.AttemptEvent.logprobs:type_name -> baton.v1.Logprobs
+	8,  // 5: baton.v1.AttemptEvent.prompt_logprobs:type_name -> baton.v1.Logprobs
+	9,  // 6: baton.v1.AttemptEvent.spans:type_name -> baton.v1.Span
+	9,  // 7: baton.v1.AttemptEvent.open:type_name -> baton.v1.Span
+	10, // 8: baton.v1.AttemptEvent.transfer:type_name -> baton.v1.Transfer
+	0,  // 9: baton.v1.AttemptEvent.result:type_name -> baton.v1.Result
+	6,  // 10: baton.v1.AttemptEvent.reply:type_name -> baton.v1.Reply
+	7,  // 11: baton.v1.AttemptEvent.usage:type_name -> baton.v1.Usage
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_attempt_proto_init() }
@@ -928,7 +1194,7 @@ func file_baton_v1_attempt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_baton_v1_attempt_proto_rawDesc), len(file_baton_v1_attempt_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

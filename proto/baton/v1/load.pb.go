@@ -113,8 +113,10 @@ type LoadReport struct {
 	RoutersWithoutPause []string `protobuf:"bytes,16,rep,name=routers_without_pause,json=routersWithoutPause,proto3" json:"routers_without_pause,omitempty"`
 	// Set while the worker cannot take the wanted weights, and so keeps its own.
 	WeightsProblem *WeightsProblem `protobuf:"bytes,17,opt,name=weights_problem,json=weightsProblem,proto3" json:"weights_problem,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The names of the LoRA adapters that an attached engine has now.
+	Adapters      []string `protobuf:"bytes,18,rep,name=adapters,proto3" json:"adapters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LoadReport) Reset() {
@@ -262,6 +264,13 @@ func (x *LoadReport) GetRoutersWithoutPause() []string {
 func (x *LoadReport) GetWeightsProblem() *WeightsProblem {
 	if x != nil {
 		return x.WeightsProblem
+	}
+	return nil
+}
+
+func (x *LoadReport) GetAdapters() []string {
+	if x != nil {
+		return x.Adapters
 	}
 	return nil
 }
@@ -838,7 +847,7 @@ var File_baton_v1_load_proto protoreflect.FileDescriptor
 
 const file_baton_v1_load_proto_rawDesc = "" +
 	"\n" +
-	"\x13baton/v1/load.proto\x12\bbaton.v1\"\x92\x06\n" +
+	"\x13baton/v1/load.proto\x12\bbaton.v1\"\xae\x06\n" +
 	"\n" +
 	"LoadReport\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.baton.v1.WorkerStateR\x05state\x12(\n" +
@@ -858,7 +867,8 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	"\fstate_detail\x18\x0e \x01(\tR\vstateDetail\x12/\n" +
 	"\aoffline\x18\x0f \x01(\v2\x15.baton.v1.OfflineLoadR\aoffline\x122\n" +
 	"\x15routers_without_pause\x18\x10 \x03(\tR\x13routersWithoutPause\x12A\n" +
-	"\x0fweights_problem\x18\x11 \x01(\v2\x18.baton.v1.WeightsProblemR\x0eweightsProblem\"\x9b\x02\n" +
+	"\x0fweights_problem\x18\x11 \x01(\v2\x18.baton.v1.WeightsProblemR\x0eweightsProblem\x12\x1a\n" +
+	"\badapters\x18\x12 \x03(\tR\badapters\"\x9b\x02\n" +
 	"\vOfflineLoad\x12)\n" +
 	"\x10running_requests\x18\x01 \x01(\rR\x0frunningRequests\x12%\n" +
 	"\x0erunning_tokens\x18\x02 \x01(\x04R\rrunningTokens\x12'\n" +

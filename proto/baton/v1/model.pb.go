@@ -37,6 +37,8 @@ type Model struct {
 	TextDigest string `protobuf:"bytes,8,opt,name=text_digest,json=textDigest,proto3" json:"text_digest,omitempty"`
 	// The operator's name for weights that replaced those of source. Empty until then.
 	WeightVersion string `protobuf:"bytes,9,opt,name=weight_version,json=weightVersion,proto3" json:"weight_version,omitempty"`
+	// Other names that an attached engine serves the same model under.
+	Aliases       []string `protobuf:"bytes,10,rep,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -132,6 +134,13 @@ func (x *Model) GetWeightVersion() string {
 		return x.WeightVersion
 	}
 	return ""
+}
+
+func (x *Model) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
+	}
+	return nil
 }
 
 // Fingerprint is everything that two workers must share to work on one request. Fields
@@ -381,7 +390,7 @@ var File_baton_v1_model_proto protoreflect.FileDescriptor
 
 const file_baton_v1_model_proto_rawDesc = "" +
 	"\n" +
-	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xcb\x02\n" +
+	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xe5\x02\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\"\n" +
@@ -393,7 +402,9 @@ const file_baton_v1_model_proto_rawDesc = "" +
 	"\x12kv_bytes_per_token\x18\a \x01(\x04R\x0fkvBytesPerToken\x12\x1f\n" +
 	"\vtext_digest\x18\b \x01(\tR\n" +
 	"textDigest\x12%\n" +
-	"\x0eweight_version\x18\t \x01(\tR\rweightVersion\"\xfc\x01\n" +
+	"\x0eweight_version\x18\t \x01(\tR\rweightVersion\x12\x18\n" +
+	"\aaliases\x18\n" +
+	" \x03(\tR\aaliases\"\xfc\x01\n" +
 	"\vFingerprint\x12\x18\n" +
 	"\aweights\x18\x01 \x01(\tR\aweights\x12\"\n" +
 	"\fquantization\x18\x02 \x01(\tR\fquantization\x12\x1c\n" +

@@ -120,7 +120,9 @@ type DescribeResponse struct {
 	Capacity *Capacity              `protobuf:"bytes,3,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	Device   *Device                `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
 	// Absent from release 3e08e8c, which has "grammar" and "prompt_logprobs".
-	Features      *Features `protobuf:"bytes,5,opt,name=features,proto3" json:"features,omitempty"`
+	Features *Features `protobuf:"bytes,5,opt,name=features,proto3" json:"features,omitempty"`
+	// Absent from Baton's own workers.
+	Engine        *Engine `protobuf:"bytes,6,opt,name=engine,proto3" json:"engine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +192,104 @@ func (x *DescribeResponse) GetFeatures() *Features {
 	return nil
 }
 
+func (x *DescribeResponse) GetEngine() *Engine {
+	if x != nil {
+		return x.Engine
+	}
+	return nil
+}
+
+// Engine describes the server that an attached worker stands in front of. Such a worker never
+// promises equal bits, and the first token of a split attempt comes from its decode worker.
+type Engine struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// vllm or sglang.
+	Kind    string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// A decode engine that cannot compute a prompt itself.
+	NeedsPrefill bool `protobuf:"varint,3,opt,name=needs_prefill,json=needsPrefill,proto3" json:"needs_prefill,omitempty"`
+	// The decode engine sees a request only after its prefill, and then fetches the KV.
+	SerialHandoff bool `protobuf:"varint,4,opt,name=serial_handoff,json=serialHandoff,proto3" json:"serial_handoff,omitempty"`
+	// Why every request must be forwarded. The worker then has no text files.
+	ForwardAll string `protobuf:"bytes,5,opt,name=forward_all,json=forwardAll,proto3" json:"forward_all,omitempty"`
+	// Why chats must be forwarded.
+	ForwardChats  string `protobuf:"bytes,6,opt,name=forward_chats,json=forwardChats,proto3" json:"forward_chats,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Engine) Reset() {
+	*x = Engine{}
+	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Engine) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Engine) ProtoMessage() {}
+
+func (x *Engine) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Engine.ProtoReflect.Descriptor instead.
+func (*Engine) Descriptor() ([]byte, []int) {
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Engine) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Engine) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Engine) GetNeedsPrefill() bool {
+	if x != nil {
+		return x.NeedsPrefill
+	}
+	return false
+}
+
+func (x *Engine) GetSerialHandoff() bool {
+	if x != nil {
+		return x.SerialHandoff
+	}
+	return false
+}
+
+func (x *Engine) GetForwardAll() string {
+	if x != nil {
+		return x.ForwardAll
+	}
+	return ""
+}
+
+func (x *Engine) GetForwardChats() string {
+	if x != nil {
+		return x.ForwardChats
+	}
+	return ""
+}
+
 // Features names what a worker can do beyond plain generation.
 type Features struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -200,7 +300,7 @@ type Features struct {
 
 func (x *Features) Reset() {
 	*x = Features{}
-	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	mi := &file_baton_v1_worker_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -212,7 +312,7 @@ func (x *Features) String() string {
 func (*Features) ProtoMessage() {}
 
 func (x *Features) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[2]
+	mi := &file_baton_v1_worker_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -225,7 +325,7 @@ func (x *Features) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Features.ProtoReflect.Descriptor instead.
 func (*Features) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{2}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Features) GetNames() []string {
@@ -243,7 +343,7 @@ type GetTextFilesRequest struct {
 
 func (x *GetTextFilesRequest) Reset() {
 	*x = GetTextFilesRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[3]
+	mi := &file_baton_v1_worker_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +355,7 @@ func (x *GetTextFilesRequest) String() string {
 func (*GetTextFilesRequest) ProtoMessage() {}
 
 func (x *GetTextFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[3]
+	mi := &file_baton_v1_worker_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +368,7 @@ func (x *GetTextFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTextFilesRequest.ProtoReflect.Descriptor instead.
 func (*GetTextFilesRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{3}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{4}
 }
 
 // GetTextFilesResponse is the next piece of the named file.
@@ -282,7 +382,7 @@ type GetTextFilesResponse struct {
 
 func (x *GetTextFilesResponse) Reset() {
 	*x = GetTextFilesResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[4]
+	mi := &file_baton_v1_worker_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +394,7 @@ func (x *GetTextFilesResponse) String() string {
 func (*GetTextFilesResponse) ProtoMessage() {}
 
 func (x *GetTextFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[4]
+	mi := &file_baton_v1_worker_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +407,7 @@ func (x *GetTextFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTextFilesResponse.ProtoReflect.Descriptor instead.
 func (*GetTextFilesResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{4}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetTextFilesResponse) GetName() string {
@@ -333,7 +433,7 @@ type PrefillRequest struct {
 
 func (x *PrefillRequest) Reset() {
 	*x = PrefillRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[5]
+	mi := &file_baton_v1_worker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +445,7 @@ func (x *PrefillRequest) String() string {
 func (*PrefillRequest) ProtoMessage() {}
 
 func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[5]
+	mi := &file_baton_v1_worker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +458,7 @@ func (x *PrefillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillRequest.ProtoReflect.Descriptor instead.
 func (*PrefillRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{5}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PrefillRequest) GetAttempt() *Attempt {
@@ -377,7 +477,7 @@ type PrefillResponse struct {
 
 func (x *PrefillResponse) Reset() {
 	*x = PrefillResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[6]
+	mi := &file_baton_v1_worker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +489,7 @@ func (x *PrefillResponse) String() string {
 func (*PrefillResponse) ProtoMessage() {}
 
 func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[6]
+	mi := &file_baton_v1_worker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +502,7 @@ func (x *PrefillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrefillResponse.ProtoReflect.Descriptor instead.
 func (*PrefillResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{6}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PrefillResponse) GetEvent() *AttemptEvent {
@@ -424,7 +524,7 @@ type DecodeRequest struct {
 
 func (x *DecodeRequest) Reset() {
 	*x = DecodeRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[7]
+	mi := &file_baton_v1_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +536,7 @@ func (x *DecodeRequest) String() string {
 func (*DecodeRequest) ProtoMessage() {}
 
 func (x *DecodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[7]
+	mi := &file_baton_v1_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +549,7 @@ func (x *DecodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecodeRequest.ProtoReflect.Descriptor instead.
 func (*DecodeRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{7}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DecodeRequest) GetAttempt() *Attempt {
@@ -475,7 +575,7 @@ type DecodeResponse struct {
 
 func (x *DecodeResponse) Reset() {
 	*x = DecodeResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[8]
+	mi := &file_baton_v1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +587,7 @@ func (x *DecodeResponse) String() string {
 func (*DecodeResponse) ProtoMessage() {}
 
 func (x *DecodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[8]
+	mi := &file_baton_v1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +600,7 @@ func (x *DecodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecodeResponse.ProtoReflect.Descriptor instead.
 func (*DecodeResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{8}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DecodeResponse) GetEvent() *AttemptEvent {
@@ -525,7 +625,7 @@ type WatchLoadRequest struct {
 
 func (x *WatchLoadRequest) Reset() {
 	*x = WatchLoadRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[9]
+	mi := &file_baton_v1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +637,7 @@ func (x *WatchLoadRequest) String() string {
 func (*WatchLoadRequest) ProtoMessage() {}
 
 func (x *WatchLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[9]
+	mi := &file_baton_v1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +650,7 @@ func (x *WatchLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchLoadRequest.ProtoReflect.Descriptor instead.
 func (*WatchLoadRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{9}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchLoadRequest) GetRouterId() string {
@@ -590,7 +690,7 @@ type WatchLoadResponse struct {
 
 func (x *WatchLoadResponse) Reset() {
 	*x = WatchLoadResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[10]
+	mi := &file_baton_v1_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +702,7 @@ func (x *WatchLoadResponse) String() string {
 func (*WatchLoadResponse) ProtoMessage() {}
 
 func (x *WatchLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[10]
+	mi := &file_baton_v1_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +715,7 @@ func (x *WatchLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchLoadResponse.ProtoReflect.Descriptor instead.
 func (*WatchLoadResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{10}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchLoadResponse) GetReport() *LoadReport {
@@ -634,7 +734,7 @@ type ControlRequest struct {
 
 func (x *ControlRequest) Reset() {
 	*x = ControlRequest{}
-	mi := &file_baton_v1_worker_proto_msgTypes[11]
+	mi := &file_baton_v1_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +746,7 @@ func (x *ControlRequest) String() string {
 func (*ControlRequest) ProtoMessage() {}
 
 func (x *ControlRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[11]
+	mi := &file_baton_v1_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +759,7 @@ func (x *ControlRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlRequest.ProtoReflect.Descriptor instead.
 func (*ControlRequest) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{11}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ControlRequest) GetCommand() Command {
@@ -677,7 +777,7 @@ type ControlResponse struct {
 
 func (x *ControlResponse) Reset() {
 	*x = ControlResponse{}
-	mi := &file_baton_v1_worker_proto_msgTypes[12]
+	mi := &file_baton_v1_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +789,7 @@ func (x *ControlResponse) String() string {
 func (*ControlResponse) ProtoMessage() {}
 
 func (x *ControlResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_worker_proto_msgTypes[12]
+	mi := &file_baton_v1_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +802,7 @@ func (x *ControlResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlResponse.ProtoReflect.Descriptor instead.
 func (*ControlResponse) Descriptor() ([]byte, []int) {
-	return file_baton_v1_worker_proto_rawDescGZIP(), []int{12}
+	return file_baton_v1_worker_proto_rawDescGZIP(), []int{13}
 }
 
 var File_baton_v1_worker_proto protoreflect.FileDescriptor
@@ -710,13 +810,22 @@ var File_baton_v1_worker_proto protoreflect.FileDescriptor
 const file_baton_v1_worker_proto_rawDesc = "" +
 	"\n" +
 	"\x15baton/v1/worker.proto\x12\bbaton.v1\x1a\x16baton/v1/attempt.proto\x1a\x13baton/v1/load.proto\x1a\x14baton/v1/model.proto\"\x11\n" +
-	"\x0fDescribeRequest\"\xe0\x01\n" +
+	"\x0fDescribeRequest\"\x8a\x02\n" +
 	"\x10DescribeResponse\x12\x1b\n" +
 	"\tworker_id\x18\x01 \x01(\tR\bworkerId\x12%\n" +
 	"\x05model\x18\x02 \x01(\v2\x0f.baton.v1.ModelR\x05model\x12.\n" +
 	"\bcapacity\x18\x03 \x01(\v2\x12.baton.v1.CapacityR\bcapacity\x12(\n" +
 	"\x06device\x18\x04 \x01(\v2\x10.baton.v1.DeviceR\x06device\x12.\n" +
-	"\bfeatures\x18\x05 \x01(\v2\x12.baton.v1.FeaturesR\bfeatures\" \n" +
+	"\bfeatures\x18\x05 \x01(\v2\x12.baton.v1.FeaturesR\bfeatures\x12(\n" +
+	"\x06engine\x18\x06 \x01(\v2\x10.baton.v1.EngineR\x06engine\"\xc8\x01\n" +
+	"\x06Engine\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12#\n" +
+	"\rneeds_prefill\x18\x03 \x01(\bR\fneedsPrefill\x12%\n" +
+	"\x0eserial_handoff\x18\x04 \x01(\bR\rserialHandoff\x12\x1f\n" +
+	"\vforward_all\x18\x05 \x01(\tR\n" +
+	"forwardAll\x12#\n" +
+	"\rforward_chats\x18\x06 \x01(\tR\fforwardChats\" \n" +
 	"\bFeatures\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\"\x15\n" +
 	"\x13GetTextFilesRequest\">\n" +
@@ -769,58 +878,60 @@ func file_baton_v1_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_baton_v1_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_baton_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_baton_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_baton_v1_worker_proto_goTypes = []any{
 	(Command)(0),                 // 0: baton.v1.Command
 	(*DescribeRequest)(nil),      // 1: baton.v1.DescribeRequest
 	(*DescribeResponse)(nil),     // 2: baton.v1.DescribeResponse
-	(*Features)(nil),             // 3: baton.v1.Features
-	(*GetTextFilesRequest)(nil),  // 4: baton.v1.GetTextFilesRequest
-	(*GetTextFilesResponse)(nil), // 5: baton.v1.GetTextFilesResponse
-	(*PrefillRequest)(nil),       // 6: baton.v1.PrefillRequest
-	(*PrefillResponse)(nil),      // 7: baton.v1.PrefillResponse
-	(*DecodeRequest)(nil),        // 8: baton.v1.DecodeRequest
-	(*DecodeResponse)(nil),       // 9: baton.v1.DecodeResponse
-	(*WatchLoadRequest)(nil),     // 10: baton.v1.WatchLoadRequest
-	(*WatchLoadResponse)(nil),    // 11: baton.v1.WatchLoadResponse
-	(*ControlRequest)(nil),       // 12: baton.v1.ControlRequest
-	(*ControlResponse)(nil),      // 13: baton.v1.ControlResponse
-	(*Model)(nil),                // 14: baton.v1.Model
-	(*Capacity)(nil),             // 15: baton.v1.Capacity
-	(*Device)(nil),               // 16: baton.v1.Device
-	(*Attempt)(nil),              // 17: baton.v1.Attempt
-	(*AttemptEvent)(nil),         // 18: baton.v1.AttemptEvent
-	(*LoadReport)(nil),           // 19: baton.v1.LoadReport
+	(*Engine)(nil),               // 3: baton.v1.Engine
+	(*Features)(nil),             // 4: baton.v1.Features
+	(*GetTextFilesRequest)(nil),  // 5: baton.v1.GetTextFilesRequest
+	(*GetTextFilesResponse)(nil), // 6: baton.v1.GetTextFilesResponse
+	(*PrefillRequest)(nil),       // 7: baton.v1.PrefillRequest
+	(*PrefillResponse)(nil),      // 8: baton.v1.PrefillResponse
+	(*DecodeRequest)(nil),        // 9: baton.v1.DecodeRequest
+	(*DecodeResponse)(nil),       // 10: baton.v1.DecodeResponse
+	(*WatchLoadRequest)(nil),     // 11: baton.v1.WatchLoadRequest
+	(*WatchLoadResponse)(nil),    // 12: baton.v1.WatchLoadResponse
+	(*ControlRequest)(nil),       // 13: baton.v1.ControlRequest
+	(*ControlResponse)(nil),      // 14: baton.v1.ControlResponse
+	(*Model)(nil),                // 15: baton.v1.Model
+	(*Capacity)(nil),             // 16: baton.v1.Capacity
+	(*Device)(nil),               // 17: baton.v1.Device
+	(*Attempt)(nil),              // 18: baton.v1.Attempt
+	(*AttemptEvent)(nil),         // 19: baton.v1.AttemptEvent
+	(*LoadReport)(nil),           // 20: baton.v1.LoadReport
 }
 var file_baton_v1_worker_proto_depIdxs = []int32{
-	14, // 0: baton.v1.DescribeResponse.model:type_name -> baton.v1.Model
-	15, // 1: baton.v1.DescribeResponse.capacity:type_name -> baton.v1.Capacity
-	16, // 2: baton.v1.DescribeResponse.device:type_name -> baton.v1.Device
-	3,  // 3: baton.v1.DescribeResponse.features:type_name -> baton.v1.Features
-	17, // 4: baton.v1.PrefillRequest.attempt:type_name -> baton.v1.Attempt
-	18, // 5: baton.v1.PrefillResponse.event:type_name -> baton.v1.AttemptEvent
-	17, // 6: baton.v1.DecodeRequest.attempt:type_name -> baton.v1.Attempt
-	18, // 7: baton.v1.DecodeResponse.event:type_name -> baton.v1.AttemptEvent
-	3,  // 8: baton.v1.WatchLoadRequest.features:type_name -> baton.v1.Features
-	19, // 9: baton.v1.WatchLoadResponse.report:type_name -> baton.v1.LoadReport
-	0,  // 10: baton.v1.ControlRequest.command:type_name -> baton.v1.Command
-	1,  // 11: baton.v1.WorkerService.Describe:input_type -> baton.v1.DescribeRequest
-	4,  // 12: baton.v1.WorkerService.GetTextFiles:input_type -> baton.v1.GetTextFilesRequest
-	6,  // 13: baton.v1.WorkerService.Prefill:input_type -> baton.v1.PrefillRequest
-	8,  // 14: baton.v1.WorkerService.Decode:input_type -> baton.v1.DecodeRequest
-	10, // 15: baton.v1.WorkerService.WatchLoad:input_type -> baton.v1.WatchLoadRequest
-	12, // 16: baton.v1.WorkerService.Control:input_type -> baton.v1.ControlRequest
-	2,  // 17: baton.v1.WorkerService.Describe:output_type -> baton.v1.DescribeResponse
-	5,  // 18: baton.v1.WorkerService.GetTextFiles:output_type -> baton.v1.GetTextFilesResponse
-	7,  // 19: baton.v1.WorkerService.Prefill:output_type -> baton.v1.PrefillResponse
-	9,  // 20: baton.v1.WorkerService.Decode:output_type -> baton.v1.DecodeResponse
-	11, // 21: baton.v1.WorkerService.WatchLoad:output_type -> baton.v1.WatchLoadResponse
-	13, // 22: baton.v1.WorkerService.Control:output_type -> baton.v1.ControlResponse
-	17, // [17:23] is the sub-list for method output_type
-	11, // [11:17] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	15, // 0: baton.v1.DescribeResponse.model:type_name -> baton.v1.Model
+	16, // 1: baton.v1.DescribeResponse.capacity:type_name -> baton.v1.Capacity
+	17, // 2: baton.v1.DescribeResponse.device:type_name -> baton.v1.Device
+	4,  // 3: baton.v1.DescribeResponse.features:type_name -> baton.v1.Features
+	3,  // 4: baton.v1.DescribeResponse.engine:type_name -> baton.v1.Engine
+	18, // 5: baton.v1.PrefillRequest.attempt:type_name -> baton.v1.Attempt
+	19, // 6: baton.v1.PrefillResponse.event:type_name -> baton.v1.AttemptEvent
+	18, // 7: baton.v1.DecodeRequest.attempt:type_name -> baton.v1.Attempt
+	19, // 8: baton.v1.DecodeResponse.event:type_name -> baton.v1.AttemptEvent
+	4,  // 9: baton.v1.WatchLoadRequest.features:type_name -> baton.v1.Features
+	20, // 10: baton.v1.WatchLoadResponse.report:type_name -> baton.v1.LoadReport
+	0,  // 11: baton.v1.ControlRequest.command:type_name -> baton.v1.Command
+	1,  // 12: baton.v1.WorkerService.Describe:input_type -> baton.v1.DescribeRequest
+	5,  // 13: baton.v1.WorkerService.GetTextFiles:input_type -> baton.v1.GetTextFilesRequest
+	7,  // 14: baton.v1.WorkerService.Prefill:input_type -> baton.v1.PrefillRequest
+	9,  // 15: baton.v1.WorkerService.Decode:input_type -> baton.v1.DecodeRequest
+	11, // 16: baton.v1.WorkerService.WatchLoad:input_type -> baton.v1.WatchLoadRequest
+	13, // 17: baton.v1.WorkerService.Control:input_type -> baton.v1.ControlRequest
+	2,  // 18: baton.v1.WorkerService.Describe:output_type -> baton.v1.DescribeResponse
+	6,  // 19: baton.v1.WorkerService.GetTextFiles:output_type -> baton.v1.GetTextFilesResponse
+	8,  // 20: baton.v1.WorkerService.Prefill:output_type -> baton.v1.PrefillResponse
+	10, // 21: baton.v1.WorkerService.Decode:output_type -> baton.v1.DecodeResponse
+	12, // 22: baton.v1.WorkerService.WatchLoad:output_type -> baton.v1.WatchLoadResponse
+	14, // 23: baton.v1.WorkerService.Control:output_type -> baton.v1.ControlResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_worker_proto_init() }
@@ -837,7 +948,7 @@ func file_baton_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_baton_v1_worker_proto_rawDesc), len(file_baton_v1_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
