@@ -9,6 +9,14 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
+// Salt is what the pages of an attempt are hashed with. KV differs from one LoRA adapter to the next.
+func Salt(cacheSalt, adapter string) string {
+	if adapter == "" {
+		return cacheSalt
+	}
+	return cacheSalt + "\x00adapter\x00" + adapter
+}
+
 // Root is the hash that comes before the first page of a sequence.
 func Root(salt string) uint64 { return xxh3.HashString(salt) }
 

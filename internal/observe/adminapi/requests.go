@@ -30,9 +30,11 @@ const Flex = "flex"
 
 // Request is one request, without its text. It is also the answer of GET /admin/requests/{id}.
 type Request struct {
-	ID      string    `json:"id"`
-	TraceID string    `json:"trace_id,omitempty"`
-	Model   string    `json:"model"`
+	ID      string `json:"id"`
+	TraceID string `json:"trace_id,omitempty"`
+	Model   string `json:"model"`
+	// Adapter is the LoRA adapter that the request named, if any.
+	Adapter string    `json:"adapter,omitempty"`
 	Route   string    `json:"route"`
 	Arrived time.Time `json:"arrived"`
 	Outcome Outcome   `json:"outcome"`
@@ -62,6 +64,9 @@ type Timings struct {
 	// ArithmeticChanged says that a failover had to use workers whose logits may differ
 	// in the last bits from those of the first attempt.
 	ArithmeticChanged bool `json:"arithmetic_changed,omitempty"`
+	// Forwarded says why an attached engine got the request as the client wrote it. It is empty
+	// for a request that was sent as token ids.
+	Forwarded string `json:"forwarded,omitempty"`
 	// PrefillWorker is empty after a local prefill. Both are those of the last attempt.
 	PrefillWorker   string `json:"prefill_worker,omitempty"`
 	DecodeWorker    string `json:"decode_worker,omitempty"`
@@ -85,6 +90,8 @@ type Stage struct {
 	WaitedFor    string  `json:"waited_for,omitempty"`
 	// Open marks a stage that the request is still in.
 	Open bool `json:"open,omitempty"`
+	// Derived marks a stage that an attached engine did not report, and that was worked out from the outside.
+	Derived bool `json:"derived,omitempty"`
 }
 
 // TraceBlockTokens is the length of prompt that one of a TraceLine's hash ids stands for.

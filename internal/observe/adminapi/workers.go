@@ -46,6 +46,8 @@ type Worker struct {
 	Version    string `json:"version"`
 	// Features are what the worker can do beyond plain generation.
 	Features []string `json:"features,omitempty"`
+	// Engine is nil for Baton's own workers.
+	Engine *Engine `json:"engine,omitempty"`
 
 	Device        string `json:"device"`
 	Arithmetic    string `json:"arithmetic"`
@@ -67,6 +69,20 @@ type Worker struct {
 	QueuedTokens       int64          `json:"queued_tokens"`
 	Queues             map[string]int `json:"queues"`
 	KVTokens           KVTokens       `json:"kv_tokens"`
+}
+
+// Engine is the server that an attached worker stands in front of.
+type Engine struct {
+	// Kind is vllm or sglang.
+	Kind    string `json:"kind"`
+	Version string `json:"version"`
+	// NeedsPrefill marks a decode engine that cannot compute a prompt itself.
+	NeedsPrefill bool `json:"needs_prefill,omitempty"`
+	// ForwardAll says why every request is passed on as the client wrote it, and ForwardChats why chats are.
+	ForwardAll   string `json:"forward_all,omitempty"`
+	ForwardChats string `json:"forward_chats,omitempty"`
+	// Adapters are the LoRA adapters that the engine has now.
+	Adapters []string `json:"adapters,omitempty"`
 }
 
 // KVTokens divides a worker's first KV pool.

@@ -77,6 +77,12 @@ func (w *worker) describe() adminapi.Worker {
 			PowerWatts: gpu.GetPowerWatts(), TemperatureCelsius: gpu.GetTemperatureCelsius(), Throttled: gpu.GetThrottled(),
 		}
 	}
+	if engine := w.description.GetEngine(); engine != nil {
+		view.Engine = &adminapi.Engine{
+			Kind: engine.GetKind(), Version: engine.GetVersion(), NeedsPrefill: engine.GetNeedsPrefill(),
+			ForwardAll: engine.GetForwardAll(), ForwardChats: engine.GetForwardChats(), Adapters: w.report.GetAdapters(),
+		}
+	}
 	if w.pool != nil {
 		view.Features = feature.Of(w.description)
 		view.Fingerprint, view.Mismatch = w.pool.digest, w.pool.mismatch()

@@ -227,6 +227,7 @@ func (w *worker) enlist() {
 			KVBytesPerToken: w.description.GetModel().GetKvBytesPerToken(),
 			Arithmetic:      w.description.GetDevice().GetArithmetic(),
 			Features:        feature.Of(w.description),
+			Engine:          w.description.GetEngine(),
 		})
 	case !usable && w.placed:
 		pool.placer.RemoveWorker(now, w.ID)

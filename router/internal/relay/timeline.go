@@ -143,7 +143,8 @@ func (t *Timeline) Timings(now time.Time) adminapi.Timings {
 		}
 		timings.Stages = append(timings.Stages, adminapi.Stage{
 			Stage: string(span.Stage), Role: string(span.Role), Worker: span.Worker, Attempt: span.Attempt,
-			StartSeconds: span.Offset.Seconds(), Seconds: span.Duration.Seconds(), WaitedFor: string(span.WaitedFor), Open: open,
+			StartSeconds: span.Offset.Seconds(), Seconds: span.Duration.Seconds(), WaitedFor: string(span.WaitedFor),
+			Open: open, Derived: span.Derived,
 		})
 	}
 	slices.SortStableFunc(timings.Stages, func(a, b adminapi.Stage) int { return cmp.Compare(a.StartSeconds, b.StartSeconds) })
