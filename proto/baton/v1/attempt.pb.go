@@ -712,7 +712,7 @@ type Reply struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Status      uint32                 `protobuf:"varint,1,opt,name=status,proto3" json:"status,omitempty"`
 	ContentType string                 `protobuf:"bytes,2,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
-	// Whole events, if the content type is text/event-stream.
+	// In an event stream, a piece ends where an event does, unless the event is over 1 MiB.
 	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
