@@ -25,7 +25,7 @@ type Result int32
 
 const (
 	Result_RESULT_UNSPECIFIED Result = 0
-	// The last token is a stop token.
+	// The last token is a stop token. An attached engine may have some that the attempt lacks.
 	Result_RESULT_STOP   Result = 1
 	Result_RESULT_LENGTH Result = 2
 	// The decode worker has acknowledged the KV.
@@ -121,7 +121,9 @@ type Attempt struct {
 	// Set for a request that token ids cannot express. Tokens are then the router's stand-ins for
 	// the prompt, good only for its likely length and its prefixes, and max_tokens is a guess.
 	// Sampling, grammar and the stop tokens are unset.
-	Forward       *Forward `protobuf:"bytes,21,opt,name=forward,proto3" json:"forward,omitempty"`
+	Forward *Forward `protobuf:"bytes,21,opt,name=forward,proto3" json:"forward,omitempty"`
+	// Stop_tokens lacks the model's end-of-sequence tokens, which an attached engine would add.
+	IgnoreEos     bool `protobuf:"varint,22,opt,name=ignore_eos,json=ignoreEos,proto3" json:"ignore_eos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +303,13 @@ func (x *Attempt) GetForward() *Forward {
 		return x.Forward
 	}
 	return nil
+}
+
+func (x *Attempt) GetIgnoreEos() bool {
+	if x != nil {
+		return x.IgnoreEos
+	}
+	return false
 }
 
 // Forward is a client's request as it came. The worker gives it the attempt's cache salt and
@@ -1033,7 +1042,7 @@ var File_baton_v1_attempt_proto protoreflect.FileDescriptor
 
 const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\n" +
-	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xa2\x05\n" +
+	"\x16baton/v1/attempt.proto\x12\bbaton.v1\"\xc1\x05\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\trouter_id\x18\x02 \x01(\tR\brouterId\x12\x16\n" +
@@ -1063,7 +1072,9 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"lastResort\x12\x16\n" +
 	"\x06yields\x18\x13 \x01(\bR\x06yields\x12\x18\n" +
 	"\aadapter\x18\x14 \x01(\tR\aadapter\x12+\n" +
-	"\aforward\x18\x15 \x01(\v2\x11.baton.v1.ForwardR\aforward\"1\n" +
+	"\aforward\x18\x15 \x01(\v2\x11.baton.v1.ForwardR\aforward\x12\x1d\n" +
+	"\n" +
+	"ignore_eos\x18\x16 \x01(\bR\tignoreEos\"1\n" +
 	"\aForward\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\"\xa4\x04\n" +
