@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/baton-serving/baton/internal/cli/workload"
+	"github.com/baton-serving/baton/internal/devicemodel"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/placement"
 )
@@ -94,8 +95,8 @@ func Capacity(cfg Config, t workload.Trace) float64 {
 	for _, r := range t.Requests {
 		context := r.Input + r.Output/2
 		batch := max(1, min(w.MaxRunningRequests, w.KVTokens/context))
-		work += roofline(&w.Seconds, scheduler.Size{PrefillTokens: r.Input, PrefillPairs: r.Input * r.Input / 2})
-		work += roofline(&w.Seconds, scheduler.Size{DecodeSequences: batch, DecodeContextTokens: batch * context}) * float64(r.Output) / float64(batch)
+		work += devicemodel.Roofline(&w.Seconds, scheduler.Size{PrefillTokens: r.Input, PrefillPairs: r.Input * r.Input / 2})
+		work += devicemodel.Roofline(&w.Seconds, scheduler.Size{DecodeSequences: batch, DecodeContextTokens: batch * context}) * float64(r.Output) / float64(batch)
 	}
 	return float64(cfg.Prefill+cfg.Decode) * float64(len(t.Requests)) / max(work, 1e-6)
 }

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/baton-serving/baton/internal/devicemodel"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
@@ -98,9 +99,9 @@ func (s *simulation) dispatch(r *request, route placement.Route) {
 // dispatch, the handshake and the token.
 func (r *request) hop() time.Duration {
 	if r.prefill != nil {
-		return seconds(r.prefill.spec.Seconds.Request / 3)
+		return devicemodel.Duration(r.prefill.spec.Seconds.Request / 3)
 	}
-	return seconds(r.decode.spec.Seconds.Request / 2)
+	return devicemodel.Duration(r.decode.spec.Seconds.Request / 2)
 }
 
 func (s *simulation) sendFirstToken(r *request, cached int) {

@@ -163,5 +163,3 @@ func (s *simulation) end(r *request) {
 		s.missed++
 	}
 }
-
-func seconds(s float64) time.Duration { return time.Duration(min(s, 1e8) * float64(time.Second)) }

@@ -33,3 +33,13 @@ func (s *Slowdown) UnmarshalText(text []byte) error {
 	}
 	return fmt.Errorf("the factor in %q must be from 0.001 to 1000", text)
 }
+
+func slowdownAt(now time.Duration, slowdowns []Slowdown) float64 {
+	factor := 1.0
+	for _, slow := range slowdowns {
+		if now >= slow.From && (slow.Until == 0 || now < slow.Until) {
+			factor *= slow.Factor
+		}
+	}
+	return factor
+}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/baton-serving/baton/internal/devicemodel"
 	"github.com/baton-serving/baton/internal/engine/kvcache"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -18,7 +19,8 @@ type worker struct {
 	sim       *simulation
 	id        string
 	spec      profile.Worker
-	device    device
+	device    devicemodel.Device
+	slowdowns []Slowdown
 	scheduler *scheduler.Scheduler
 	reporter  reporter
 
@@ -41,10 +43,10 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 		specs = s.cfg.Profile.Prefill
 	}
 	spec := specs[index%len(specs)]
-	w := &worker{sim: s, id: WorkerID(role, index), spec: spec, device: device{costs: spec.Seconds, random: s.random}}
+	w := &worker{sim: s, id: WorkerID(role, index), spec: spec, device: devicemodel.Device{Costs: spec.Seconds, Random: s.random}}
 	for _, slow := range s.cfg.Slow {
 		if slow.Role == role && slow.Index == index {
-			w.device.slowdowns = append(w.device.slowdowns, slow)
+			w.slowdowns = append(w.slowdowns, slow)
 		}
 	}
 	pages := min(max(spec.KVTokens/s.pageSize, 1), 1<<16)
@@ -137,7 +139,7 @@ func (w *worker) wake() {
 		return
 	}
 	if w.batch = w.scheduler.Schedule(); w.batch != nil {
-		w.stepTime = w.device.stepTime(w.sim.Now(), w.batch.Size)
+		w.stepTime = w.device.StepTime(w.sim.Now(), w.batch.Size, slowdownAt(w.sim.Now(), w.slowdowns))
 		w.sim.After(w.stepTime, w.finish)
 	}
 }

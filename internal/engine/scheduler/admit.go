@@ -126,7 +126,7 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 			closed = overtake(kept)
 			continue
 		}
-		closed = closed || q.starving()
+		closed = closed || q.starving() || s.config.InOrder
 		kept = append(kept, q)
 	}
 	clear(c.queue[len(kept):])

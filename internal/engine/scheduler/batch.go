@@ -74,8 +74,7 @@ func (s *Scheduler) Schedule() *Batch {
 		entries: s.config.MaxRunning,
 		context: contextPools * s.poolTokens(),
 	}
-	s.addDecodes(b, &s.online)
-	s.addOnlinePrefills(b)
+	s.addOnline(b)
 	online := len(b.Entries)
 	s.addOffline(b)
 	// Offline guesses would lengthen a step that online work shares.
@@ -91,6 +90,16 @@ func (s *Scheduler) Schedule() *Batch {
 	s.scheduled++
 	s.unfinished++
 	return b
+}
+
+func (s *Scheduler) addOnline(b *Batch) {
+	if !s.config.Unmixed {
+		s.addDecodes(b, &s.online)
+	}
+	s.addOnlinePrefills(b)
+	if s.config.Unmixed && b.PrefillTokens == 0 {
+		s.addDecodes(b, &s.online)
+	}
 }
 
 func (b *Batch) hasRoom() bool { return min(b.tokens, b.rows, b.entries) > 0 }

@@ -24,6 +24,8 @@ func SizeClass(tokens, chunk int) int { return bits.Len(uint(max(tokens-1, 0) / 
 
 func (s *Scheduler) sizeClass(q *Sequence, tokens int) int {
 	switch {
+	case s.config.InOrder:
+		return 0
 	case q.Offline:
 		return 0 // nobody waits for it, and passing would leave more prefills half done
 	case q.Score:
@@ -127,6 +129,9 @@ func (q *Sequence) tokenCost() int {
 
 // depth is what a token at position costs the prefill budget, in units of 1/shallowDepth.
 func (s *Scheduler) depth(position int) int {
+	if s.config.InOrder {
+		return shallowDepth
+	}
 	return min(max(min(position, s.widestWindow), shallowDepth), maxDepthCost*shallowDepth)
 }
 

@@ -38,6 +38,11 @@ type Config struct {
 	MaxDraft int
 	// Pipelined says that Schedule may be called while one batch is unfinished.
 	Pipelined bool
+	// InOrder models another engine, which serves first come, first served: no sequence passes
+	// another, every chunk is whole, and Priority, Offline and Yields are cleared.
+	InOrder bool
+	// Unmixed models one whose running sequences sit out every step that has prompt tokens.
+	Unmixed bool
 	// OnChange, unless nil, is called when a sequence's State or Obstacle has changed.
 	// It must not call the scheduler.
 	OnChange func(*Sequence)
@@ -137,6 +142,9 @@ func (s *Scheduler) FlushCache() {
 func (s *Scheduler) Add(q *Sequence) error {
 	if q.Role == Prefill {
 		q.MaxLength = q.Length + 1
+	}
+	if s.config.InOrder {
+		q.Priority, q.Offline, q.Yields = 0, false, false
 	}
 	if q.MaxLength > s.MaxLength() {
 		return ErrTooLong

@@ -1,0 +1,89 @@
+package ledger
+
+import "time"
+
+// Every step gives each running stream a token, so the gaps of any one stream are the steps. With
+// speculation they are the time per token, which is what placement needs to know.
+
+const (
+	// gapMemory is counted in gaps. Averaging undoes jitter, which moves time from one gap to the next.
+	gapMemory = 4
+	// A gap of over longGapPercent of the usual one has a prompt in it.
+	longGapPercent = 130
+	// A pacer is replaced once another stream has waited through stalledSteps steps without it.
+	stalledSteps = 8
+)
+
+// pace follows the decode steps.
+type pace struct {
+	// pacer is the stream whose gaps are timed, or nil.
+	pacer *Entry
+	// others counts the events of other streams since the pacer's last.
+	others int
+	// step is the recent time of a step without prompt tokens, and gaps how many it has been told from.
+	step time.Duration
+	gaps int
+}
+
+func (p *pace) leave(e *Entry) {
+	if p.pacer == e {
+		p.pacer = nil
+	}
+}
+
+// stepEnd is when the step that is under way should end, or 0 if there is none.
+func (p *pace) stepEnd() time.Duration {
+	if p.pacer == nil {
+		return 0
+	}
+	return p.pacer.lastToken + p.step
+}
+
+// tick takes in more tokens of a running stream.
+func (l *Ledger) tick(now time.Duration, e *Entry, count int) {
+	p := &l.pace
+	// The gap after an imported first token may hold a wait for the batch.
+	if count == 0 || e.generated == 0 || e.generated == 1 && e.attempt.Role == Decode {
+		return
+	}
+	if p.pacer != e {
+		// The pacer may have been retracted.
+		if p.others++; p.pacer != nil && p.others <= stalledSteps*l.running {
+			return
+		}
+		p.pacer = e
+	}
+	p.others = 0
+	l.settle(now)
+
+	decode := step{offlineSequences: l.runningOffline}
+	decode.sequences, decode.context = l.batch()
+	gap := (now - e.lastToken) / time.Duration(count)
+	switch {
+	case len(l.prompts.queue) > 0:
+		l.prompts.noteGap(e.lastToken, p.gaps == 0 || 100*gap > longGapPercent*p.step)
+	case l.prompts.lastEnd < e.lastToken:
+		p.gaps++
+		p.step += (gap - p.step) / time.Duration(min(p.gaps, gapMemory))
+		decode.duration = p.step
+	}
+	// A step without a duration teaches nothing, and still tells routers how far each stream has come.
+	for range min(count, keptSteps) {
+		l.addStep(decode)
+	}
+}
+
+// noteGap takes in a gap between tokens that began at a time. Until one is long, the prompts are still waiting.
+func (p *prompts) noteGap(began time.Duration, long bool) {
+	if !p.begun {
+		p.since = max(p.since, began)
+		p.sharedSteps = 0
+	}
+	p.begun = p.begun || long
+	p.sharedSteps++
+}
+
+// batch is the sequences that decode, of all the engine's clients, and the sum of their lengths.
+func (l *Ledger) batch() (sequences, context int) {
+	return l.running + l.polled.others.running, l.runningTokens + l.polled.others.tokens
+}
