@@ -33,6 +33,8 @@ type Request struct {
 	// ID is the client's name for the request, where the body has one.
 	ID    string
 	Model string
+	// Adapter is the LoRA adapter that Model stands for, once the server has looked that up.
+	Adapter string
 	Input
 	// Batch says that the prompts came as a list.
 	Batch bool
@@ -94,7 +96,7 @@ type Prompt struct {
 type Sampling struct {
 	Temperature, TopP, MinP, RepetitionPenalty *float64
 	TopK                                       *int
-	PresencePenalty, FrequencyPenalty          float64
+	PresencePenalty, FrequencyPenalty          *float64
 	Seed                                       *uint64
 	LogitBias                                  map[int32]float32
 }
@@ -108,8 +110,8 @@ func (r *Request) readSampling(f fields) {
 		MinP:              f.number("min_p", 0, 1),
 		RepetitionPenalty: f.number("repetition_penalty", 0.01, 100),
 		TopK:              f.integer("top_k", -1, math.MaxInt32),
-		PresencePenalty:   or(f.number("presence_penalty", -2, 2), 0),
-		FrequencyPenalty:  or(f.number("frequency_penalty", -2, 2), 0),
+		PresencePenalty:   f.number("presence_penalty", -2, 2),
+		FrequencyPenalty:  f.number("frequency_penalty", -2, 2),
 		Seed:              readSeed(f, f.either("seed", "sampling_seed")),
 		LogitBias:         readLogitBias(f),
 	}

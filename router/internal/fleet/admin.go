@@ -94,6 +94,8 @@ func (w *worker) describe() adminapi.Worker {
 		view.Problem = "cannot take the wanted weights: " + w.report.GetWeightsProblem().GetMessage()
 	case w.stale:
 		view.Problem = "gets no work, because it lacks the wanted weights (DELETE /admin/weights forgets them)"
+	case view.State == adminapi.Ready && w.Role == discovery.Decode && w.unfed():
+		view.Problem = "gets no work, because its engine cannot compute a prompt and no prefill worker is ready"
 	case len(view.Mismatch) > 0 && w.unpaired():
 		view.Problem = "cannot pair with the decode workers of this model, which differ in " + strings.Join(view.Mismatch, ", ")
 	}
@@ -124,7 +126,7 @@ func (f *Fleet) describeRevisions() []adminapi.Revision {
 			case w.state() != adminapi.Ready:
 			case w.Role == discovery.Prefill:
 				revisions[at].Prefill++
-			default:
+			case !w.unfed():
 				revisions[at].Decode++
 			}
 		}

@@ -92,7 +92,7 @@ func (f *Fleet) controlled(model string) (string, error) {
 	}
 	if names := f.cfg.Membership.Controlled(); slices.Contains(names, model) {
 		return model, nil
-	} else if model == "" && len(names) == 1 && len(f.Models()) == 0 {
+	} else if model == "" && len(names) == 1 && len(f.Listings()) == 0 {
 		return names[0], nil
 	}
 	return "", err

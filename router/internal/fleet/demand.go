@@ -10,8 +10,8 @@ import (
 	"github.com/baton-serving/baton/internal/placement"
 )
 
-// demand is what a sequence needs of its decode worker. A prefill worker is not needed, since
-// a decode worker can compute the prompt itself.
+// demand is what a sequence needs of its decode worker, and of a prefill worker too if that
+// decode worker cannot compute the prompt itself.
 type demand struct {
 	features feature.Set
 	// room is the length that the worker must be able to hold.
@@ -26,7 +26,27 @@ func demandOf(req placement.Request) demand {
 }
 
 func (w *worker) meets(d demand) bool {
-	return w.Role == discovery.Decode && limitsOf(w.description).Sequence >= d.room && feature.Of(w.description).Covers(d.features)
+	return w.Role == discovery.Decode && limitsOf(w.description).Sequence >= d.room && w.features.Covers(d.features)
+}
+
+// takes reports whether the worker could be given such a sequence now.
+func (w *worker) takes(d demand) bool {
+	return w.state() == adminapi.Ready && w.meets(d) && (!w.needsPrefill() || w.pool.prefills(d))
+}
+
+func (w *worker) needsPrefill() bool { return w.description.GetEngine().GetNeedsPrefill() }
+
+// unfed reports that the worker needs a prefill worker, and that its pool has none ready.
+func (w *worker) unfed() bool { return w.needsPrefill() && w.pool.readyPrefill == 0 }
+
+// prefills reports whether some ready prefill worker has the features of the demand.
+func (p *pool) prefills(d demand) bool {
+	for _, w := range p.workers {
+		if w.Role == discovery.Prefill && w.state() == adminapi.Ready && w.features.Covers(d.features) {
+			return true
+		}
+	}
+	return false
 }
 
 // offers reports whether some ready decode worker meets the demand.
@@ -38,7 +58,7 @@ func (p *pool) offers(d demand) bool {
 		return true
 	}
 	for _, w := range p.workers {
-		if w.state() == adminapi.Ready && w.meets(d) {
+		if w.takes(d) {
 			return true
 		}
 	}
@@ -56,6 +76,11 @@ func (f *Fleet) offered(name string, d demand) bool {
 func (p *pool) demandUnmet(d demand) error {
 	if d.room > p.limits.Sequence {
 		return noWorker("no ready decode worker of the model %q has room for this request's %d tokens (--max-total-tokens)", p.name, d.room)
+	}
+	for _, w := range p.workers {
+		if w.state() == adminapi.Ready && w.meets(d) {
+			return noWorker("no ready prefill worker of the model %q has the features that this request needs: %s", p.name, strings.Join(d.features, ", "))
+		}
 	}
 	return noWorker("no ready decode worker of the model %q has the features that this request needs: %s",
 		p.name, strings.Join(d.features, ", "))

@@ -30,6 +30,9 @@ func (f *Fleet) Pause(ctx context.Context, model, mode string, limit time.Durati
 	if err != nil {
 		return discovery.Control{}, err
 	}
+	if err := f.refuseAttached(name, "paused"); err != nil {
+		return discovery.Control{}, err
+	}
 	if older := f.withoutPause(); len(older) > 0 {
 		return discovery.Control{}, api.Errorf(http.StatusConflict, "older_release",
 			"generation cannot be paused while processes of an older release are in the cluster: upgrade %s", strings.Join(older, ", "))
@@ -38,7 +41,7 @@ func (f *Fleet) Pause(ctx context.Context, model, mode string, limit time.Durati
 	if err := f.changeControl(ctx, name, func(control *discovery.Control) { control.Pause = pause }); err != nil {
 		return discovery.Control{}, err
 	}
-	working := f.awaitWorkers(ctx, name, func(w *worker) bool { return f.paused(name) && !w.stopped() })
+	working := f.awaitWorkers(ctx, name, func(w *worker) bool { return f.paused(name) && !w.stopped() && !w.attached() })
 	if len(working) > 0 {
 		return discovery.Control{}, api.Errorf(http.StatusGatewayTimeout, "worker_error",
 			"the pause is in force, but these workers have not stopped within %v: %s", obeyTimeout, strings.Join(working, ", "))
@@ -67,7 +70,7 @@ func (f *Fleet) withoutPause() []string {
 	defer f.mu.Unlock()
 	var ids []string
 	for _, w := range f.workers {
-		if w.report != nil && !w.has(feature.Pause) {
+		if w.report != nil && !w.has(feature.Pause) && !w.attached() {
 			ids = append(ids, w.ID)
 		}
 		ids = append(ids, w.report.GetRoutersWithoutPause()...)
@@ -76,7 +79,22 @@ func (f *Fleet) withoutPause() []string {
 	return slices.Compact(ids)
 }
 
-func (w *worker) has(name string) bool { return slices.Contains(feature.Of(w.description), name) }
+// refuseAttached is the error of a command that a model's attached engines could not follow.
+func (f *Fleet) refuseAttached(name, done string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, w := range f.reachable(name) {
+		if w.attached() {
+			return api.Errorf(http.StatusConflict, "attached_engine", "the model %q cannot be %s through Baton, because %s stands in front of a %s engine: "+
+				"use the engine's own routes, or replace the engines one by one", name, done, w.ID, w.description.GetEngine().GetKind())
+		}
+	}
+	return nil
+}
+
+func (w *worker) attached() bool { return w.description.GetEngine() != nil }
+
+func (w *worker) has(name string) bool { return slices.Contains(w.features, name) }
 
 // stopped reports that the worker computes nothing, and would take no attempt.
 func (w *worker) stopped() bool {

@@ -35,9 +35,13 @@ type pool struct {
 	// latest is the revision of the worker that joined last, which may have left.
 	latest *Revision
 	limits Limits
+	// aliases and adapters are sorted.
+	aliases, adapters []string
 
 	// readyPrefill and readyDecode count the workers that take requests.
 	readyPrefill, readyDecode int
+	// unfedDecode counts those that would, if there were a prefill worker.
+	unfedDecode int
 	// readyRevisions has the ids of the ready decode workers' revisions.
 	readyRevisions map[string]bool
 	// leavingDecode counts draining ones, which may be about to be replaced.
@@ -63,7 +67,7 @@ const (
 // join puts a worker in its pool, which it founds if it is the first.
 func (f *Fleet) join(ctx context.Context, w *worker, description *batonv1.DescribeResponse) error {
 	model, pageSize := description.GetModel(), int(description.GetCapacity().GetPageSize())
-	files, err := f.textOf(ctx, w.client, model.GetTextDigest())
+	files, err := f.textOf(ctx, w.client, description)
 	if err != nil {
 		return fmt.Errorf("its tokenizer files cannot be used: %w", err)
 	}
@@ -85,8 +89,11 @@ func (f *Fleet) join(ctx context.Context, w *worker, description *batonv1.Descri
 		at, f.pools = len(f.pools), append(f.pools, founded)
 	}
 	p := f.pools[at]
-	w.description, w.pool, w.revision = description, p, newRevision(p, model, files)
-	f.texts[files.digest] = files
+	w.description, w.pool, w.revision = description, p, newRevision(p, description, files)
+	w.features = feature.Of(description)
+	if files.model != nil {
+		f.texts[files.digest] = files
+	}
 	p.workers[w.ID], p.latest = w, w.revision
 	p.recount()
 	f.followControl(p.name)
@@ -143,15 +150,21 @@ func (p *pool) recount() {
 		p.lastDecode = now
 	}
 	p.lastMember = now
-	p.readyPrefill, p.readyDecode, p.leavingDecode, p.pausedDecode, p.cordonedDecode = 0, 0, 0, 0, 0
+	p.gatherNames()
+	p.readyPrefill = 0
+	for _, w := range p.workers {
+		if w.Role == discovery.Prefill && w.state() == adminapi.Ready {
+			p.readyPrefill++
+		}
+	}
+	p.readyDecode, p.unfedDecode, p.leavingDecode, p.pausedDecode, p.cordonedDecode = 0, 0, 0, 0, 0
 	p.readyRevisions = map[string]bool{}
 	var limits Limits
 	for _, w := range p.workers {
 		switch state := w.state(); {
 		case w.Role == discovery.Prefill:
-			if state == adminapi.Ready {
-				p.readyPrefill++
-			}
+		case state == adminapi.Ready && w.unfed():
+			p.unfedDecode++
 		case state == adminapi.Ready:
 			p.readyDecode++
 			p.readyRevisions[w.revision.ID] = true

@@ -47,7 +47,7 @@ func drawRevisions(pools []*pool, d demand) []*Revision {
 	seen := 0
 	for _, p := range pools {
 		for _, w := range p.workers {
-			if w.state() != adminapi.Ready || !w.meets(d) {
+			if !w.takes(d) {
 				continue
 			}
 			at := slices.IndexFunc(revisions, func(r *Revision) bool { return r.ID == w.revision.ID })
@@ -94,19 +94,6 @@ func (f *Fleet) Lookup(name string) (*Revision, error) {
 	return pools[0].prevailing(), nil
 }
 
-// Models returns the main revision of each model that has workers, in order of name.
-func (f *Fleet) Models() []*Revision {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var models []*Revision
-	for _, name := range f.names() {
-		if pools, err := f.named(name); err == nil {
-			models = append(models, pools[0].prevailing())
-		}
-	}
-	return models
-}
-
 func (f *Fleet) names() []string {
 	var names []string
 	for _, pool := range f.pools {
@@ -130,7 +117,7 @@ func (f *Fleet) named(name string) ([]*pool, error) {
 			name = f.pools[len(f.pools)-1].name
 		}
 	}
-	pools := f.poolsOf(name)
+	pools := f.poolsOf(f.resolve(name).Model)
 	if len(pools) == 0 {
 		return nil, f.unknown(name)
 	}
@@ -150,6 +137,11 @@ func (f *Fleet) unknown(name string) error {
 	if len(names) == 0 {
 		return noWorker("no model is served: no decode worker has joined the cluster")
 	}
+	for _, p := range f.pools {
+		names = slices.Concat(names, p.aliases, p.adapters)
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
 	err := api.Errorf(http.StatusNotFound, "model_not_found", "the model %q is not served; those served are: %s", api.Clip(name), strings.Join(names, ", "))
 	err.Param = "model"
 	return err
@@ -157,6 +149,9 @@ func (f *Fleet) unknown(name string) error {
 
 // unavailable says what the pool lacks.
 func (p *pool) unavailable() error {
+	if p.unfedDecode > 0 {
+		return noWorker("no prefill worker is ready for the model %q, and its decode engines cannot compute a prompt themselves", p.name)
+	}
 	why := ""
 	if p.cordonedDecode > 0 {
 		why = fmt.Sprintf(" (%d cordoned)", p.cordonedDecode)
@@ -192,19 +187,25 @@ func noWorker(format string, args ...any) error {
 func (f *Fleet) Ready(minPrefill, minDecode int) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	prefill, decode := 0, 0
+	prefill, decode, unfed := 0, 0, 0
 	for _, w := range f.workers {
 		detail := w.report.GetStateDetail()
 		switch {
 		case w.state() != adminapi.Ready && detail != feature.StatePaused && detail != feature.StateUpdating:
 		case w.Role == discovery.Prefill:
 			prefill++
+		case w.unfed():
+			unfed++
 		default:
 			decode++
 		}
 	}
 	if minDecode = max(1, minDecode); prefill < minPrefill || decode < minDecode {
-		return noWorker("%d of %d prefill workers and %d of %d decode workers are ready", prefill, minPrefill, decode, minDecode)
+		why := ""
+		if unfed > 0 {
+			why = fmt.Sprintf(" (%d more cannot compute a prompt, and wait for a prefill worker)", unfed)
+		}
+		return noWorker("%d of %d prefill workers and %d of %d decode workers are ready%s", prefill, minPrefill, decode, minDecode, why)
 	}
 	return nil
 }

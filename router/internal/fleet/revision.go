@@ -19,8 +19,11 @@ import (
 // the weights are no part of a fingerprint.
 type Revision struct {
 	// ID is equal among workers that would give a request the same answer.
-	ID       string
-	Model    *batonv1.Model
+	ID    string
+	Model *batonv1.Model
+	// Engine is nil for Baton's own workers.
+	Engine *batonv1.Engine
+	// Text is nil if every request must be forwarded.
 	Text     *text.Model
 	PageSize int
 	// LongestToken is in bytes.
@@ -47,16 +50,28 @@ func (r *Revision) Limits() Limits {
 	return r.pool.limits
 }
 
-func newRevision(p *pool, model *batonv1.Model, files *textFiles) *Revision {
-	defaults, _ := json.Marshal(files.model.Generation) // it was read from JSON
+// Attached reports whether the workers stand in front of other engines.
+func (r *Revision) Attached() bool { return r.Engine != nil }
+
+func newRevision(p *pool, worker *batonv1.DescribeResponse, files *textFiles) *Revision {
+	model, engine := worker.GetModel(), worker.GetEngine()
+	identity := []any{p.digest}
+	if files.model != nil {
+		defaults, _ := json.Marshal(files.model.Generation) // it was read from JSON
+		identity = append(identity, defaults, files.model.Generation.EOS)
+	}
+	identity = append(identity, model.GetWeightVersion())
+	if engine.GetForwardChats() != "" {
+		identity = append(identity, "forwards chats")
+	}
 	// The layout of pages changes no logit.
 	logits := proto.CloneOf(model.GetFingerprint())
 	if logits != nil {
 		logits.KvLayout = ""
 	}
 	return &Revision{
-		ID:    shortDigest(p.digest, defaults, files.model.Generation.EOS, model.GetWeightVersion()),
-		Model: model, Text: files.model, PageSize: p.pageSize, LongestToken: files.longestToken, Created: p.created,
+		ID:    shortDigest(identity...),
+		Model: model, Engine: engine, Text: files.model, PageSize: p.pageSize, LongestToken: files.longestToken, Created: p.created,
 		pool: p, textDigest: files.digest, computes: fingerprint.Digest(logits, 0),
 	}
 }

@@ -25,9 +25,13 @@ type textFiles struct {
 	longestToken int
 }
 
-// textOf returns a worker's text files. Digest is empty for a worker of release 3e08e8c,
-// whose files must be fetched to be told from others.
-func (f *Fleet) textOf(ctx context.Context, client batonv1.WorkerServiceClient, digest string) (*textFiles, error) {
+// textOf returns a worker's text files. A worker of release 3e08e8c states no digest, so its
+// files must be fetched to be told from others.
+func (f *Fleet) textOf(ctx context.Context, client batonv1.WorkerServiceClient, worker *batonv1.DescribeResponse) (*textFiles, error) {
+	if worker.GetEngine().GetForwardAll() != "" {
+		return &textFiles{}, nil
+	}
+	digest := worker.GetModel().GetTextDigest()
 	if known := f.knownText(digest); known != nil {
 		return known, nil
 	}

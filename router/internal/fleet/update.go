@@ -36,6 +36,9 @@ func (f *Fleet) UpdateWeights(ctx context.Context, model, path, version string) 
 	if err != nil {
 		return Update{}, err
 	}
+	if err := f.refuseAttached(name, "given new weights"); err != nil {
+		return Update{}, err
+	}
 	digest, err := f.checkWeights(ctx, name, path)
 	if err != nil {
 		return Update{}, err
@@ -138,6 +141,7 @@ func (p *progress) ended() bool {
 	for _, w := range f.reachable(p.name) {
 		model, problem := w.revision.Model, w.report.GetWeightsProblem()
 		switch {
+		case w.attached():
 		case model.GetFingerprint().GetWeights() == p.wanted.Digest && model.GetWeightVersion() == p.wanted.Version:
 			delete(p.updating, w.Address)
 			p.updated++

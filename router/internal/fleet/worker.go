@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -46,7 +47,10 @@ type worker struct {
 	description *batonv1.DescribeResponse
 	pool        *pool
 	revision    *Revision
-	listed      bool
+	// adapters are those of the last report, and features includes theirs.
+	adapters []string
+	features feature.Set
+	listed   bool
 	// stale says that the worker has missed an update, and so counts as cordoned.
 	stale bool
 	// placed says that the pool's placer knows the worker.
@@ -169,6 +173,8 @@ func (w *worker) take(report *batonv1.LoadReport) {
 		if detail == feature.StatePaused {                            // which this router may learn from nobody else, if it has lost etcd
 			w.pool.loosen()
 		}
+	}
+	if changed = w.takeAdapters(report.GetAdapters()) || changed; changed {
 		w.enlist()
 	}
 	if w.placed {
@@ -179,6 +185,17 @@ func (w *worker) take(report *batonv1.LoadReport) {
 	} else {
 		w.pool.decide()
 	}
+}
+
+func (w *worker) takeAdapters(adapters []string) (changed bool) {
+	if slices.Equal(adapters, w.adapters) {
+		return false
+	}
+	w.adapters, w.features = adapters, slices.Clone(feature.Of(w.description))
+	for _, name := range adapters {
+		w.features = append(w.features, feature.Adapter(name))
+	}
+	return true
 }
 
 // unreachable stops new work. Attempts under way go on: their streams tell their own fate.

@@ -28,6 +28,12 @@ func (c *Call) begun(cached int) {
 	}
 }
 
+func (c *Call) countCached(more int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cached += more
+}
+
 // finished records the end of a choice.
 func (c *Call) finished(done *choice) {
 	c.service.History.AddSequence(history.Sequence{Arrived: c.origin.Arrived, Input: len(done.tokens), Output: done.count, Blocks: done.blocks})
@@ -53,7 +59,7 @@ func (c *Call) Describe(now time.Time) adminapi.Request {
 		now = c.ended
 	}
 	request := adminapi.Request{
-		ID: c.origin.ID, TraceID: c.origin.Trace.ID(), Model: c.Revision.Model.GetName(), Route: c.origin.Route,
+		ID: c.origin.ID, TraceID: c.origin.Trace.ID(), Model: c.Revision.Model.GetName(), Adapter: c.Request.Adapter, Route: c.origin.Route,
 		Arrived: c.origin.Arrived, Outcome: adminapi.Running, FinishReason: string(c.finish), Choices: c.Choices(),
 		PromptTokens: usage.Prompt, CachedTokens: usage.Cached, CompletionTokens: usage.Completion,
 		Timings: c.timeline.Timings(now),
@@ -125,6 +131,7 @@ func (c *Call) log(request adminapi.Request, spans []stage.Span) {
 		seconds("ttft_seconds", c.ttft), seconds("e2e_seconds", c.ended.Sub(c.origin.Arrived)),
 	}
 	for _, text := range [][2]string{
+		{"adapter", request.Adapter}, {"forwarded", request.Forwarded},
 		{"tenant", request.Tenant}, {"service_tier", request.ServiceTier},
 		{"finish_reason", request.FinishReason}, {"error", request.Error}, {"trace_id", request.TraceID},
 		{"prefill_worker", request.PrefillWorker}, {"decode_worker", request.DecodeWorker},

@@ -23,8 +23,8 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 		TopP:              float32(firstOf(1, given.TopP, model.TopP)),
 		MinP:              float32(firstOf(0, given.MinP, model.MinP)),
 		RepetitionPenalty: float32(firstOf(1, given.RepetitionPenalty, model.RepetitionPenalty)),
-		PresencePenalty:   float32(given.PresencePenalty),
-		FrequencyPenalty:  float32(given.FrequencyPenalty),
+		PresencePenalty:   float32(firstOf(0, given.PresencePenalty)),
+		FrequencyPenalty:  float32(firstOf(0, given.FrequencyPenalty)),
 		LogitBias:         given.LogitBias,
 		Logprobs:          req.Logprobs,
 		TopLogprobs:       uint32(req.TopLogprobs),
@@ -33,6 +33,10 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 	}
 	if sampling.TopP == 0 { // the smallest nucleus
 		sampling.TopP, sampling.TopK = 1, 1
+		given.TopK = new(1)
+	}
+	if call.Revision.Attached() {
+		sampling.Defaulted = defaulted(given)
 	}
 	attempt := &batonv1.Attempt{
 		Id:       rand.Text(),
@@ -44,6 +48,7 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 		MaxTokens:  uint32(max(1, c.maxTokens)),
 		MinTokens:  uint32(req.MinTokens),
 		StopTokens: call.stopTokens,
+		IgnoreEos:  req.IgnoreEOS,
 		Sampling:   sampling,
 		Grammar:    call.grammar,
 		CacheSalt:  call.terms.salt,
@@ -52,9 +57,26 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 		TraceId:    call.origin.Trace.ID(),
 		RoutingKey: call.terms.routingKey,
 		Offline:    req.Offline,
+		Adapter:    req.Adapter,
 	}
 	attempt.NeededFeatures = feature.Needed(attempt)
 	return attempt
+}
+
+// defaulted names the options that the client left out.
+func defaulted(given api.Sampling) []string {
+	var names []string
+	for name, missing := range map[string]bool{
+		"seed": given.Seed == nil, "temperature": given.Temperature == nil, "top_k": given.TopK == nil,
+		"top_p": given.TopP == nil, "min_p": given.MinP == nil, "repetition_penalty": given.RepetitionPenalty == nil,
+		"presence_penalty": given.PresencePenalty == nil, "frequency_penalty": given.FrequencyPenalty == nil,
+	} {
+		if missing {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // Needs foresees the features that a request's attempts will call for. Its revision is chosen
@@ -66,6 +88,9 @@ func Needs(req *api.Request) feature.Set {
 	}
 	if req.PromptLogprobs {
 		needs = append(needs, feature.PromptLogprobs)
+	}
+	if req.Adapter != "" {
+		needs = append(needs, feature.Adapter(req.Adapter))
 	}
 	return needs
 }

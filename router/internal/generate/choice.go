@@ -40,8 +40,9 @@ type choice struct {
 func (c *Call) newLeader(index int) *choice {
 	f := &family{prompt: c.prompts[index], call: c, options: c.output, dispatched: make(chan struct{}), begun: make(chan struct{})}
 	f.options.MaxTokens = f.maxTokens
-	f.pages = pagehash.Extend(nil, c.terms.salt, f.tokens, c.Revision.PageSize)
-	f.blocks = history.Blocks(c.terms.salt, f.tokens)
+	salt := pagehash.Salt(c.terms.salt, c.Request.Adapter)
+	f.pages = pagehash.Extend(nil, salt, f.tokens, c.Revision.PageSize)
+	f.blocks = history.Blocks(salt, f.tokens)
 	return &choice{family: f, delta: output.Delta{Index: index * c.Request.N}}
 }
 
@@ -110,6 +111,14 @@ func (c *choice) Begin(prefill relay.Prefill) {
 		c.call.begun(prefill.Cached)
 	}
 	c.begin(prefill)
+}
+
+// Counted corrects the count of cached tokens, which an attached engine may tell only at the end.
+func (c *choice) Counted(usage *batonv1.Usage) {
+	if cached := min(int(usage.GetCachedTokens()), len(c.tokens)); c.number == 0 && cached > 0 {
+		c.call.countCached(cached - c.computed.Cached())
+		c.computed.SetCached(cached)
+	}
 }
 
 // begin starts the answer, and lets the prompt's other choices start.

@@ -47,6 +47,9 @@ type prompt struct {
 // NewPlan tokenizes a request and checks it against the revision's model. If it succeeds, it
 // takes the request over, and cuts its ties to the body. Errors are of type *api.Error.
 func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
+	if revision.Text == nil {
+		return nil, api.Unsupported("model", "this model")
+	}
 	p := &Plan{Request: req, Revision: revision, needs: Needs(req)}
 	if err := cmp.Or(
 		CheckTokens(revision, "stop_token_ids", req.StopTokens),

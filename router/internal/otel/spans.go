@@ -27,11 +27,13 @@ func (t *Tracer) Record(tr Trace, request *adminapi.Request) {
 		return
 	}
 	root.SetAttributes(requestAttributes(request)...)
-	if request.Tenant != "" {
-		root.SetAttributes(attribute.String("baton.tenant", request.Tenant))
-	}
-	if request.ServiceTier != "" {
-		root.SetAttributes(attribute.String("baton.service_tier", request.ServiceTier))
+	for _, text := range [][2]string{
+		{"baton.tenant", request.Tenant}, {"baton.service_tier", request.ServiceTier},
+		{"baton.adapter", request.Adapter}, {"baton.forwarded", request.Forwarded},
+	} {
+		if text[1] != "" {
+			root.SetAttributes(attribute.String(text[0], validText(text[1])))
+		}
 	}
 	if request.Outcome == adminapi.Failed || request.Outcome == adminapi.Refused {
 		root.SetStatus(codes.Error, validText(request.Error))
@@ -45,6 +47,9 @@ func (t *Tracer) Record(tr Trace, request *adminapi.Request) {
 			attribute.String("baton.role", s.Role), attribute.String("baton.worker", s.Worker), attribute.Int("baton.attempt", s.Attempt)))
 		if s.WaitedFor != "" {
 			span.SetAttributes(attribute.String("baton.waited_for", s.WaitedFor))
+		}
+		if s.Derived {
+			span.SetAttributes(attribute.Bool("baton.derived", true))
 		}
 		span.End(at(s.StartSeconds + s.Seconds))
 		end = max(end, s.StartSeconds+s.Seconds)

@@ -3,6 +3,7 @@ package output
 import (
 	"iter"
 	"strings"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
@@ -14,11 +15,12 @@ import (
 type Prompt struct {
 	Tokens []int32
 	// Text is how the client wrote the prompt, if as text and if it is echoed.
-	Text   string
-	Cached int
+	Text string
 	// Logprobs start at the second token. A choice that was aborted early has none.
 	Logprobs Logprobs
 
+	// cached may be corrected while the reply is being written.
+	cached      atomic.Int64
 	tokenizer   *tokenizer.Tokenizer
 	skipSpecial bool
 	// characters is the length of the echo.
@@ -27,7 +29,8 @@ type Prompt struct {
 
 // NewPrompt packs the logprobs, and does not keep them.
 func NewPrompt(options *Options, tokens []int32, text string, cached int, logprobs []*batonv1.Logprobs) *Prompt {
-	p := &Prompt{Tokens: tokens, Text: text, Cached: cached, tokenizer: options.Tokenizer, skipSpecial: options.SkipSpecial && text == ""}
+	p := &Prompt{Tokens: tokens, Text: text, tokenizer: options.Tokenizer, skipSpecial: options.SkipSpecial && text == ""}
+	p.SetCached(cached)
 	logprobs = logprobs[:min(len(logprobs), len(tokens)-1)]
 	p.Logprobs.rows = make([]Candidate, 0, len(logprobs)*(1+options.TopLogprobs))
 	for i, given := range logprobs {
@@ -44,6 +47,12 @@ func NewPrompt(options *Options, tokens []int32, text string, cached int, logpro
 	}
 	return p
 }
+
+// Cached counts the tokens that the prefill skipped.
+func (p *Prompt) Cached() int { return int(p.cached.Load()) }
+
+// SetCached replaces that count.
+func (p *Prompt) SetCached(tokens int) { p.cached.Store(int64(tokens)) }
 
 // Pieces yields what each token adds to the text. A piece is valid until the next.
 func (p *Prompt) Pieces() iter.Seq[[]byte] {

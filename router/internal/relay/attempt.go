@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -26,7 +27,10 @@ type attempt struct {
 	mu   sync.Mutex
 	core *failover.Attempt
 	// source is set with the attempt's first token.
-	source      *output.Source
+	source *output.Source
+	// began says that the attempt gave the sequence its first token, and usage is its latest count.
+	began       bool
+	usage       *batonv1.Usage
 	transferred bool
 	closing     *time.Timer
 }
@@ -98,11 +102,17 @@ func (a *attempt) take(from *side, event *batonv1.AttemptEvent) error {
 	if len(event.GetSpans()) > 0 || event.GetOpen() != nil || event.GetTransfer() != nil {
 		a.observe(from, event)
 	}
+	if usage := event.GetUsage(); usage != nil {
+		if a.usage = usage; a.began {
+			a.Sink.Counted(usage)
+		}
+	}
 	from.promptLogprobs = append(from.promptLogprobs, event.GetPromptLogprobs()...)
 	if err := a.check(from, event); err != nil {
 		return err
 	}
-	if a.source == nil && a.core.Adds(event) {
+	ending := a.engineEnding(from, event)
+	if a.source == nil && (a.core.Adds(event) || ending != "") {
 		if !a.lease.FirstToken() {
 			a.suspend()
 			return nil
@@ -128,11 +138,29 @@ func (a *attempt) take(from *side, event *batonv1.AttemptEvent) error {
 	case up.Last:
 		a.Sink.Ended(output.Length)
 		a.finish(failover.Complete)
+	case ending != "":
+		a.Sink.Ended(ending)
+		a.finish(failover.Complete)
 	case progress == Full:
 		a.full = true
 		a.suspend()
 	}
 	return nil
+}
+
+// engineEnding is how an attached engine ends the answer with this event, if it does. It may know
+// stop tokens that the router does not, and another engine would stop at them too.
+func (a *attempt) engineEnding(from *side, event *batonv1.AttemptEvent) output.Finish {
+	if from.role != stage.Decode || !from.Revision.Attached() || a.core.State() != failover.Running {
+		return ""
+	}
+	switch event.GetResult() {
+	case batonv1.Result_RESULT_STOP:
+		return output.Stop
+	case batonv1.Result_RESULT_LENGTH:
+		return output.Length
+	}
+	return ""
 }
 
 func (a *attempt) observe(from *side, event *batonv1.AttemptEvent) {
@@ -155,8 +183,9 @@ func (a *attempt) deliver(from *side, event *batonv1.AttemptEvent, count int, no
 		logprobs = event.GetLogprobs()[skip:]
 	}
 	if len(a.generated) == 0 {
-		a.Sink.Begin(Prefill{Route: a.lease.Route, Cached: int(event.GetCachedTokens()), Logprobs: from.promptLogprobs})
-		from.promptLogprobs = nil
+		cached := cmp.Or(a.usage.GetCachedTokens(), event.GetCachedTokens())
+		a.Sink.Begin(Prefill{Route: a.lease.Route, Cached: int(cached), Logprobs: from.promptLogprobs})
+		a.began, from.promptLogprobs = true, nil
 	}
 	a.generated = append(a.generated, tokens...)
 	if a.Placement.OpenEnded {

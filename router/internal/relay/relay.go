@@ -31,6 +31,9 @@ type Sink interface {
 	Begin(prefill Prefill)
 	// Tokens passes on each token once, in order. Logprobs is empty unless they were asked for.
 	Tokens(from *output.Source, tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) Progress
+	// Counted passes on an attached engine's own counts. It comes after Begin, and only for the
+	// attempt that gave the first token.
+	Counted(usage *batonv1.Usage)
 	// Ended says that no more tokens will come, though the sink wanted more. It may come before Begin.
 	Ended(why output.Finish)
 }
@@ -148,7 +151,8 @@ func (s *Sequence) place(ctx context.Context, message *batonv1.Attempt, plan fai
 		req.Avoid, req.Alone = plan.Avoid, plan.Alone
 		req.Arithmetic = s.arithmetic.decode
 		req.Follows = placement.Route{}
-		req.PageHashes = pagehash.Extend(slices.Clip(req.PageHashes), message.GetCacheSalt(), message.GetTokens(), s.Revision.PageSize)
+		salt := pagehash.Salt(message.GetCacheSalt(), message.GetAdapter())
+		req.PageHashes = pagehash.Extend(slices.Clip(req.PageHashes), salt, message.GetTokens(), s.Revision.PageSize)
 	}
 	lease, err := s.Ticket.Place(ctx, req, s.Arrived, s.Timeline.blame)
 	if err != nil {
@@ -169,7 +173,7 @@ func (s *Sequence) place(ctx context.Context, message *batonv1.Attempt, plan fai
 	if len(s.generated) == 0 {
 		s.arithmetic = arithmeticOf(lease)
 	} else {
-		changed = !arithmeticOf(lease).repeats(s.arithmetic)
+		changed = lease.Decode.Revision.Attached() || !arithmeticOf(lease).repeats(s.arithmetic)
 	}
 	s.Timeline.dispatch(lease.Decision, changed, time.Now())
 	return lease, nil

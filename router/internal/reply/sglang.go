@@ -74,7 +74,7 @@ func (s *sglang) choice(d *output.Delta, timings *adminapi.Timings) {
 	s.finish(d)
 	s.number(`,"prompt_tokens":`, len(d.Prompt.Tokens))
 	s.number(`,"completion_tokens":`, len(d.Tokens))
-	s.number(`,"cached_tokens":`, d.Prompt.Cached)
+	s.number(`,"cached_tokens":`, d.Prompt.Cached())
 	s.fingerprint(d.Source)
 	s.versions(d.Source, d.Versions)
 	if s.req.Logprobs {
@@ -101,6 +101,8 @@ func (s *sglang) finish(d *output.Delta) {
 		s.number(`{"type":"length","length":`, len(d.Tokens))
 	case d.StopString != "":
 		s.text(`{"type":"stop","matched":`, []byte(d.StopString))
+	case len(d.Tokens) == 0:
+		s.raw(`{"type":"stop","matched":null`)
 	default:
 		s.number(`{"type":"stop","matched":`, int(d.Tokens[len(d.Tokens)-1]))
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/output"
 	"github.com/baton-serving/baton/router/internal/reply"
 )
@@ -14,7 +15,7 @@ type events struct {
 	encoder reply.Encoder
 	kept    *ledger
 	// unfinished counts the choices down to the one whose end is kept back in last, when
-	// that chunk has to carry the timings.
+	// that chunk has to carry the timings, or the counts that an attached engine gives at the end.
 	unfinished int
 	last       *output.Delta
 }
@@ -27,7 +28,8 @@ func (e *exchange) newEvents(kept *ledger) *events {
 	s := &events{exchange: e, socket: socketOf(e.r.Context()), sender: newSender(e.w), kept: kept}
 	s.out = reply.NewWriter(s.sender)
 	s.encoder = e.newEncoder(s.out)
-	if req := e.call.Request; req.ReturnTimings && !req.IncludeUsage {
+	req := e.call.Request
+	if lateCounts := req.Format == api.Generate && e.call.Revision.Attached(); lateCounts || req.ReturnTimings && !req.IncludeUsage {
 		s.unfinished = e.call.Choices()
 	}
 	s.socket.buffer()

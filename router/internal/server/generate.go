@@ -113,6 +113,7 @@ func (e *exchange) plan() (plan *generate.Plan, err error) {
 }
 
 func (s *Server) planForAnyRevision(req *api.Request) (*generate.Plan, error) {
+	req.Adapter = s.Fleet.Resolve(req.Model).Adapter
 	revisions, err := s.Fleet.Serving(req.Model, generate.Needs(req))
 	if err != nil {
 		return nil, err
@@ -143,7 +144,7 @@ func (e *exchange) settle() bool {
 // newEncoder needs the final plan.
 func (e *exchange) newEncoder(to *reply.Writer) reply.Encoder {
 	revision := e.call.Revision
-	header := reply.Header{ID: e.origin.ID, Model: revision.Model.GetName(), Created: e.origin.Arrived.Unix()}
+	header := reply.Header{ID: e.origin.ID, Model: cmp.Or(e.call.Request.Model, revision.Model.GetName()), Created: e.origin.Arrived.Unix()}
 	return reply.New(to, e.call.Request, header, revision.Text.Tokenizer)
 }
 

@@ -11,30 +11,36 @@ import (
 
 type object = map[string]any
 
-func modelCard(revision *fleet.Revision) object {
-	return object{
-		"id": revision.Model.GetName(), "object": "model", "created": revision.Created.Unix(), "owned_by": "baton",
+func modelCard(listing fleet.Listing) object {
+	revision := listing.Revision
+	card := object{
+		"id": listing.Name, "object": "model", "created": revision.Created.Unix(), "owned_by": "baton",
 		"root": revision.Model.GetSource(), "max_model_len": revision.Limits().Sequence,
 	}
+	if listing.Adapter != "" {
+		card["parent"] = listing.Model
+	}
+	return card
 }
 
 func (s *Server) models(w http.ResponseWriter, _ *http.Request) error {
 	cards := []object{}
-	for _, revision := range s.Fleet.Models() {
-		cards = append(cards, modelCard(revision))
+	for _, listing := range s.Fleet.Listings() {
+		cards = append(cards, modelCard(listing))
 	}
 	return writeJSON(w, object{"object": "list", "data": cards})
 }
 
 func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
-	if r.PathValue("id") == "" {
+	name := r.PathValue("id")
+	if name == "" {
 		return s.models(w, r)
 	}
-	revision, err := s.Fleet.Lookup(r.PathValue("id"))
+	revision, err := s.Fleet.Lookup(name)
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, modelCard(revision))
+	return writeJSON(w, modelCard(fleet.Listing{Name: name, Target: s.Fleet.Resolve(name), Revision: revision}))
 }
 
 // describeModel has the fields that SGLang's clients read from both of its info routes.
