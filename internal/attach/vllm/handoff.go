@@ -1,0 +1,134 @@
+package vllm
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/baton-serving/baton/internal/attach/driver"
+	"github.com/baton-serving/baton/internal/observe/stage"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+)
+
+const (
+	// cleanupTimeout bounds what is still done for a request whose context has ended.
+	cleanupTimeout = 2 * time.Second
+	// handshakeTime is what two engines are given to meet.
+	handshakeTime = 2 * time.Second
+)
+
+var (
+	// prefillParams asks an engine to keep a prompt's blocks for another.
+	prefillParams = json.RawMessage(`{"do_remote_decode":true,"do_remote_prefill":false}`)
+	// nothingHeld is the handoff that leaves the prompt to the decode engine. Any other is the
+	// prefill engine's kv_transfer_params.
+	nothingHeld = driver.Handoff("{}")
+)
+
+func paramsOf(handoff driver.Handoff) json.RawMessage {
+	if len(handoff) == 0 || bytes.Equal(handoff, nothingHeld) {
+		return nil
+	}
+	return json.RawMessage(handoff)
+}
+
+func (e *engine) Prefill(ctx context.Context, attempt *batonv1.Attempt, offer func(driver.Handoff)) (driver.Outcome, error) {
+	request := driver.Request{Path: completionsPath, Body: e.prefillCompletion(attempt), Header: header(attempt)}
+	if attempt.GetForward() != nil {
+		f, err := e.newForwarded(attempt)
+		if err != nil {
+			return driver.Outcome{}, err
+		}
+		if !f.splits() {
+			offer(nothingHeld)
+			return driver.Outcome{}, nil
+		}
+		request = f.prefillRequest()
+	}
+	// Once it answers, the engine holds blocks that cannot be freed without the reply.
+	data, err := e.client.ReadOnceBegun(ctx, request, cleanupTimeout)
+	if err != nil {
+		return driver.Outcome{}, classify(err)
+	}
+	var head struct {
+		Params json.RawMessage `json:"kv_transfer_params"`
+		figures
+	}
+	if err := json.Unmarshal(data, &head); err != nil {
+		return driver.Outcome{}, fmt.Errorf("%w: %w", driver.ErrMalformed, err)
+	}
+	var held struct {
+		Ready  bool `json:"do_remote_prefill"`
+		Cached *int `json:"remote_prefill_cached_tokens"`
+	}
+	if json.Unmarshal(head.Params, &held) != nil || !held.Ready {
+		return driver.Outcome{}, fmt.Errorf("%w: the prefill engine's reply has no kv_transfer_params", driver.ErrTransfer)
+	}
+	offer(driver.Handoff(head.Params))
+	outcome := head.ofPrefill()
+	if outcome.CachedTokens == nil {
+		outcome.CachedTokens = held.Cached
+	}
+	if attempt.GetSampling().GetPromptLogprobs() {
+		outcome.PromptLogprobs, err = promptLogprobs(data, attempt)
+	}
+	return outcome, err
+}
+
+func promptLogprobs(data []byte, attempt *batonv1.Attempt) ([]*batonv1.Logprobs, error) {
+	var whole reply
+	if err := json.Unmarshal(data, &whole); err != nil || len(whole.Choices) == 0 {
+		return nil, fmt.Errorf("%w: it has no logprobs for the prompt", driver.ErrMalformed)
+	}
+	return whole.Choices[0].Logprobs.ofPrompt(attempt)
+}
+
+// Release sends the decode engine a request that it must refuse. vLLM then tells the prefill
+// engine to free the blocks. A prefill engine cannot tell that to itself.
+func (e *engine) Release(ctx context.Context, handoff driver.Handoff) error {
+	params := paramsOf(handoff)
+	if params == nil || e.info.Role == stage.Prefill {
+		return nil
+	}
+	// The length gets it refused by an engine that accepts any name.
+	refused := &completion{Model: "baton-releases-kv", Prompt: []int32{0}, MaxTokens: math.MaxInt32, Params: params}
+	err := e.client.Call(ctx, driver.Request{Path: completionsPath, Body: refused}, nil)
+	e.wakeSoon()
+	if status := driver.StatusOf(err); status == http.StatusNotFound || status == http.StatusBadRequest {
+		return nil
+	}
+	return classify(err)
+}
+
+// abandon sees to the prefill engine's blocks after a call that failed before its first output,
+// and returns the call's error.
+func (e *engine) abandon(ctx context.Context, c *call, err error) error {
+	switch {
+	case driver.StatusOf(err) >= http.StatusInternalServerError:
+		// This is all that vLLM says of a read that failed.
+		return fmt.Errorf("%w: %w", driver.ErrTransfer, err)
+	case c.accepted && ctx.Err() != nil:
+		// The scheduler has the request, and frees the blocks as it drops it.
+		e.wakeSoon()
+	default:
+		// If the engine has freed them already, its peer only logs the second notice.
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		_ = e.Release(cleanup, driver.Handoff(c.params)) // the lease remains
+	}
+	return err
+}
+
+// wakeSoon makes sure of a step after the latest release. The first notice to a prefill engine
+// waits for a handshake, and is sent only in the step after that, which an idle engine never takes.
+func (e *engine) wakeSoon() { e.wake.Reset(handshakeTime) }
+
+func (e *engine) wakeNow() {
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+	_ = e.Probe(ctx) // an engine that is too busy for it takes steps anyway
+}
