@@ -43,9 +43,9 @@ func (r *role) Run(ctx context.Context) error {
 func (r *role) Decode(req *batonv1.DecodeRequest, stream grpc.ServerStreamingServer[batonv1.DecodeResponse]) error {
 	send := func(event *batonv1.AttemptEvent) error { return stream.Send(&batonv1.DecodeResponse{Event: event}) }
 	if req.GetPrefillWorkerId() == "" {
-		return r.worker.Serve(stream.Context(), stage.Unified, req.GetAttempt(), send, r.generate)
+		return r.worker.ServeAttempt(stream.Context(), stage.Unified, req.GetAttempt(), send, r.generate)
 	}
-	return r.worker.Serve(stream.Context(), stage.Decode, req.GetAttempt(), send, func(ctx context.Context, attempt *worker.Attempt) error {
+	return r.worker.ServeAttempt(stream.Context(), stage.Decode, req.GetAttempt(), send, func(ctx context.Context, attempt *worker.Attempt) error {
 		return r.takeOver(ctx, attempt, req.GetPrefillWorkerId())
 	})
 }

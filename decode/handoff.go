@@ -2,7 +2,6 @@ package decode
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,9 +12,6 @@ import (
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/kvtransfer"
 )
-
-// memberDelay is how much sooner than this worker a router may learn of a new member.
-const memberDelay = 3 * time.Second
 
 // takeOver generates from a prompt that a prefill worker computes.
 func (r *role) takeOver(ctx context.Context, attempt *worker.Attempt, prefillID string) error {
@@ -56,13 +52,10 @@ func (r *role) fetch(ctx context.Context, job *engine.Job, attemptID, prefillID 
 	return job.Commit(trailer.GetFirst(), summary)
 }
 
-// bootstrap dials only an address that the cluster's membership gives, never one from a request.
 func (r *role) bootstrap(ctx context.Context, grant engine.Grant, attemptID, prefillID string) (*kvtransfer.Incoming, error) {
-	lookup, cancel := context.WithTimeout(ctx, memberDelay)
-	defer cancel()
-	member, err := r.worker.View.Await(lookup, prefillID)
+	member, err := r.worker.FindPrefill(ctx, prefillID)
 	if err != nil {
-		return nil, fmt.Errorf("prefill worker %q is not a member of the cluster: %w", prefillID, err)
+		return nil, err
 	}
 	pages := make([]kvtransfer.Pages, len(grant.Lacking))
 	for g, run := range grant.Lacking {

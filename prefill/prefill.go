@@ -33,9 +33,9 @@ type role struct {
 	sender *kvtransfer.Sender
 }
 
-func (r *role) Run(ctx context.Context) error { return r.sender.Serve(ctx, r.worker.KVListener) }
+func (r *role) Run(ctx context.Context) error { return r.sender.Serve(ctx, r.worker.KVListener()) }
 
 func (r *role) Prefill(req *batonv1.PrefillRequest, stream grpc.ServerStreamingServer[batonv1.PrefillResponse]) error {
 	send := func(event *batonv1.AttemptEvent) error { return stream.Send(&batonv1.PrefillResponse{Event: event}) }
-	return r.worker.Serve(stream.Context(), stage.Prefill, req.GetAttempt(), send, r.handOff)
+	return r.worker.ServeAttempt(stream.Context(), stage.Prefill, req.GetAttempt(), send, r.handOff)
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/cluster/feature"
+	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/observe/metrics"
@@ -22,7 +23,6 @@ type Attempt struct {
 	Spec *batonv1.Attempt
 
 	worker      *Worker
-	cancel      context.CancelCauseFunc
 	send        func(*batonv1.AttemptEvent) error
 	acknowledge func()
 	// timeline belongs to job once there is one.
@@ -43,27 +43,28 @@ type TransferError struct {
 func (e *TransferError) Error() string { return e.Err.Error() }
 func (e *TransferError) Unwrap() error { return e.Err }
 
-// Serve admits an attempt, runs it, frees whatever it held, and returns its stream's
+// ServeAttempt admits an attempt, runs it, frees whatever it held, and returns its stream's
 // status. When run returns, nothing may be reading or writing the attempt's pages.
-func (w *Worker) Serve(stream context.Context, role stage.Role, spec *batonv1.Attempt,
+func (w *Worker) ServeAttempt(stream context.Context, role stage.Role, spec *batonv1.Attempt,
 	send func(*batonv1.AttemptEvent) error, run func(context.Context, *Attempt) error,
 ) error {
 	ctx, cancel := context.WithCancelCause(stream)
 	defer cancel(nil)
-	a := &Attempt{Spec: spec, worker: w, cancel: cancel, send: send, timeline: stage.NewTimeline(role, time.Now())}
-	a.acknowledge = sync.OnceFunc(func() { w.watchers.acknowledge(spec.GetRouterId(), spec.GetId()) })
+	a := &Attempt{Spec: spec, worker: w, send: send, timeline: stage.NewTimeline(role, time.Now())}
+	a.acknowledge = sync.OnceFunc(func() { w.Acknowledge(spec) })
 	// This comes first: what looks invalid here may be valid with a feature that is unknown here.
-	if missing := feature.Native().Missing(spec.GetNeededFeatures()); len(missing) > 0 {
-		return status.Errorf(codes.FailedPrecondition, "the worker lacks the features %q", missing)
+	if err := member.CheckFeatures(feature.Native(), spec.GetNeededFeatures()); err != nil {
+		return err
 	}
 	if err := w.Engine.Check(spec); err != nil {
 		return a.status(ctx, err)
 	}
-	if err := w.state.admit(a); err != nil {
+	dismiss, err := w.Admit(spec, cancel)
+	if err != nil {
 		return err
 	}
 
-	err := a.compileGrammar(ctx)
+	err = a.compileGrammar(ctx)
 	if err == nil {
 		err = run(ctx, a)
 	}
@@ -71,7 +72,7 @@ func (w *Worker) Serve(stream context.Context, role stage.Role, spec *batonv1.At
 	if spans := a.release(); !spec.GetOffline() {
 		w.Metrics.ObserveAttempt(spans, spec.GetTraceId())
 	}
-	w.state.dismiss(a)
+	dismiss()
 
 	// The attempt holds nothing now, however long its router takes to read.
 	a.relaying.Wait()
@@ -87,7 +88,7 @@ func (a *Attempt) Bootstrap(await func() error) error {
 	if !w.bootstrapping.enter(a, w.cfg.MaxWaitingRequests) {
 		return engine.ErrQueueFull
 	}
-	defer w.watchers.notify()
+	defer w.Notify()
 	defer w.bootstrapping.leave(a)
 	a.acknowledge()
 	return a.wait(stage.PrefillBootstrap, stage.Handshake, await)
@@ -157,10 +158,7 @@ func (a *Attempt) status(ctx context.Context, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		w.Metrics.ObserveFailure(metrics.Aborted)
-		if cause, ok := status.FromError(context.Cause(ctx)); ok {
-			return cause.Err()
-		}
-		return status.FromContextError(ctx.Err()).Err()
+		return member.EndStatus(ctx)
 	case errors.Is(err, engine.ErrInvalid):
 		return status.Error(codes.InvalidArgument, err.Error())
 	case errors.Is(err, engine.ErrQueueFull):
@@ -169,9 +167,9 @@ func (a *Attempt) status(ctx context.Context, err error) error {
 		return status.Error(codes.Unavailable, err.Error())
 	case errors.As(err, &transfer):
 		w.Metrics.ObserveFailure(transfer.Phase)
-		w.cfg.Log.Warn("KV transfer failed", "request", a.Spec.GetRequestId(), "attempt", a.Spec.GetId(), "error", err)
+		w.Log.Warn("KV transfer failed", "request", a.Spec.GetRequestId(), "attempt", a.Spec.GetId(), "error", err)
 		return status.Error(codes.Aborted, err.Error())
 	}
-	w.cfg.Log.Warn("attempt failed", "request", a.Spec.GetRequestId(), "attempt", a.Spec.GetId(), "error", err)
+	w.Log.Warn("attempt failed", "request", a.Spec.GetRequestId(), "attempt", a.Spec.GetId(), "error", err)
 	return status.Error(codes.Internal, err.Error())
 }

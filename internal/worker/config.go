@@ -11,6 +11,7 @@ import (
 	"github.com/baton-serving/baton/internal/backend/open"
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/member"
 )
 
 // Config is a worker's settings. Each field is the flag of the same name, and its zero
@@ -66,39 +67,23 @@ func (c Config) Validate() error {
 	if c.Model == "" {
 		problems = append(problems, errors.New("--model is required: a hub id, id@revision or a folder"))
 	}
-	for _, setting := range []struct {
-		flag        string
-		value, most int
-	}{
-		{"threads", c.Threads, 4096},
-		{"context-length", c.ContextLength, math.MaxInt32},
-		{"max-total-tokens", c.MaxTotalTokens, math.MaxInt32},
-		{"page-size", c.PageSize, 4096},
-		{"chunked-prefill-size", c.ChunkedPrefillSize, math.MaxInt},
-		{"max-running-requests", c.MaxRunningRequests, 1 << 16},
-		{"max-waiting-requests", c.MaxWaitingRequests, 1 << 20},
-		{"speculative-ngram", c.SpeculativeNgram, 32},
-		{"port", c.Port, math.MaxUint16},
-		{"kv-port", c.KVPort, math.MaxUint16},
-		{"metrics-port", c.MetricsPort, math.MaxUint16},
-	} {
-		if setting.value < 0 {
-			problems = append(problems, fmt.Errorf("--%s must not be negative, got %d", setting.flag, setting.value))
-		} else if setting.value > setting.most {
-			problems = append(problems, fmt.Errorf("--%s must be at most %d, got %d", setting.flag, setting.most, setting.value))
-		}
-	}
+	problems = append(problems,
+		member.CheckRange("threads", c.Threads, 4096),
+		member.CheckRange("context-length", c.ContextLength, math.MaxInt32),
+		member.CheckRange("max-total-tokens", c.MaxTotalTokens, math.MaxInt32),
+		member.CheckRange("page-size", c.PageSize, 4096),
+		member.CheckRange("chunked-prefill-size", c.ChunkedPrefillSize, math.MaxInt),
+		member.CheckRange("max-running-requests", c.MaxRunningRequests, 1<<16),
+		member.CheckRange("max-waiting-requests", c.MaxWaitingRequests, 1<<20),
+		member.CheckRange("speculative-ngram", c.SpeculativeNgram, 32),
+		member.CheckRange("stall-timeout", c.StallTimeout, math.MaxInt64),
+		c.node("").Validate(),
+	)
 	if f := c.MemFractionStatic; !(f >= 0 && f <= 1) {
 		problems = append(problems, fmt.Errorf("--mem-fraction-static must be between 0 and 1, got %v", f))
 	}
 	if f := c.MemoryShare; !(f >= 0 && f <= 1) {
 		problems = append(problems, fmt.Errorf("--memory-share must be between 0 and 1, got %v", f))
-	}
-	if c.DrainTimeout < 0 || c.StallTimeout < 0 {
-		problems = append(problems, fmt.Errorf("--drain-timeout and --stall-timeout must not be negative, got %v and %v", c.DrainTimeout, c.StallTimeout))
-	}
-	if c.DrainLimit < 0 {
-		problems = append(problems, fmt.Errorf("--drain-limit must not be negative, got %v", c.DrainLimit))
 	}
 	return errors.Join(problems...)
 }
@@ -111,10 +96,17 @@ func (c Config) withDefaults() Config {
 	c.MemoryShare = cmp.Or(c.MemoryShare, 1)
 	c.PageSize = cmp.Or(c.PageSize, 16)
 	c.MaxWaitingRequests = cmp.Or(c.MaxWaitingRequests, 4096)
-	c.DrainTimeout = cmp.Or(c.DrainTimeout, 20*time.Second)
-	c.DrainLimit = max(cmp.Or(c.DrainLimit, 5*time.Minute), c.DrainTimeout)
 	c.StallTimeout = cmp.Or(c.StallTimeout, 20*time.Second)
-	c.Host = cmp.Or(c.Host, "127.0.0.1")
-	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	return c
+}
+
+// node is the settings that any member of a cluster has.
+func (c Config) node(role discovery.Role) member.Config {
+	return member.Config{
+		Role: role, SendsKV: role == discovery.Prefill,
+		DrainTimeout: c.DrainTimeout, DrainLimit: c.DrainLimit,
+		Host: c.Host, Port: c.Port, KVPort: c.KVPort, MetricsPort: c.MetricsPort,
+		AdvertiseHost: c.AdvertiseHost, KVAdvertiseHost: c.KVAdvertiseHost,
+		Discovery: c.Discovery, Auth: c.Auth, Log: c.Log,
+	}
 }

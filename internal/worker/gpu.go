@@ -26,7 +26,7 @@ func (w *Worker) openMonitor(watch func(uuid string) (*nvml.Monitor, error)) (cl
 	}
 	var err error
 	if w.monitor, err = watch(uuid); err != nil {
-		w.cfg.Log.Warn("the GPU is not monitored", "error", err)
+		w.Log.Warn("the GPU is not monitored", "error", err)
 		return func() {}
 	}
 	return func() { _ = w.monitor.Close() } // the worker is exiting

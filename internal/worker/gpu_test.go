@@ -50,10 +50,8 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 	worker, err := newWorker(cfg, stage.Decode)
 	check(err)
 	w := running{Worker: worker, t: t}
-	check(w.registry.MarkNew(t.Context()))
-	check(w.listen())
-	defer w.sockets.close()
-	defer w.runView(t.Context())()
+	check(w.Registry.MarkNew(t.Context()))
+	defer w.Close()
 	w.loaded, err = load(t.Context(), w.cfg)
 	check(err)
 	defer w.loaded.device.Close()
@@ -64,7 +62,11 @@ func TestAWorkerReportsItsGPUAndLeavesAfterAFatalXid(t *testing.T) {
 
 	served := make(chan error, 1)
 	go func() { served <- w.serve(t.Context(), idleRole{}) }()
-	registered := func() bool { _, ok := w.View.Lookup(*w.id.Load()); return ok }
+	registered := func() bool {
+		self, _ := w.Current()
+		_, ok := w.View.Lookup(self.ID)
+		return ok
+	}
 	w.eventually("the worker joins", registered)
 	w.eventually("the load report has the GPU", func() bool { return w.report().GetGpu().GetPowerWatts() == 412.5 })
 	mux, page := http.NewServeMux(), httptest.NewRecorder()

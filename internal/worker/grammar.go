@@ -21,7 +21,7 @@ func (a *Attempt) compileGrammar(ctx context.Context) error {
 	if !w.compiling.enter(a, w.cfg.MaxWaitingRequests) {
 		return engine.ErrQueueFull
 	}
-	defer w.watchers.notify()
+	defer w.Notify()
 	defer w.compiling.leave(a)
 	return a.wait(stage.Grammar, "", func() error {
 		matcher, how, err := w.loaded.grammars.Compile(ctx, spec, a.Spec.GetGrammar().GetEndTokens())

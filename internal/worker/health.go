@@ -42,16 +42,11 @@ func (w *Worker) watchProgress(ctx context.Context) {
 			continue
 		}
 		was = stalled
-		var ended int
-		w.state.update(func() {
-			if w.state.stalled = stalled; stalled {
-				ended = w.state.endAttempts(errStalled)
-			}
-		})
+		ended := w.SetStalled(stalled)
 		if stalled {
-			w.cfg.Log.Error("the engine makes no progress", "for", w.cfg.StallTimeout, "attempts", ended)
+			w.Log.Error("the engine makes no progress", "for", w.cfg.StallTimeout, "attempts", ended)
 		} else {
-			w.cfg.Log.Info("the engine has recovered")
+			w.Log.Info("the engine has recovered")
 		}
 	}
 }

@@ -3,26 +3,21 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/feature"
+	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/model"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-// live keeps the worker in the cluster, with the wanted weights, until stop ends. It then
-// drains and leaves. It fails only if the device is left with a mix of weights.
+// live keeps the worker in the cluster, with the wanted weights, until stop ends. It fails only
+// if the device is left with a mix of weights.
 func (w *Worker) live(stop context.Context) error {
-	err := w.followWeights(stop)
-	m := w.state.current()
-	if m != nil {
-		defer m.leave()
-	}
-	w.state.update(func() { w.state.stopping = true })
-	if errors.Is(err, model.ErrMixedWeights) {
+	if err := w.followWeights(stop); errors.Is(err, model.ErrMixedWeights) {
 		return err
-	}
-	if m != nil {
-		w.cfg.Log.Info("draining")
-		_ = w.drain(w.alive) // a part that has failed gives its own error
 	}
 	return nil
 }
@@ -34,10 +29,11 @@ func (w *Worker) followWeights(stop context.Context) error {
 	w.logReady()
 	update := func(ctx context.Context, weights *checkedWeights) error { return w.update(ctx, stop, weights) }
 	for {
-		err := w.awaitView(stop, w.wantsOtherWeights)
+		err := w.AwaitView(stop, w.wantsOtherWeights)
 		switch {
 		case err != nil:
-		case w.withdrawIfUnseen():
+		case w.WithdrawIfUnseen():
+			// It registered on the word of an etcd that was behind, and must not serve while it catches up.
 			err = w.enter(stop)
 		default:
 			err = w.obtainWeights(stop, update)
@@ -51,7 +47,7 @@ func (w *Worker) followWeights(stop context.Context) error {
 // enter joins the cluster, as soon as the worker has the weights that a settled etcd wants.
 func (w *Worker) enter(ctx context.Context) error {
 	for !w.View.Settled() || w.wantsOtherWeights() {
-		if err := w.awaitView(ctx, w.View.Settled); err != nil {
+		if err := w.AwaitView(ctx, w.View.Settled); err != nil {
 			return err
 		}
 		if err := w.obtainWeights(ctx, w.overwrite); err != nil {
@@ -59,34 +55,48 @@ func (w *Worker) enter(ctx context.Context) error {
 		}
 	}
 	if ctx.Err() == nil {
-		w.join()
+		w.Join(w.offer())
 	}
 	return ctx.Err()
 }
 
-// withdrawIfUnseen ends the membership of a worker that no router has used yet. Such a worker has
-// registered on the word of an etcd that was behind, and must not serve while it catches up.
-func (w *Worker) withdrawIfUnseen() (withdrawn bool) {
-	s := w.state
-	s.update(func() {
-		if withdrawn = !s.watched; withdrawn {
-			s.member.phase, s.joined = drained, false
-			s.endAttempts(errDraining)
-			s.member.leave()
-		}
-	})
-	return withdrawn
+// offer describes the worker with its present weights.
+func (w *Worker) offer() member.Offer {
+	info := w.loaded.device.Info()
+	return member.Offer{
+		Role: discovery.Role(w.role),
+		Description: &batonv1.DescribeResponse{
+			Model:    w.loaded.describe(),
+			Capacity: w.Engine.Capacity(),
+			Device:   &batonv1.Device{Name: info.Name, Arithmetic: info.Arithmetic, Warning: info.Warning},
+			Features: &batonv1.Features{Names: feature.Native()},
+		},
+		TextFiles: w.loaded.textFiles,
+		Watch:     w.watch,
+	}
+}
+
+// obstacle says what keeps the worker from joining.
+func (w *Worker) obstacle() error {
+	if problem := w.problem.Load(); problem != nil {
+		return fmt.Errorf("the wanted weights %q cannot be loaded: %s; %s", problem.GetVersion(), problem.GetMessage(), forgetAdvice)
+	}
+	if w.wantsOtherWeights() {
+		return errors.New("the wanted weights are being loaded")
+	}
+	return nil
 }
 
 func (w *Worker) logReady() {
-	m, info, capacity := w.state.current(), w.loaded.device.Info(), w.Engine.Capacity()
-	w.cfg.Log.Info("worker ready", "model", m.Model, "device", info.Name, "kv_tokens", capacity.GetKvTokens(),
+	m, _ := w.Current()
+	info, capacity := w.loaded.device.Info(), w.Engine.Capacity()
+	w.Log.Info("worker ready", "model", m.Model, "device", info.Name, "kv_tokens", capacity.GetKvTokens(),
 		"address", m.Address, "metrics_url", m.MetricsURL, "startup", w.loaded.startup.Total.Round(time.Millisecond))
 	if info.Warning != "" {
-		w.cfg.Log.Warn(info.Warning)
+		w.Log.Warn(info.Warning)
 	}
 	if longest := int(capacity.GetMaxSequenceTokens()); longest < w.loaded.checkpoint.ContextLength {
-		w.cfg.Log.Warn("the KV pool is smaller than the context, so longer requests are refused",
+		w.Log.Warn("the KV pool is smaller than the context, so longer requests are refused",
 			"longest", longest, "context_length", w.loaded.checkpoint.ContextLength)
 	}
 }

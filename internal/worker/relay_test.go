@@ -2,12 +2,10 @@ package worker
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
@@ -20,7 +18,7 @@ func TestAnEndedAttemptHoldsNothingWhileItsRouterDoesNotRead(t *testing.T) {
 	// A job that waits for a transfer keeps its pages until it is released.
 	result := background(func() error {
 		send := func(*batonv1.AttemptEvent) error { blocked <- struct{}{}; <-read; return nil }
-		return w.Serve(t.Context(), stage.Decode, attempt("unread", 4), send, func(ctx context.Context, a *Attempt) error {
+		return w.ServeAttempt(t.Context(), stage.Decode, attempt("unread", 4), send, func(ctx context.Context, a *Attempt) error {
 			if _, err := a.Start(w.Engine.Reserve); err != nil {
 				return err
 			}
@@ -29,49 +27,11 @@ func TestAnEndedAttemptHoldsNothingWhileItsRouterDoesNotRead(t *testing.T) {
 	})
 	<-blocked
 	w.eventually("it has pages", func() bool { return w.Engine.Stats().Pools[0].Used > 0 })
-	w.state.update(func() { w.state.endAttempts(errPaused) })
+	w.SetStalled(true)
 	w.eventually("its pages are free", func() bool { return w.Engine.Stats().Pools[0].Used == 0 })
-	w.want(w.beginDrain(), codes.OK)
+	w.want(background(func() error { return w.DrainForUpdate(t.Context()) }), codes.OK)
 	close(read)
-	w.want(result, codes.FailedPrecondition)
-}
-
-func TestThePiecesOfALargeEventAddUpToIt(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	scores := func(n int) (all []*batonv1.Logprobs) {
-		for range n {
-			all = append(all, &batonv1.Logprobs{Logprob: random.Float32()})
-		}
-		return all
-	}
-	sizes := []int{0, 1, logprobsPerMessage, logprobsPerMessage + 1, 3 * logprobsPerMessage}
-	for _, prompt := range sizes {
-		for _, generated := range sizes[1:] {
-			event := &batonv1.AttemptEvent{
-				Position: 9, PromptLogprobs: scores(prompt), Logprobs: scores(generated), CachedTokens: 3, Result: batonv1.Result_RESULT_LENGTH,
-			}
-			for range generated {
-				event.Tokens = append(event.Tokens, random.Int32())
-			}
-			want, got := proto.CloneOf(event), &batonv1.AttemptEvent{Position: 9}
-			_ = sendInPieces(event, func(piece *batonv1.AttemptEvent) error {
-				switch sent := len(got.Tokens); {
-				case len(piece.PromptLogprobs) > logprobsPerMessage, len(piece.Logprobs) > logprobsPerMessage:
-					t.Error("a piece is too large")
-				case int(piece.Position) != 9+sent, len(piece.Logprobs) != len(piece.Tokens), got.Result != 0:
-					t.Errorf("the piece at %d is out of place", piece.Position)
-				case sent > 0 && len(piece.PromptLogprobs) > 0, sent == 0 && len(piece.Tokens) > 0 && piece.CachedTokens != 3:
-					t.Error("the first token came before what belongs to it")
-				}
-				proto.Merge(got, piece)
-				got.Position = 9
-				return nil
-			})
-			if !proto.Equal(got, want) {
-				t.Errorf("%d prompt logprobs and %d tokens do not add up", prompt, generated)
-			}
-		}
-	}
+	w.want(result, codes.Unavailable)
 }
 
 func TestOfflineWorkTakesNoRoomInTheBootstrapQueue(t *testing.T) {

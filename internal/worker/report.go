@@ -1,73 +1,77 @@
 package worker
 
 import (
-	"context"
+	"slices"
 	"sync"
-	"time"
 
+	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-const (
-	// reportHeartbeat is the longest gap between load reports; routers take a silence for a freeze.
-	reportHeartbeat = 500 * time.Millisecond
-	// reportSpacing is the shortest, so that fast steps share a report.
-	reportSpacing = 10 * time.Millisecond
-)
+// maxReportedSteps bounds the steps kept for a router that is slow to read.
+const maxReportedSteps = 64
 
-// reportLoad sends a router the worker's state whenever it changes, until the membership ends.
-func (w *Worker) reportLoad(ctx context.Context, m *membership, req *batonv1.WatchLoadRequest, send func(*batonv1.LoadReport) error) error {
-	router := w.watchers.add(req)
-	defer w.watchers.remove(router)
-	watch := w.Engine.Watch()
-	defer watch.Close()
-	heartbeat := time.NewTicker(reportHeartbeat)
-	defer heartbeat.Stop()
+// reporters has one reporter for each router that follows the worker's load.
+type reporters struct {
+	mu  sync.Mutex
+	all []*reporter
+}
 
-	reported := sync.OnceFunc(func() {
-		w.state.update(func() {
-			m.reportedTo[router.routerID] = true
-			w.state.watched = w.state.watched || m.phase != drained
-			w.noteJoined()
-		})
-	})
+type reporter struct {
+	*engine.Watcher
+	worker *Worker
+	// steps, which reporters.mu guards, are those that the router has not been told of. They
+	// trade places with spare, so that the step loop never allocates.
+	steps, spare []loadreport.Step
+}
 
-	var seen []string
-	var steps []loadreport.Step
-	for last := false; ; time.Sleep(reportSpacing) {
-		// Acknowledgements are taken first, so the gauges count at least those attempts.
-		seen, steps = w.watchers.take(router, steps[:0])
-		contents := w.gauges(m)
-		contents.SeenAttempts = seen
-		contents.Steps = steps
-		contents.Cache = watch.CacheUpdate()
-		if err := send(loadreport.Build(nil, contents)); err != nil || last {
-			return err
+func (w *Worker) watch() member.Reporter {
+	r := &reporter{Watcher: w.Engine.Watch(), worker: w}
+	w.reporters.mu.Lock()
+	defer w.reporters.mu.Unlock()
+	w.reporters.all = append(w.reporters.all, r)
+	return r
+}
+
+func (r *reporter) Close() {
+	r.Watcher.Close()
+	rs := &r.worker.reporters
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	rs.all = slices.DeleteFunc(rs.all, func(other *reporter) bool { return other == r })
+}
+
+func (r *reporter) Report() *batonv1.LoadReport {
+	r.worker.reporters.mu.Lock()
+	r.steps, r.spare = r.spare[:0], r.steps
+	r.worker.reporters.mu.Unlock()
+
+	contents := r.worker.gauges()
+	contents.Steps = r.spare
+	contents.Cache = r.CacheUpdate()
+	return loadreport.Build(nil, contents)
+}
+
+func (rs *reporters) addStep(step loadreport.Step) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for _, r := range rs.all {
+		if len(r.steps) == maxReportedSteps {
+			r.steps = r.steps[:copy(r.steps, r.steps[maxReportedSteps/2:])]
 		}
-		reported()
-		select {
-		case <-watch.Changed():
-		case <-router.changed:
-		case <-heartbeat.C:
-		case <-m.left:
-			last = true // so that the router knows of the drain before the stream ends
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		r.steps = append(r.steps, step)
 	}
 }
 
 // gauges is the part of a load report that is the same for every router.
-func (w *Worker) gauges(m *membership) loadreport.Contents {
+func (w *Worker) gauges() loadreport.Contents {
 	bootstrapping, offline := w.bootstrapping.counts()
 	compiling, offlineCompiling := w.compiling.counts()
-	condition, stats := w.state.condition(m), w.Engine.Stats()
+	stats := w.Engine.Stats()
 	return loadreport.Contents{
-		State:           condition.state,
-		StateDetail:     condition.detail,
 		Load:            stats.Load,
 		Pools:           stats.Pools,
 		Bootstrap:       bootstrapping.attempts,
@@ -77,9 +81,7 @@ func (w *Worker) gauges(m *membership) loadreport.Contents {
 		Grammar:         compiling.attempts,
 		GPU:             w.monitor.Telemetry(),
 		PeakMemoryBytes: w.peakMemory(),
-
-		RoutersWithoutPause: w.watchers.routerIDs(func(r *watcher) bool { return !r.canPause }),
-		WeightsProblem:      condition.problem,
+		WeightsProblem:  w.problem.Load(),
 	}
 }
 
@@ -94,7 +96,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 		Held: int(w.heldTransfers.Load()), Grammar: compiling.attempts + s.Paused,
 		RunningTokens: s.RunningTokens, PendingPreallocTokens: s.PendingPreallocTokens,
 		QueuedTokens: s.QueuedTokens + bootstrapping.tokens, QueuedUncachedTokens: s.QueuedUncachedTokens + bootstrapping.tokens,
-		NewTokenRatio: s.NewTokenRatio(), SLOTPOT: w.watchers.strictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
+		NewTokenRatio: s.NewTokenRatio(), SLOTPOT: w.StrictestTPOT(), Busy: s.Busy, Scheduling: s.Scheduling,
 		ComputedTokens: s.ComputedTokens, CachedTokens: s.CachedTokens,
 		RecomputedTokens: s.RecomputedTokens, GeneratedTokens: s.GeneratedTokens,
 		CacheQueryTokens: s.CacheQueryTokens, CacheHitTokens: s.CacheHitTokens,
@@ -109,7 +111,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 }
 
 func (w *Worker) stepEnded(step engine.Step) {
-	w.watchers.addStep(step.Step)
+	w.reporters.addStep(step.Step)
 	w.Metrics.ObserveStep(metrics.Step{
 		Duration: step.Duration, Tokens: step.Tokens, PrefillTokens: step.PrefillTokens,
 		DecodeSequences: step.DecodeSequences, PartialChunks: step.PartialChunks, Evicting: step.Evicting,

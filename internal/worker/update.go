@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/model"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -18,6 +19,8 @@ const (
 )
 
 const forgetAdvice = "DELETE /admin/weights on a router forgets the wanted weights"
+
+func (w *Worker) control() discovery.Control { return w.View.Control(w.cfg.ServedModelName) }
 
 func (w *Worker) wantsOtherWeights() bool {
 	wanted := w.control().Weights
@@ -47,13 +50,13 @@ func (w *Worker) pursue(ctx context.Context, wanted discovery.Weights, install f
 		return now != nil && *now == wanted
 	})
 	defer stop()
-	defer w.state.update(func() { w.state.problem = nil })
+	defer w.setProblem(nil)
 
 	for delay := firstWeightsRetry; ctx.Err() == nil; delay = min(2*delay, lastWeightsRetry) {
 		weights := &checkedWeights{Weights: wanted}
 		err := w.verify(ctx, weights)
 		if err == nil {
-			w.state.update(func() { w.state.problem = nil })
+			w.setProblem(nil)
 			err = install(ctx, weights)
 		}
 		if errors.Is(err, model.ErrMixedWeights) {
@@ -62,24 +65,32 @@ func (w *Worker) pursue(ctx context.Context, wanted discovery.Weights, install f
 		if err == nil || ctx.Err() != nil {
 			return nil
 		}
-		w.cfg.Log.Warn("cannot take the wanted weights", "version", wanted.Version, "error", err, "retry_in", delay, "advice", forgetAdvice)
-		problem := &batonv1.WeightsProblem{Digest: wanted.Digest, Version: wanted.Version, Message: printable(err)}
-		w.state.update(func() { w.state.problem = problem })
+		w.Log.Warn("cannot take the wanted weights", "version", wanted.Version, "error", err, "retry_in", delay, "advice", forgetAdvice)
+		problem := &batonv1.WeightsProblem{Digest: wanted.Digest, Version: wanted.Version, Message: member.Printable(err)}
+		w.setProblem(problem)
 
 		// An operator's check that finds the folder mended ends the wait.
-		pause, cancel := context.WithTimeout(ctx, delay)
-		_ = w.state.await(pause, func() bool { return w.state.problem == nil })
-		cancel()
+		select {
+		case <-w.mended:
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
 	}
 	return nil
+}
+
+func (w *Worker) setProblem(problem *batonv1.WeightsProblem) {
+	w.problem.Store(problem)
+	w.Notify()
 }
 
 // update takes a serving worker through its turn, a drain and the overwrite, into a new membership.
 // It lets stop, and not a newer record, cut short its wait for the routers.
 func (w *Worker) update(ctx, stop context.Context, weights *checkedWeights) error {
-	turn := w.registry.AwaitTurn(w.alive, w.state.current().Member)
+	self, _ := w.Current()
+	turn := w.Registry.AwaitTurn(context.WithoutCancel(ctx), self)
 	defer turn.End()
-	w.cfg.Log.Info("the wanted weights are verified; waiting for this worker's turn", "version", weights.Version)
+	w.Log.Info("the wanted weights are verified; waiting for this worker's turn", "version", weights.Version)
 	for {
 		if err := w.awaitTurn(ctx, turn); err != nil {
 			return err
@@ -94,7 +105,7 @@ func (w *Worker) update(ctx, stop context.Context, weights *checkedWeights) erro
 	err := w.overwrite(ctx, weights)
 	if stop.Err() == nil && !errors.Is(err, model.ErrMixedWeights) {
 		// A membership that has drained is over, even if the weights have stayed.
-		w.rejoin(stop)
+		w.Rejoin(stop, w.offer())
 	}
 	return err
 }
@@ -107,7 +118,7 @@ func (w *Worker) awaitTurn(ctx context.Context, turn *discovery.Turn) error {
 	case <-turn.Taken():
 	case <-needed.Done():
 	}
-	if err := w.awaitView(ctx, w.View.Connected); err != nil {
+	if err := w.AwaitView(ctx, w.View.Connected); err != nil {
 		return err
 	}
 	return ctx.Err()
@@ -118,20 +129,14 @@ func (w *Worker) awaitTurn(ctx context.Context, turn *discovery.Turn) error {
 func (w *Worker) drainForUpdate(ctx context.Context) error {
 	ctx, stop := w.while(ctx, w.View.Connected)
 	defer stop()
-	m := w.state.current()
-	w.state.update(func() { m.phase = updating })
-	w.cfg.Log.Info("draining for new weights")
-	err := w.drain(ctx)
-	if err != nil {
-		w.state.update(func() { m.phase = serving })
-	}
-	return err
+	w.Log.Info("draining for new weights")
+	return w.DrainForUpdate(ctx)
 }
 
 // overwrite puts the weights on the device of a worker that admits no attempt. No KV survives it.
 func (w *Worker) overwrite(ctx context.Context, weights *checkedWeights) error {
 	began := time.Now()
-	if err := w.state.await(ctx, func() bool { return len(w.state.attempts) == 0 }); err != nil {
+	if err := w.AwaitIdle(ctx); err != nil {
 		return err
 	}
 	if err := w.verify(ctx, weights); err != nil {
@@ -147,6 +152,18 @@ func (w *Worker) overwrite(ctx context.Context, weights *checkedWeights) error {
 		}
 	}
 	w.loaded.weights.Store(&weights.Weights)
-	w.cfg.Log.Info("weights replaced", "version", weights.Version, "path", weights.Path, "took", time.Since(began).Round(time.Millisecond))
+	w.Log.Info("weights replaced", "version", weights.Version, "path", weights.Path, "took", time.Since(began).Round(time.Millisecond))
 	return nil
+}
+
+// while returns a context that ends when holds is no longer true of the view.
+func (w *Worker) while(ctx context.Context, holds func() bool) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		defer cancel()
+		_ = w.AwaitView(ctx, func() bool { return !holds() })
+	}()
+	return ctx, func() { cancel(); <-stopped }
 }

@@ -64,11 +64,13 @@ func (w *Worker) checkWeights(ctx context.Context, path string) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	w.state.update(func() {
-		if w.state.problem.GetDigest() == digest {
-			w.state.problem = nil
+	if problem := w.problem.Load(); problem.GetDigest() == digest && w.problem.CompareAndSwap(problem, nil) {
+		w.Notify()
+		select {
+		case w.mended <- struct{}{}:
+		default:
 		}
-	})
+	}
 	return digest, nil
 }
 
@@ -142,6 +144,3 @@ func listFolder(dir string) string {
 	}
 	return listing.String()
 }
-
-// printable makes a message fit for a protobuf string. It may quote the bytes of a damaged file.
-func printable(err error) string { return strings.ToValidUTF8(err.Error(), "\uFFFD") }

@@ -1,5 +1,5 @@
-// Package worker is what prefill and decode workers share: start-up, registration, load
-// reports, health, drain, pauses and weight updates.
+// Package worker is what prefill and decode workers share: loading a model, running attempts on
+// its engine, its load and health, and weight updates. Package member keeps it in the cluster.
 //
 // One process lives through several memberships, each under an id of its own:
 //
@@ -17,13 +17,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc"
 
 	"github.com/baton-serving/baton/internal/backend/nvml"
-	"github.com/baton-serving/baton/internal/cluster/auth"
-	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/engine"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -41,27 +38,18 @@ type Role interface {
 
 // Worker is a loaded model and what a [Role] needs to serve it.
 type Worker struct {
+	*member.Node
 	Engine  *engine.Engine
 	Metrics *metrics.Worker
-	Guard   *auth.Guard
-	View    *discovery.View
-	Server  *grpc.Server
-	// KVListener is nil on a decode worker.
-	KVListener net.Listener
 
-	// id is that of the latest membership, or of the first before it begins.
-	id       atomic.Pointer[string]
-	role     stage.Role
-	cfg      Config
-	registry *discovery.Registry
-	sockets  *listeners
-	loaded   *loaded
-	monitor  *nvml.Monitor // nil without a GPU, or without NVML
-	state    *state
-	watchers watchers
-	// parts are the goroutines of a loaded worker. alive ends when one fails, or after the last drain.
-	parts *errgroup.Group
-	alive context.Context
+	role      stage.Role
+	cfg       Config
+	loaded    *loaded
+	monitor   *nvml.Monitor // nil without a GPU, or without NVML
+	reporters reporters
+	// problem is set while the worker cannot take the wanted weights. mended wakes it to try again.
+	problem atomic.Pointer[batonv1.WeightsProblem]
+	mended  chan struct{}
 	// checking admits one check of a checkpoint at a time.
 	checking *semaphore.Weighted
 	// Attempts that wait for their handshake.
@@ -117,8 +105,6 @@ func (w *Worker) TransferConfig(secure func(context.Context, net.Conn) (net.Conn
 
 // fingerprint is that of the latest membership. Before the first, it pairs with none.
 func (w *Worker) fingerprint() *batonv1.Fingerprint {
-	if m := w.state.current(); m != nil {
-		return m.model.GetFingerprint()
-	}
-	return nil
+	_, description := w.Current()
+	return description.GetModel().GetFingerprint()
 }

@@ -12,11 +12,12 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -37,7 +38,7 @@ func (d *gatedDevice) Launch(batch *backend.Batch) backend.Step {
 	return d.Device.Launch(batch)
 }
 
-// running is a worker without its sockets.
+// running is a worker that has joined without etcd.
 type running struct {
 	*Worker
 	t      *testing.T
@@ -47,12 +48,13 @@ type running struct {
 func start(t *testing.T, cfg Config) running {
 	cfg.Model, cfg.Device, cfg.Threads = cmp.Or(cfg.Model, modeltest.Dir("llama")), "cpu", 1
 	if cfg.Discovery.Endpoints == nil {
-		cfg.Discovery.Endpoints = []string{"unix://never-dialled"}
+		cfg.Discovery.Endpoints = []string{"unix://" + t.TempDir() + "/absent"}
 	}
 	w, err := newWorker(cfg, stage.Decode)
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(w.Close)
 	if w.loaded, err = load(t.Context(), w.cfg); err != nil {
 		t.Fatal(err)
 	}
@@ -61,13 +63,20 @@ func start(t *testing.T, cfg Config) running {
 	if err := w.start(time.Now()); err != nil {
 		t.Fatal(err)
 	}
-	left, leave := context.WithCancel(t.Context())
-	w.state.joined = true
-	w.state.member = &membership{Member: discovery.Member{ID: "worker"}, model: w.loaded.describe(), left: left.Done(), leave: leave, reportedTo: map[string]bool{}}
-	var parts sync.WaitGroup
-	parts.Go(func() { _ = w.Engine.Run(t.Context()) })
-	parts.Go(func() { w.watchProgress(t.Context()) })
-	t.Cleanup(func() { parts.Wait(); _ = device.Close() })
+	joined := make(chan struct{})
+	live := func(stop context.Context) error {
+		w.Go(w.Engine.Run)
+		w.Go(func(ctx context.Context) error { w.watchProgress(ctx); return nil })
+		w.Join(w.offer())
+		close(joined)
+		<-stop.Done()
+		return stop.Err() // no drain
+	}
+	served := background(func() error {
+		return w.Serve(t.Context(), member.Backend{Attempts: idleRole{}, Obstacle: w.obstacle, Live: live})
+	})
+	t.Cleanup(func() { <-served; _ = device.Close() })
+	<-joined
 	return running{w, t, device}
 }
 
@@ -78,12 +87,36 @@ func attempt(id string, tokens uint32) *batonv1.Attempt {
 	}
 }
 
+func background(f func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	return result
+}
+
+// watchLoad follows the worker as a router does. next returns nil once ctx has ended.
+func (w running) watchLoad(ctx context.Context, router string) (next func() *batonv1.LoadReport) {
+	self, _ := w.Current()
+	conn, err := grpc.NewClient(self.Address, w.Guard.DialOptions()...)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	w.t.Cleanup(func() { _ = conn.Close() })
+	stream, err := batonv1.NewWorkerServiceClient(conn).WatchLoad(ctx, &batonv1.WatchLoadRequest{RouterId: router})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return func() *batonv1.LoadReport {
+		response, _ := stream.Recv()
+		return response.GetReport()
+	}
+}
+
 func discard(*batonv1.AttemptEvent) error { return nil }
 
 func (w running) generate(spec *batonv1.Attempt, send func(*batonv1.AttemptEvent) error) <-chan error {
 	result := make(chan error, 1)
 	go func() {
-		result <- w.Serve(w.t.Context(), stage.Unified, spec, send, func(ctx context.Context, a *Attempt) error {
+		result <- w.ServeAttempt(w.t.Context(), stage.Unified, spec, send, func(ctx context.Context, a *Attempt) error {
 			if _, err := a.Start(w.Engine.Generate); err != nil {
 				return err
 			}
@@ -101,12 +134,12 @@ func (w running) want(result <-chan error, code codes.Code) {
 }
 
 func (w running) report() *batonv1.LoadReport {
-	return loadreport.Build(nil, w.gauges(w.state.current()))
+	return loadreport.Build(nil, w.gauges())
 }
 
 func (w running) probe(path string) int {
 	reply := httptest.NewRecorder()
-	w.probes().ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+	w.Mux.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
 	return reply.Code
 }
 
@@ -126,11 +159,11 @@ func TestHealthFollowsTheEnginesProgress(t *testing.T) {
 	if got := w.probe("/health"); got != http.StatusServiceUnavailable {
 		t.Errorf("/health of a stalled worker is %d", got)
 	}
-	if got := w.report().GetState(); got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
+	if got := w.watchLoad(t.Context(), "router")().GetState(); got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
 		t.Errorf("a stalled worker reports %v", got)
 	}
 	w.device.gate.Unlock()
-	w.eventually("the worker recovers", func() bool { return w.probe("/ready") == http.StatusOK })
+	w.eventually("the worker recovers", func() bool { return w.probe("/health") == http.StatusOK })
 
 	// A worker that is merely saturated, for longer than the timeout, fails nothing.
 	for until := time.Now().Add(2 * w.cfg.StallTimeout); time.Now().Before(until); {
@@ -173,7 +206,7 @@ func TestTheBootstrapQueueIsBoundedAndCounted(t *testing.T) {
 	bootstrap := func(id string) <-chan error {
 		result := make(chan error, 1)
 		go func() {
-			result <- w.Serve(t.Context(), stage.Prefill, attempt(id, 1), discard, func(_ context.Context, a *Attempt) error {
+			result <- w.ServeAttempt(t.Context(), stage.Prefill, attempt(id, 1), discard, func(_ context.Context, a *Attempt) error {
 				return a.Bootstrap(func() error { return <-handshake })
 			})
 		}()
@@ -197,20 +230,21 @@ func TestEachRouterHearsOfItsOwnAttemptsAndOfEveryStep(t *testing.T) {
 	}
 	routers := map[string]*heard{"router": {}, "other": {}}
 	var watches sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
 	for id, h := range routers {
+		next := w.watchLoad(ctx, id)
 		watches.Go(func() {
-			_ = w.reportLoad(t.Context(), w.state.current(), &batonv1.WatchLoadRequest{RouterId: id}, func(report *batonv1.LoadReport) error {
+			for report := next(); report != nil; report = next() {
 				h.seen = append(h.seen, report.GetSeenAttempts()...)
 				h.steps.Add(int64(len(report.GetSteps())))
 				h.reports.Add(1)
-				return nil
-			})
+			}
 		})
 		w.eventually("the first report comes", func() bool { return h.reports.Load() > 0 })
 	}
 	w.want(w.generate(attempt("a", 5), discard), codes.OK)
 	w.eventually("the steps are reported", func() bool { return routers["router"].steps.Load() == 5 && routers["other"].steps.Load() == 5 })
-	w.state.current().leave()
+	stop()
 	watches.Wait()
 	if own, other := routers["router"].seen, routers["other"].seen; !slices.Equal(own, []string{"a"}) || len(other) > 0 {
 		t.Errorf("acknowledged %v to its router and %v to another", own, other)

@@ -1,4 +1,4 @@
-package worker
+package member
 
 import (
 	"slices"
@@ -6,12 +6,8 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/feature"
-	"github.com/baton-serving/baton/internal/engine/loadreport"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
-
-// maxReportedSteps bounds the steps kept for a router that is slow to read.
-const maxReportedSteps = 64
 
 // watchers is the routers that follow this worker's load.
 type watchers struct {
@@ -27,8 +23,7 @@ type watcher struct {
 	changed  chan struct{}
 
 	// Guarded by watchers.mu.
-	seen  []string
-	steps []loadreport.Step
+	seen []string
 }
 
 func (r *watcher) wake() {
@@ -85,38 +80,27 @@ func (ws *watchers) routerIDs(match func(*watcher) bool) (ids []string) {
 	return slices.Compact(ids)
 }
 
-// acknowledge tells a router that the worker's gauges count its attempt from now on.
-func (ws *watchers) acknowledge(routerID, attempt string) {
-	ws.each(func(r *watcher) {
-		if r.routerID == routerID {
-			r.seen = append(r.seen, attempt)
+// Acknowledge tells a router that the worker's gauges count its attempt from now on.
+func (n *Node) Acknowledge(attempt *batonv1.Attempt) {
+	n.watchers.each(func(r *watcher) {
+		if r.routerID == attempt.GetRouterId() {
+			r.seen = append(r.seen, attempt.GetId())
 			r.wake()
 		}
 	})
 }
 
-func (ws *watchers) addStep(step loadreport.Step) {
-	ws.each(func(r *watcher) {
-		if len(r.steps) == maxReportedSteps {
-			r.steps = r.steps[:copy(r.steps, r.steps[maxReportedSteps/2:])]
-		}
-		r.steps = append(r.steps, step)
-	})
-}
-
-// take empties r. It appends the steps to a buffer of the caller's, so that the step loop
-// keeps its own and never allocates.
-func (ws *watchers) take(r *watcher, buffer []loadreport.Step) (seen []string, steps []loadreport.Step) {
+// take returns the acknowledgements that r has not been sent.
+func (ws *watchers) take(r *watcher) (seen []string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	seen, steps = r.seen, append(buffer, r.steps...)
-	r.seen, r.steps = nil, r.steps[:0]
-	return seen, steps
+	seen, r.seen = r.seen, nil
+	return seen
 }
 
-// strictestTPOT is 0 when no router has a limit.
-func (ws *watchers) strictestTPOT() (limit time.Duration) {
-	ws.each(func(r *watcher) {
+// StrictestTPOT is the least of the routers' limits, or 0 when none has one.
+func (n *Node) StrictestTPOT() (limit time.Duration) {
+	n.watchers.each(func(r *watcher) {
 		if r.sloTPOT > 0 && (limit == 0 || r.sloTPOT < limit) {
 			limit = r.sloTPOT
 		}

@@ -1,4 +1,4 @@
-package worker
+package member
 
 import (
 	"context"
@@ -21,18 +21,24 @@ type state struct {
 	changed chan struct{}
 	// member is nil until the worker first registers.
 	member   *membership
-	attempts map[*Attempt]struct{}
+	attempts map[*admission]struct{}
 	// These outlast a membership. stopping says that the process is on its way out.
 	cordoned, paused, stalled, stopping bool
-	// These mark that the model is on the device, that a router has had a load report, and that
-	// the worker has been ready. No outage of etcd undoes them.
-	loaded, watched, joined bool
-	// problem is set while the worker cannot take the wanted weights.
-	problem *batonv1.WeightsProblem
+	// These mark that a router has had a load report, and that the worker has been ready. No
+	// outage of etcd undoes them.
+	watched, joined bool
+	// obstacle is the backend's, and nil until the node serves.
+	obstacle func() error
+}
+
+// admission is an attempt that the worker has taken.
+type admission struct {
+	spec   *batonv1.Attempt
+	cancel context.CancelCauseFunc
 }
 
 func newState(report func()) *state {
-	return &state{report: report, changed: make(chan struct{}), attempts: map[*Attempt]struct{}{}}
+	return &state{report: report, changed: make(chan struct{}), attempts: map[*admission]struct{}{}}
 }
 
 // update makes a change under the lock, and tells all who wait for one.
@@ -82,20 +88,19 @@ func (s *state) current() *membership {
 
 // condition is what a load report says of the worker's state.
 type condition struct {
-	state   batonv1.WorkerState
-	detail  string
-	problem *batonv1.WeightsProblem
+	state  batonv1.WorkerState
+	detail string
 }
 
 // condition speaks for one membership, so that a router never takes the next one's state for it.
 func (s *state) condition(m *membership) condition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := condition{problem: s.problem}
+	var c condition
 	switch {
 	case m == nil:
 		c.state = batonv1.WorkerState_WORKER_STATE_UNSPECIFIED
-	case s.stalled:
+	case s.stalled, m.lost:
 		c.state = batonv1.WorkerState_WORKER_STATE_UNHEALTHY
 	case s.stopping:
 		c.state = batonv1.WorkerState_WORKER_STATE_DRAINING
@@ -111,29 +116,29 @@ func (s *state) condition(m *membership) condition {
 	return c
 }
 
-func (s *state) admit(a *Attempt) error {
+func (s *state) admit(a *admission) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m, weights := s.member, a.Spec.GetWeights()
+	m, weights := s.member, a.spec.GetWeights()
 	switch {
 	case m == nil:
-		return errStarting
+		return ErrStarting
 	case s.stalled:
 		return errStalled
 	case s.paused:
 		return errPaused
-	case m.phase == drained, s.draining() && (m.holds == 0 || !a.Spec.GetLastResort()):
+	case m.phase == drained, s.draining() && (m.holds == 0 || !a.spec.GetLastResort()):
 		return errDraining
 	case s.cordoned && !s.draining():
 		return errCordoned
-	case weights != "" && weights != m.model.GetFingerprint().GetWeights():
+	case weights != "" && weights != m.offer.Description.GetModel().GetFingerprint().GetWeights():
 		return errOtherWeights
 	}
 	s.attempts[a] = struct{}{}
 	return nil
 }
 
-func (s *state) dismiss(a *Attempt) {
+func (s *state) dismiss(a *admission) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.attempts, a)
@@ -156,10 +161,12 @@ func (s *state) endAttempts(why error) int {
 
 // The statuses of attempts that the worker declines or gives back.
 var (
-	errStarting     = status.Error(codes.FailedPrecondition, "the worker is starting")
+	// ErrStarting is the status of a call that comes before the first membership.
+	ErrStarting     = status.Error(codes.FailedPrecondition, "the worker is starting")
 	errCordoned     = status.Error(codes.FailedPrecondition, "the worker is cordoned")
 	errDraining     = status.Error(codes.FailedPrecondition, "the worker is draining")
 	errPaused       = status.Error(codes.FailedPrecondition, "generation is paused")
 	errOtherWeights = status.Error(codes.FailedPrecondition, "the worker has other weights")
 	errStalled      = status.Error(codes.Unavailable, "the worker's engine makes no progress")
+	errLost         = status.Error(codes.Unavailable, "the worker's engine is gone")
 )

@@ -1,4 +1,4 @@
-package worker
+package member
 
 import (
 	"context"
@@ -6,14 +6,18 @@ import (
 	"sync/atomic"
 )
 
-// idHandler gives each log line the id that the worker has at that time.
+// idHandler gives each log line the id that the worker has at that time, if it has one.
 type idHandler struct {
 	slog.Handler
 	id *atomic.Pointer[string]
 }
 
 func (h idHandler) Handle(ctx context.Context, record slog.Record) error {
-	return h.Handler.WithAttrs([]slog.Attr{slog.String("worker", *h.id.Load())}).Handle(ctx, record)
+	id := h.id.Load()
+	if id == nil {
+		return h.Handler.Handle(ctx, record)
+	}
+	return h.Handler.WithAttrs([]slog.Attr{slog.String("worker", *id)}).Handle(ctx, record)
 }
 
 func (h idHandler) WithAttrs(attrs []slog.Attr) slog.Handler {

@@ -1,4 +1,4 @@
-package worker
+package member
 
 import (
 	"cmp"
@@ -13,9 +13,9 @@ import (
 )
 
 // probes serves /health, which fails only when a restart would help, and /ready.
-func (w *Worker) probes() *http.ServeMux {
+func (n *Node) probes() *http.ServeMux {
 	mux := http.NewServeMux()
-	for path, probe := range map[string]func() (bool, string){"GET /health": w.healthy, "GET /ready": w.ready} {
+	for path, probe := range map[string]func() (bool, string){"GET /health": n.healthy, "GET /ready": n.ready} {
 		mux.HandleFunc(path, func(reply http.ResponseWriter, _ *http.Request) {
 			passes, why := probe()
 			reply.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -35,32 +35,35 @@ func (c condition) String() string {
 	return cmp.Or(c.detail, strings.ToLower(strings.TrimPrefix(c.state.String(), "WORKER_STATE_")))
 }
 
-func (w *Worker) healthy() (passes bool, why string) {
-	c := w.state.condition(w.state.current())
-	return c.state != batonv1.WorkerState_WORKER_STATE_UNHEALTHY, c.String()
+func (n *Node) healthy() (passes bool, why string) {
+	m := n.state.current()
+	c := n.state.condition(m)
+	// Restarting a sidecar does nothing for its engine.
+	isSidecar := m != nil && m.offer.Description.GetEngine() != nil
+	return isSidecar || c.state != batonv1.WorkerState_WORKER_STATE_UNHEALTHY, c.String()
 }
 
-func (w *Worker) ready() (passes bool, why string) {
+func (n *Node) ready() (passes bool, why string) {
 	var obstacle error
-	w.state.read(func() {
-		if s := w.state; s.loaded && !s.joined && !s.stopping {
-			obstacle = w.whyNotJoined()
+	n.state.read(func() {
+		if s := n.state; s.obstacle != nil && !s.joined && !s.stopping {
+			obstacle = n.whyNotJoined()
 		}
 	})
 	if obstacle != nil {
 		return false, "not joined: " + obstacle.Error()
 	}
-	c := w.state.condition(w.state.current())
+	c := n.state.condition(n.state.current())
 	return c.state == batonv1.WorkerState_WORKER_STATE_READY, c.String()
 }
 
 type healthService struct {
 	grpc_health_v1.UnimplementedHealthServer
-	worker *Worker
+	node *Node
 }
 
 func (h healthService) Check(context.Context, *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
-	if passes, _ := h.worker.ready(); !passes {
+	if passes, _ := h.node.ready(); !passes {
 		return &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_NOT_SERVING}, nil
 	}
 	return &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_SERVING}, nil

@@ -1,4 +1,4 @@
-package worker
+package member
 
 import (
 	"context"
@@ -14,21 +14,21 @@ const holdWindow = 250 * time.Millisecond
 // drain lets the attempts of a worker that reports a drain finish, and hands those that take too
 // long back to their routers. A hold puts both off, up to the drain limit. Unless ctx ends
 // first, the membership is drained afterwards.
-func (w *Worker) drain(ctx context.Context) error {
-	s, began := w.state, time.Now()
+func (n *Node) drain(ctx context.Context) error {
+	s, began := n.state, time.Now()
 	var window time.Duration
-	if w.watchers.any() {
-		window = min(holdWindow, w.cfg.DrainLimit)
+	if n.watchers.any() {
+		window = min(holdWindow, n.cfg.DrainLimit)
 	}
-	for _, deadline := range []time.Duration{window, w.cfg.DrainTimeout, w.cfg.DrainLimit} {
+	for _, deadline := range []time.Duration{window, n.cfg.DrainTimeout, n.cfg.DrainLimit} {
 		defer time.AfterFunc(deadline, func() { s.update(func() {}) }).Stop()
 	}
 	var unfinished int
 	err := s.await(ctx, func() bool {
 		m, elapsed := s.member, time.Since(began)
 		held := m.holds > 0 || elapsed < window
-		finishing := len(s.attempts) > 0 && elapsed < w.cfg.DrainTimeout
-		if m.phase != drained && (held || finishing) && elapsed < w.cfg.DrainLimit {
+		finishing := len(s.attempts) > 0 && elapsed < n.cfg.DrainTimeout
+		if m.phase != drained && (held || finishing) && elapsed < n.cfg.DrainLimit {
 			return false
 		}
 		m.phase, unfinished = drained, s.endAttempts(errDraining)
@@ -36,7 +36,7 @@ func (w *Worker) drain(ctx context.Context) error {
 		return true
 	})
 	if unfinished > 0 {
-		w.cfg.Log.Info("handing over", "attempts", unfinished, "after", time.Since(began).Round(time.Millisecond))
+		n.Log.Info("handing over", "attempts", unfinished, "after", time.Since(began).Round(time.Millisecond))
 	}
 	return err
 }
@@ -53,4 +53,15 @@ func (s *state) hold(ctx context.Context, id string) error {
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	return nil
+}
+
+// DrainForUpdate drains the membership for new weights. It goes back to serving if ctx ends.
+func (n *Node) DrainForUpdate(ctx context.Context) error {
+	m := n.state.current()
+	n.state.update(func() { m.phase = updating })
+	err := n.drain(ctx)
+	if err != nil {
+		n.state.update(func() { m.phase = serving })
+	}
+	return err
 }

@@ -1,43 +1,42 @@
-package worker
+package member
 
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/baton-serving/baton/internal/cluster/feature"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 const textFilePiece = 1 << 20
 
-// service is the WorkerService methods that both roles have.
+// service is the WorkerService methods that all workers have.
 type service struct {
-	Role
-	worker *Worker
+	batonv1.WorkerServiceServer
+	node  *Node
+	flush func(context.Context) error
 	// stop begins the worker's last drain.
 	stop func()
 }
 
 func (s service) Describe(context.Context, *batonv1.DescribeRequest) (*batonv1.DescribeResponse, error) {
-	m, info := s.worker.state.current(), s.worker.loaded.device.Info()
+	m := s.node.state.current()
 	if m == nil {
-		return nil, errStarting
+		return nil, ErrStarting
 	}
-	return &batonv1.DescribeResponse{
-		WorkerId: m.ID,
-		Model:    m.model,
-		Capacity: s.worker.Engine.Capacity(),
-		Device:   &batonv1.Device{Name: info.Name, Arithmetic: info.Arithmetic, Warning: info.Warning},
-		Features: &batonv1.Features{Names: feature.Native()},
-	}, nil
+	return m.offer.Description, nil
 }
 
 func (s service) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.ServerStreamingServer[batonv1.GetTextFilesResponse]) error {
-	for name, data := range s.worker.loaded.textFiles {
+	m := s.node.state.current()
+	if m == nil {
+		return ErrStarting
+	}
+	for name, data := range m.offer.TextFiles {
 		for piece := range slices.Chunk(data, textFilePiece) {
 			if err := stream.Send(&batonv1.GetTextFilesResponse{Name: name, Data: piece}); err != nil {
 				return err
@@ -48,17 +47,17 @@ func (s service) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.Server
 }
 
 func (s service) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStreamingServer[batonv1.WatchLoadResponse]) error {
-	m := s.worker.state.current()
+	m := s.node.state.current()
 	if m == nil {
-		return errStarting
+		return ErrStarting
 	}
-	return s.worker.reportLoad(stream.Context(), m, req, func(report *batonv1.LoadReport) error {
+	return s.node.reportLoad(stream.Context(), m, req, func(report *batonv1.LoadReport) error {
 		return stream.Send(&batonv1.WatchLoadResponse{Report: report})
 	})
 }
 
-func (s service) Control(_ context.Context, req *batonv1.ControlRequest) (*batonv1.ControlResponse, error) {
-	state := s.worker.state
+func (s service) Control(ctx context.Context, req *batonv1.ControlRequest) (*batonv1.ControlResponse, error) {
+	state := s.node.state
 	switch req.GetCommand() {
 	case batonv1.Command_COMMAND_DRAIN:
 		s.stop()
@@ -67,33 +66,42 @@ func (s service) Control(_ context.Context, req *batonv1.ControlRequest) (*baton
 	case batonv1.Command_COMMAND_UNCORDON:
 		state.update(func() { state.cordoned = false })
 	case batonv1.Command_COMMAND_FLUSH_CACHE:
-		s.worker.Engine.FlushCache()
+		if err := s.flush(ctx); err != nil {
+			return nil, status.Error(codes.Internal, Printable(err))
+		}
 	default:
 		return nil, status.Errorf(codes.InvalidArgument, "unknown command %v", req.GetCommand())
 	}
-	s.worker.cfg.Log.Info("command carried out", "command", req.GetCommand())
+	s.node.Log.Info("command carried out", "command", req.GetCommand())
 	return &batonv1.ControlResponse{}, nil
 }
 
 type rolloutService struct {
 	batonv1.UnimplementedRolloutServiceServer
-	worker *Worker
+	node  *Node
+	check func(ctx context.Context, path string) (digest string, err error)
 }
 
 func (s rolloutService) HoldDrain(ctx context.Context, req *batonv1.HoldDrainRequest) (*batonv1.HoldDrainResponse, error) {
-	if err := s.worker.state.hold(ctx, req.GetWorkerId()); err != nil {
+	if err := s.node.state.hold(ctx, req.GetWorkerId()); err != nil {
 		return nil, err
 	}
 	return &batonv1.HoldDrainResponse{}, nil
 }
 
 func (s rolloutService) CheckWeights(ctx context.Context, req *batonv1.CheckWeightsRequest) (*batonv1.CheckWeightsResponse, error) {
-	digest, err := s.worker.checkWeights(ctx, req.GetPath())
+	if s.check == nil {
+		return nil, status.Error(codes.Unimplemented, "the worker cannot replace its weights")
+	}
+	digest, err := s.check(ctx, req.GetPath())
 	switch {
 	case ctx.Err() != nil:
 		return nil, status.FromContextError(ctx.Err()).Err()
 	case err != nil:
-		return nil, status.Error(codes.InvalidArgument, printable(err))
+		return nil, status.Error(codes.InvalidArgument, Printable(err))
 	}
 	return &batonv1.CheckWeightsResponse{Digest: digest}, nil
 }
+
+// Printable makes a message fit for a protobuf string. It may quote the bytes of a damaged file.
+func Printable(err error) string { return strings.ToValidUTF8(err.Error(), "\uFFFD") }

@@ -1,4 +1,4 @@
-package worker
+package member
 
 import (
 	"cmp"
@@ -11,10 +11,10 @@ import (
 // reported before a long load.
 type listeners struct {
 	grpc, metrics net.Listener
-	kv            net.Listener // nil on a decode worker, which only dials
+	kv            net.Listener // nil on a worker that sends no KV
 }
 
-func listen(cfg Config, withKV bool) (*listeners, error) {
+func listen(cfg Config) (*listeners, error) {
 	l := &listeners{}
 	var err error
 	open := func(into *net.Listener, flag string, port int) {
@@ -27,7 +27,7 @@ func listen(cfg Config, withKV bool) (*listeners, error) {
 	}
 	open(&l.grpc, "port", cfg.Port)
 	open(&l.metrics, "metrics-port", cfg.MetricsPort)
-	if withKV {
+	if cfg.SendsKV {
 		open(&l.kv, "kv-port", cfg.KVPort)
 	}
 	if err != nil {
