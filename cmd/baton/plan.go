@@ -25,6 +25,7 @@ type planCmd struct {
 	Rate        float64 `group:"Trace" xor:"rate" placeholder:"R" help:"Replay once at this many requests a second, in place of searching for the goodput."`
 
 	Profile   string         `group:"Fleet" default:"h100-llama-8b" placeholder:"NAME|FILE" help:"The built-in h100-llama-8b, or a file saved from a router's /admin/profile."`
+	Engine    string         `group:"Fleet" enum:"profile,baton,vllm,sglang" default:"profile" help:"Simulate baton's own workers, or attached vllm or sglang engines, in place of the profile's kind."`
 	Prefill   *int           `group:"Fleet" placeholder:"N" help:"Prefill workers; 0 is unsplit (default: the profile's)."`
 	Decode    *int           `group:"Fleet" placeholder:"N" help:"Decode workers (default: the profile's)."`
 	Workers   int            `group:"Fleet" xor:"size" placeholder:"N" help:"Try every ratio of N workers, the unsplit one included."`
@@ -74,6 +75,9 @@ func (c *planCmd) question() (q plan.Question, err error) {
 	}}
 	if q.Config.Profile, err = profile.Open(c.Profile); err != nil {
 		return q, err
+	}
+	if c.Engine != "profile" {
+		q.Config.Profile.Engine = profile.EngineOfKind(c.Engine)
 	}
 	q.Config.Prefill = *cmp.Or(c.Prefill, new(len(q.Config.Profile.Prefill)))
 	q.Config.Decode = *cmp.Or(c.Decode, new(len(q.Config.Profile.Decode)))

@@ -53,7 +53,7 @@ func Roofline(c *profile.Costs, size scheduler.Size) float64 {
 // LinkTime is how long the KV of some tokens takes over a link that has nothing else to move.
 func LinkTime(p *profile.Profile, tokens int) time.Duration {
 	if p.LinkBytesPerSecond == 0 {
-		return 0
+		return Duration(float64(tokens) * p.LinkSecondsPerToken)
 	}
 	return Duration(float64(uint64(tokens)*p.KVBytesPerToken) / p.LinkBytesPerSecond)
 }

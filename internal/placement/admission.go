@@ -55,7 +55,7 @@ func (p *Placer) admit(r *request, to route) {
 	switch {
 	case !p.enforces(r):
 		p.dispatch(r, to)
-	case r.misses(p.now + to.prefiller.timeToFirstToken(p.now, r, to.cached)/dueShare):
+	case r.misses(p.now + to.timeToFirstToken(p.now, r)/dueShare):
 		p.refuse(r, MissTTFT, to.prefiller.queueingFor(p.now, r, to.cached).seconds())
 	case to.decode.tooSlowFor(r):
 		p.refuse(r, MissTPOT, 0)

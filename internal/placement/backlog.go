@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -87,7 +88,10 @@ func (b *backlog) beginStep(start float64, tokens int, seconds float64, first *r
 	b.stepStart = start
 	b.stepping = first
 	b.stepSeconds = seconds * min(1, float64(w.chunkTokens())/float64(max(tokens, 1)))
-	if first == nil {
+	if w.attached() {
+		b.stepSeconds = w.untilPromptEnds(tokens, seconds, first)
+	}
+	if first == nil || w.attached() {
 		return
 	}
 	position := first.Tokens - first.pending
@@ -102,7 +106,7 @@ func (b *backlog) beginStep(start float64, tokens int, seconds float64, first *r
 // reconcile takes the tokens that a report says are pending to be the last ones of this
 // router's requests, and any beyond those to be like the average prompt's.
 func (b *backlog) reconcile(now float64, steps []*batonv1.StepReport, w *worker) {
-	wasIdle := b.idle()
+	wasIdle, tokensBefore := b.idle(), b.tokens
 	seenTokens := w.reported.pendingTokens
 	unexplained := seenTokens
 	var unseenTokens, seenRequests int
@@ -136,18 +140,27 @@ func (b *backlog) reconcile(now float64, steps []*batonv1.StepReport, w *worker)
 	b.tokens = seenTokens + unseenTokens
 	b.seconds = seenSeconds + unseenSeconds
 
+	stepped := len(steps) > 0
+	if w.attached() {
+		// Its steps are reported late, but the end of a prompt shows at once.
+		stepped = cmp.Or(firstSeen, firstUnseen) != b.stepping || b.stepping == nil && (b.tokens < tokensBefore || slices.ContainsFunc(steps, hasPrompt))
+	}
 	switch {
 	case wasIdle:
 		b.beginStep(now, seenTokens, seenSeconds, firstSeen, w)
-	case len(steps) == 0:
+	case !stepped:
 		// The same step is still under way.
 		b.stepSeconds = min(b.stepSeconds, b.seconds)
 	case seenTokens == 0:
 		b.beginStep(now, unseenTokens, unseenSeconds, firstUnseen, w)
+	case w.attached():
+		b.beginStep(now, seenTokens, seenSeconds, firstSeen, w)
 	default:
 		b.beginStep(b.endOfSteps(now, steps), seenTokens, seenSeconds, firstSeen, w)
 	}
 }
+
+func hasPrompt(step *batonv1.StepReport) bool { return step.GetPrefillTokens() > 0 }
 
 // reportedPrompts is about how many prompts the last report's pending tokens belong to. On a
 // decode worker, the running requests are nearly all past their prompts.

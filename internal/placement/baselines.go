@@ -54,7 +54,7 @@ func (p *Placer) considerByRule(r *request) outcome {
 		p.refuse(r, MissTTFT, 0)
 		return decided
 	case !p.anyFits(r):
-		return setAside
+		return p.awaitNewWorker(r)
 	case !slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.ready && w.hasSlot(r) }):
 		return teamWaiting
 	}
@@ -62,8 +62,8 @@ func (p *Placer) considerByRule(r *request) outcome {
 }
 
 func (p *Placer) routeByRule(r *request, prefills, decodes []*worker) route {
-	if reason, local := p.mustRunLocally(r, prefills, decodes); local {
-		w := p.baseline(r, decodes)
+	if locals, reason := p.mustRunLocally(r, prefills, decodes); len(locals) > 0 {
+		w := p.baseline(r, locals)
 		return route{prefiller: w, decode: w, reason: reason}
 	}
 	if p.cfg.Policy == "kv-cost" {
@@ -81,7 +81,7 @@ func (p *Placer) routeByKVCost(r *request, prefills, decodes []*worker) route {
 	decode := lowest(r, decodes, func(w *worker) float64 { return float64(w.kvTokens()) })
 	uncached := r.Tokens - decode.cachedTokens(r)
 	short := uncached < localTokens && 100*uncached < localPercent*r.Tokens
-	if short && !p.cfg.AlwaysSplit && !r.pinned() {
+	if short && decode.computes(r) && !p.cfg.AlwaysSplit && !r.pinned() {
 		return route{prefiller: decode, decode: decode, reason: PrefixHit}
 	}
 	return route{prefiller: kvCost(r, prefills), decode: decode, reason: Rule}

@@ -31,6 +31,7 @@ func (r *request) tierOf(w *worker) tier {
 func (p *Placer) candidates(r *request, canDecode func(*worker, *request) bool) (prefills, decodes []*worker) {
 	r.wantedRoom = p.wantedRoom(r)
 	p.pass.prefills = r.bestTier(p.pass.prefills[:0], p.prefills, (*worker).canPrefill)
+	r.splittable = len(p.pass.prefills) > 0
 	p.pass.decodes = r.bestTier(p.pass.decodes[:0], p.decodes, canDecode)
 	return p.pass.prefills, p.pass.decodes
 }
@@ -74,11 +75,29 @@ func (r *request) bestTier(buffer, workers []*worker, eligible func(*worker, *re
 	return buffer
 }
 
-// mustRunLocally says why r cannot be split, if so, given its candidates. Decodes is not empty.
-func (p *Placer) mustRunLocally(r *request, prefills, decodes []*worker) (Reason, bool) {
+// mustRunLocally returns the decode workers that are to compute r's prompt and why, or none if r
+// may be split. Decodes is not empty, and the list is valid until the next call.
+func (p *Placer) mustRunLocally(r *request, prefills, decodes []*worker) ([]*worker, Reason) {
+	locals := p.pass.locals[:0]
+	reason, local := p.reasonNotToSplit(r, prefills, decodes)
+	if !local {
+		return nil, ""
+	}
+	for _, w := range decodes {
+		if w.computes(r) {
+			locals = append(locals, w)
+		}
+	}
+	p.pass.locals = locals
+	return locals, reason
+}
+
+func (p *Placer) reasonNotToSplit(r *request, prefills, decodes []*worker) (Reason, bool) {
 	switch {
 	case r.Alone:
 		return Trial, true
+	case r.Unsplit:
+		return Unsplit, true
 	case r.tierOf(decodes[0]) == hasSibling:
 		return Sibling, true
 	case len(prefills) == 0 || r.tierOf(prefills[0]) == avoided:

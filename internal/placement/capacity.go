@@ -64,7 +64,9 @@ func (p *Placer) measureCapacity(prefillers []*worker) *capacity {
 	for _, w := range p.decodes {
 		if w.ready {
 			step := w.decodeCosts().seconds(w.load.batch())
-			c.prefillers += usedShare * w.spareShare(step) / w.plan.prefillSlowdown
+			if !w.Engine.GetNeedsPrefill() {
+				c.prefillers += usedShare * w.spareShare(step) / w.plan.prefillSlowdown
+			}
 			answersPerSecond += float64(w.sequences()) / (step * p.stats.answers.mean)
 		}
 	}

@@ -1,6 +1,10 @@
 package placement
 
-import "math"
+import (
+	"math"
+
+	"github.com/baton-serving/baton/internal/observe/stage"
+)
 
 const (
 	// dispatchAhead is how long before a worker is free its next request is sent: a tick, a
@@ -31,6 +35,8 @@ type option struct {
 	cached int
 	// wait is the time until the prefill could start, and compute the time that it then takes.
 	wait, compute float64
+	// handoff is the time from the end of the prefill to the first token.
+	handoff float64
 	// queue is the part of the wait that is the worker's backlog, and reserved the part for
 	// more urgent requests that are held.
 	queue    queueing
@@ -38,10 +44,12 @@ type option struct {
 	score    float64
 }
 
+func (o *option) firstTokenAt(now float64) float64 { return now + o.wait + o.compute + o.handoff }
+
 // choose returns r's route, or reserves time on the worker that it is to wait for.
 func (p *Placer) choose(r *request, prefills, decodes []*worker) (to route, found bool) {
-	if reason, local := p.mustRunLocally(r, prefills, decodes); local {
-		best, _ := p.bestTwo(r, decodes)
+	if locals, reason := p.mustRunLocally(r, prefills, decodes); len(locals) > 0 {
+		best, _ := p.bestTwo(r, locals)
 		if !p.startsSoon(r, best) {
 			p.reserve(r, best)
 			return route{}, false
@@ -98,6 +106,9 @@ func (p *Placer) newOption(r *request, w *worker) option {
 		o.reserved = w.plan.reservedToPass
 	}
 	o.wait = o.queue.seconds() + o.reserved + w.offlineStepLeft()
+	if w.Role == stage.Prefill {
+		o.handoff = p.stats.usualHandoffTime(r)
+	}
 	return o
 }
 
@@ -117,7 +128,7 @@ func (p *Placer) bestTwo(r *request, workers []*worker) (best, second option) {
 			continue
 		}
 		o.compute = w.plan.prefillSlowdown * p.stats.fastestCosts.seconds(prefillBetween(o.cached, r.Tokens, w.chunkTokens()))
-		if !mayWait && r.becomesLate(p.now+o.wait+o.compute) {
+		if !mayWait && r.becomesLate(o.firstTokenAt(p.now)) {
 			continue
 		}
 		o.score = p.prefillScore(r, &o)
@@ -175,6 +186,8 @@ func (r *request) isPrefixHit(cached int) bool { return 2*cached >= r.Tokens }
 
 func (r *request) reasonFor(o option) Reason {
 	switch {
+	case r.Alone:
+		return Trial
 	case o.worker.ID == r.Follows.Prefill:
 		return Sibling
 	case r.class == overdue:

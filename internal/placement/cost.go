@@ -24,7 +24,7 @@ func (w *worker) learnStep(now float64, step *batonv1.StepReport) {
 	batch := decodeOf(step)
 	switch {
 	case step.GetPrefillTokens() > 0:
-		size := prefillOf(step)
+		size := w.prefillIn(step)
 		seconds = max(seconds-w.decodeCosts().addedSeconds(batch), seconds*minPrefillShare)
 		w.prefill.learn(now, size, seconds)
 		w.stats.prefill.learn(now, size, seconds)
@@ -68,7 +68,7 @@ func (w *worker) prefillTime(from, to int) float64 {
 	return costs.seconds(prefillBetween(from, to, w.chunkTokens()))
 }
 
-// timeToFirstToken predicts the time from dispatching r here to its first token.
+// timeToFirstToken predicts the time from dispatching r here to its first token, but for a handoff.
 func (w *worker) timeToFirstToken(now float64, r *request, cached int) float64 {
 	wait := w.queueingFor(now, r, cached).seconds() + w.offlineStepLeft()
 	if wait == 0 && w.Role == stage.Decode && w.running().sequences > 0 {

@@ -28,6 +28,8 @@
 //
 // Offline requests then get what is spare (offline.go), and a queue that is too long is cut (shed.go).
 //
+// Workers in front of other engines differ as attached.go says.
+//
 // # The prefill score
 //
 // It is in seconds, and the lowest wins:

@@ -58,6 +58,13 @@ func (w *worker) harm(now, stall float64) float64 {
 	}
 	var sum float64
 	for _, stream := range w.requests {
+		if stream.state == dispatched && stream.awaitsHandoff() && stream.firstToken > now {
+			// Its first token waits behind the prompt, and the later ones do not.
+			if !stream.misses(stream.firstToken) && stream.misses(now+backlog+stall+step) {
+				sum++
+			}
+			continue
+		}
 		// gaps counts the stream's tokens after its first.
 		gaps := 0.0
 		if stream.state == streaming {

@@ -21,12 +21,19 @@ func (p *Placer) considerLastResort(r *request) {
 	if !r.LastResort || slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.ready && w.fits(r) }) {
 		return
 	}
-	if workers := r.bestTier(nil, p.decodes, (*worker).isLastResortFor); len(workers) > 0 {
-		w := leastLoad(r, workers)
-		p.dispatch(r, localRoute(w, w.cachedTokens(r), NoPrefill))
+	prefills, decodes := p.candidates(r, (*worker).isLastResortFor)
+	if len(decodes) == 0 {
+		return
 	}
+	w := leastLoad(r, decodes)
+	to := route{prefiller: w, decode: w, reason: NoPrefill}
+	if !w.computes(r) {
+		to.prefiller, to.reason = leastLoad(r, prefills), Rule
+	}
+	to.cached = to.prefiller.cachedTokens(r)
+	p.dispatch(r, to)
 }
 
 func (w *worker) isLastResortFor(r *request) bool {
-	return w.draining && w.fits(r) && w.hasSlot(r)
+	return w.draining && w.fits(r) && w.hasSlot(r) && (r.splittable || w.computes(r))
 }

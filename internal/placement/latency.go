@@ -28,9 +28,9 @@ type pass struct {
 	diagnosed bool
 
 	// These are buffers, kept so that a pass does not allocate.
-	capacity          capacity
-	onTime            longestFirst
-	prefills, decodes []*worker
+	capacity                  capacity
+	onTime                    longestFirst
+	prefills, decodes, locals []*worker
 }
 
 // placeByLatency plans the queue afresh, and dispatches the requests whose turn has come.
@@ -91,7 +91,7 @@ func (p *Placer) consider(r *request) outcome {
 			return decided
 		}
 	case !p.anyFits(r):
-		return setAside // it waits for a new worker
+		return p.awaitNewWorker(r)
 	case p.waitsForOwnLimit(r):
 		plan.aside++
 		plan.asideTPOT = max(plan.asideTPOT, r.SLO.TPOT.Seconds())
@@ -118,6 +118,14 @@ func (p *Placer) consider(r *request) outcome {
 
 func (p *Placer) anyFits(r *request) bool {
 	return slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.couldDecode(r) })
+}
+
+// awaitNewWorker sets aside a request that no present worker can take.
+func (p *Placer) awaitNewWorker(r *request) outcome {
+	if p.waitsForPrefillWorker(r) {
+		p.obstacle = stage.Worker
+	}
+	return setAside
 }
 
 // waitsForOwnLimit reports that r, which has no room, would have some under the router's TPOT limit.
@@ -159,12 +167,13 @@ func (p *Placer) hasRoomFor(w *worker, r *request) bool {
 
 // hasRoomUnder is hasRoomFor, for a limit on the time of a step. Zero is no limit.
 func (w *worker) hasRoomUnder(r *request, stepLimit float64) bool {
+	offlineSequences, _ := w.firmOffline()
 	switch {
 	case !w.canDecode(r) || w.keptFrom(r):
 		return false
 	case r.Resumed:
 		return true
-	case w.sequences() >= w.usableSlots(r) || !w.hasPagesFor(r):
+	case w.sequences()+offlineSequences >= w.usableSlots(r) || !w.hasPagesFor(r):
 		return false
 	case r.team.plan.heavy && !w.leavesHeadroom(r):
 		return false

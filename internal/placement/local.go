@@ -18,6 +18,7 @@ func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, dec
 	if !splitStartsSoon {
 		splitTTFT = max(splitTTFT, r.team.plan.queueSeconds)
 	}
+	splitTTFT += split.handoff
 	splitIsProbe := splitStartsSoon && split.worker.plan.probe
 	if splitTTFT <= dispatchAhead || splitIsProbe {
 		return route{}, false
@@ -26,7 +27,7 @@ func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, dec
 	scoreToBeat := maxHarm * pressure * r.work / p.stats.meanWork()
 	for _, w := range decodes {
 		queue := w.plannedQueueing(p.now, r, 0)
-		if queue.ahead > dispatchAhead || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
+		if !w.computes(r) || queue.ahead > dispatchAhead || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
 			continue
 		}
 		cached := w.cachedTokens(r)

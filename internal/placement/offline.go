@@ -2,6 +2,7 @@ package placement
 
 import (
 	"math"
+	"slices"
 
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
@@ -24,6 +25,9 @@ const (
 	// A worker cuts offline prompts into these parts of a chunk: alone, and beside online streams.
 	offlineChunkShare       = 1.0 / 4
 	offlineSharedChunkShare = 1.0 / 16
+	// An attached worker takes nothing back and cuts nothing short. So offline work gets only
+	// firmOfflineShare of its slots and pages, and of the TTFT limit of a prompt that comes next.
+	firmOfflineShare = 0.5
 )
 
 // placeOffline gives offline requests what is spare. Each team's go in order, under every policy.
@@ -42,7 +46,7 @@ func (p *Placer) onlineArrivalIsHeld() bool { return p.unplanned && p.online.hel
 func (p *Placer) considerOffline(r *request) outcome {
 	prefills, decodes := p.candidates(r, p.hasSpareFor)
 	if len(decodes) == 0 && !p.anyFits(r) {
-		return setAside
+		return p.awaitNewWorker(r)
 	}
 	if len(decodes) > 0 {
 		if to, found := p.routeOffline(r, prefills, decodes); found {
@@ -69,7 +73,10 @@ func (p *Placer) hasSpareFor(w *worker, r *request) bool {
 		return true
 	}
 	slots, pages := w.usableSlots(r), int(w.Capacity.GetKvTokens())
-	if p.expectsOnline() {
+	switch {
+	case w.attached() && p.expectsOnline():
+		slots, pages = min(slots, int(firmOfflineShare*float64(w.slots()))), int(firmOfflineShare*float64(pages))
+	case w.attached() || p.expectsOnline():
 		// What is taken back must be computed again.
 		slots, pages = min(slots, lessHeadroom(w.slots())), lessHeadroom(pages)
 	}
@@ -100,8 +107,8 @@ func (p *Placer) offlineStepLimit(w *worker) float64 {
 
 // routeOffline prefers a prefill worker, and else takes a decode worker whose streams can bear the prompt.
 func (p *Placer) routeOffline(r *request, prefills, decodes []*worker) (to route, found bool) {
-	reason, local := p.mustRunLocally(r, prefills, decodes)
-	if !local {
+	locals, reason := p.mustRunLocally(r, prefills, decodes)
+	if len(locals) == 0 {
 		if w := p.soonestForOffline(r, prefills); w != nil {
 			decode := lowest(r, decodes, func(w *worker) float64 { return w.stepTimeWith(r) })
 			return route{prefiller: w, decode: decode, cached: w.cachedTokens(r), reason: Soonest}, true
@@ -109,9 +116,9 @@ func (p *Placer) routeOffline(r *request, prefills, decodes []*worker) (to route
 		if p.cfg.AlwaysSplit || r.Follows != (Route{}) {
 			return route{}, false
 		}
-		reason = PrefillBusy
+		locals, reason = decodes, PrefillBusy
 	}
-	w := p.soonestForOffline(r, decodes)
+	w := p.soonestForOffline(r, locals)
 	if w == nil {
 		return route{}, false
 	}
@@ -126,12 +133,8 @@ func (p *Placer) routeOffline(r *request, prefills, decodes []*worker) (to route
 func (p *Placer) soonestForOffline(r *request, workers []*worker) (best *worker) {
 	bestScore := math.Inf(1)
 	for _, w := range workers {
-		pendingTokens := w.offline.reported.pendingTokens
-		for _, unseen := range w.offline.unseen {
-			pendingTokens += unseen.Tokens - unseen.cached
-		}
-		wait := w.backlog.remaining(p.now) + w.averageTokensTime(pendingTokens)
-		if wait > w.soon() {
+		wait := w.backlog.remaining(p.now) + w.averageTokensTime(w.offlinePendingTokens())
+		if wait > w.soon() || !w.computes(r) {
 			continue
 		}
 		compute := w.prefillTime(w.cachedTokens(r), r.Tokens)
@@ -142,8 +145,32 @@ func (p *Placer) soonestForOffline(r *request, workers []*worker) (best *worker)
 	return best
 }
 
-// canSparePrefill reports that w has the pages for an offline prompt, and that its streams can bear the stall.
+func (w *worker) offlinePendingTokens() int {
+	tokens := w.offline.reported.pendingTokens
+	for _, unseen := range w.offline.unseen {
+		tokens += unseen.Tokens - unseen.cached
+	}
+	return tokens
+}
+
+// blocksOnline reports that an offline prompt of so many seconds would leave online ones no worker
+// that starts them in time.
+func (p *Placer) blocksOnline(w *worker, seconds float64) bool {
+	if !w.attached() || !p.expectsOnline() || seconds <= firmOfflineShare*p.missCost() {
+		return false
+	}
+	peers := p.decodes
+	if w.Role == stage.Prefill {
+		peers = p.prefills
+	}
+	return !slices.ContainsFunc(peers, func(peer *worker) bool { return peer != w && peer.ready && peer.offlinePendingTokens() == 0 })
+}
+
+// canSparePrefill reports that w has the pages for an offline prompt, and that online work can bear the stall.
 func (p *Placer) canSparePrefill(w *worker, r *request, stall float64) bool {
+	if p.blocksOnline(w, stall) {
+		return false
+	}
 	if w.Role == stage.Prefill {
 		held := w.kvTokens() + w.offline.kvTokens()
 		return held == 0 || held+r.Tokens <= int(w.Capacity.GetKvTokens())
@@ -157,12 +184,19 @@ func (p *Placer) stallsStreams(w *worker, r *request) bool {
 		return false
 	}
 	chunk := min(r.Tokens, int(offlineSharedChunkShare*float64(w.chunkTokens())))
+	if w.attached() {
+		chunk = r.Tokens
+	}
 	stalledStep := w.stepTimeWith(r) + w.prefillCosts().seconds(prefillBetween(r.Tokens-chunk, r.Tokens, w.chunkTokens()))
 	return stalledStep > p.offlineStepLimit(w)
 }
 
 // offlineStepLeft is how long an online prompt is likely to wait here for a chunk of an offline one.
+// An attached worker finishes the whole prompt first.
 func (w *worker) offlineStepLeft() float64 {
+	if w.attached() {
+		return w.averageTokensTime(w.offlinePendingTokens())
+	}
 	tokens := w.offline.reported.pendingTokens
 	if tokens == 0 || !w.backlog.idle() {
 		return 0

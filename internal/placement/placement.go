@@ -86,10 +86,11 @@ type Request struct {
 	// Arithmetic is the kind of worker to prefer, if any.
 	Arithmetic string
 	// Alone puts a request that may be killing workers on trial: it runs on one decode
-	// worker, where nothing else starts until Cleared or Finished.
+	// worker, where nothing else starts until Cleared or Finished. If that worker needs a
+	// prefill worker, nothing else starts there either, until PrefillEnded.
 	Alone bool
 	// LastResort allows a local prefill on a draining decode worker, if no ready one could
-	// take the request even when idle.
+	// take the request even when idle. One that needs a prefill worker is given a ready one.
 	LastResort bool
 }
 
@@ -141,6 +142,8 @@ const (
 	Sibling   Reason = "sibling"
 	NoPrefill Reason = "no_prefill_worker"
 	Trial     Reason = "trial"
+	// Unsplit is a request that has no KV to pass on.
+	Unsplit Reason = "unsplit"
 )
 
 // The reasons for a refusal.
@@ -152,7 +155,7 @@ const (
 
 // Reasons lists the reasons for a placement.
 func Reasons() []string {
-	return labels(Soonest, PrefixHit, RoutingKey, Probe, PrefillBusy, Late, Overdue, Rule, Sibling, NoPrefill, Trial)
+	return labels(Soonest, PrefixHit, RoutingKey, Probe, PrefillBusy, Late, Overdue, Rule, Sibling, NoPrefill, Trial, Unsplit)
 }
 
 // Refusals lists the reasons for a refusal.

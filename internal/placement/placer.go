@@ -111,7 +111,7 @@ func (p *Placer) Report(now time.Duration, id string, report *batonv1.LoadReport
 	for _, step := range report.GetSteps() {
 		w.learnStep(now.Seconds(), step)
 		if !p.pause.on {
-			p.demand.addStep(now.Seconds(), step)
+			p.demand.addStep(now.Seconds(), w, step)
 		}
 	}
 	w.update(now.Seconds(), report)
@@ -181,13 +181,15 @@ func (p *Placer) PrefillEnded(_ time.Duration, id string) {
 	if r := p.requests[id]; r != nil && r.onPrefillWorker {
 		r.prefiller.release(r)
 		r.onPrefillWorker = false
+		r.prefiller.endTrial(r)
 	}
 }
 
 // Cleared ends the trial of a request that was submitted with Alone.
 func (p *Placer) Cleared(_ time.Duration, id string) {
-	if r := p.requests[id]; r != nil && r.placed() && r.decode.onTrial == r {
-		r.decode.onTrial = nil
+	if r := p.requests[id]; r != nil && r.placed() {
+		r.prefiller.endTrial(r)
+		r.decode.endTrial(r)
 	}
 }
 
@@ -212,7 +214,7 @@ func (p *Placer) Finished(now time.Duration, id string, generated int, complete 
 	if slices.ContainsFunc(p.online.teams, func(t *team) bool { return t.plan.decodesFull }) {
 		p.pass.notBefore = 0 // the room that it leaves is used at once
 	}
-	if complete && !r.Resumed {
+	if complete && !r.Resumed && !r.Unsplit {
 		r.team.learnAnswer(generated)
 		if !r.Offline {
 			p.stats.answers.add(generated)
@@ -262,7 +264,7 @@ func (p *Placer) Obstacle() stage.Cause { return p.obstacle }
 // dispatch sends a held request on its way.
 func (p *Placer) dispatch(r *request, to route) {
 	// The predictions must not count r as load yet.
-	ttft := to.prefiller.timeToFirstToken(p.now, r, to.cached)
+	ttft := to.timeToFirstToken(p.now, r)
 	p.decisions = append(p.decisions, p.describe(r, to, ttft))
 	p.decided = append(p.decided, r)
 
@@ -274,6 +276,9 @@ func (p *Placer) dispatch(r *request, to route) {
 	r.dispatchedAt = p.now
 	r.firstToken = p.now + ttft
 	r.expected = r.team.expectedTokens(r, &p.stats)
+	if r.awaitsHandoff() {
+		r.handoff = to.decode.handoffSizeOf(r, to.prefiller, to.cached)
+	}
 	r.team.start(r)
 
 	if !r.Offline {
@@ -288,6 +293,7 @@ func (p *Placer) dispatch(r *request, to route) {
 	}
 	to.decode.accept(r, p.placed)
 	if r.Alone {
+		to.prefiller.onTrial = r
 		to.decode.onTrial = r
 	}
 }

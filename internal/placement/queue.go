@@ -129,7 +129,7 @@ func (p *Placer) classify(requests []*request, c *capacity, stretch float64) {
 	kept := &p.pass.onTime
 	*kept = (*kept)[:0]
 	for _, r := range requests {
-		earliest := p.now + c.wait(r, p.stats.chunkTokens)
+		earliest := p.now + c.wait(r, p.stats.chunkTokens) + p.stats.usualHandoffTime(r)
 		switch {
 		case r.class == overdue:
 			continue // it is counted above

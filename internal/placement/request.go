@@ -34,6 +34,8 @@ type request struct {
 	class deadlineClass
 	// wantedRoom is the room for its answer that an open-ended request waits for, as of the last pass.
 	wantedRoom int
+	// splittable says that a prefill worker could take it, as of the last pass.
+	splittable bool
 	// pausedFor is how much of its wait was in a pause. Its limits leave that out.
 	pausedFor float64
 	// expected is the likely length of its answer, as of its arrival and again as of its dispatch.
@@ -54,6 +56,8 @@ type request struct {
 	// cached is the length of the prefix that prefiller held.
 	cached       int
 	dispatchedAt float64
+	// handoff is the size of its handoff, if it is split between attached workers.
+	handoff vector
 	// pending is how much of the prompt is taken to be left while it is in a backlog, and
 	// pendingSeconds the time for that: 0 <= pending <= mostPending.
 	pending, mostPending int
@@ -79,7 +83,7 @@ func (p *Placer) newRequest(now float64, req Request) *request {
 	r.expected = r.team.expectedTokens(r, &p.stats)
 	if p.baseline == nil {
 		prefillers := p.prefills
-		if len(prefillers) == 0 {
+		if len(prefillers) == 0 || req.Unsplit {
 			prefillers = p.decodes
 		}
 		for _, w := range prefillers {
@@ -126,11 +130,20 @@ func (r *request) pinned() bool { return r.Resumed || r.Alone || r.Follows != Ro
 // learnOverhead measures what a first token costs beyond the engine's own stages: the
 // handshake and the network. The token and the stages may come in either order.
 func (r *request) learnOverhead() {
-	if r.state == streaming && r.engineTimed {
-		r.engineTimed = false
-		r.prefiller.overhead.add(max(0, r.firstToken-r.dispatchedAt-r.engineSeconds))
+	if r.state != streaming || !r.engineTimed {
+		return
+	}
+	r.engineTimed = false
+	outside := max(0, r.firstToken-r.dispatchedAt-r.engineSeconds)
+	if r.awaitsHandoff() {
+		r.learnHandoff(outside)
+	} else {
+		r.prefiller.overhead.add(outside)
 	}
 }
+
+// awaitsHandoff reports that a placed request gets its first token only after its KV has crossed.
+func (r *request) awaitsHandoff() bool { return r.decode.attached() && r.prefiller != r.decode }
 
 // workerForKey is the worker that a routing key prefers. Rendezvous hashing makes all routers
 // agree, and moves few keys when workers come and go.

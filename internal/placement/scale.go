@@ -48,11 +48,12 @@ func (d *demand) add(now float64, prefill prefillSize, decodeTokens float64) {
 	d.decodeTokens += decodeTokens
 }
 
-func (d *demand) addStep(now float64, step *batonv1.StepReport) {
-	all := prefillOf(step)
+func (d *demand) addStep(now float64, w *worker, step *batonv1.StepReport) {
+	all := w.prefillIn(step)
 	tokens := max(0, all.tokens-float64(step.GetOfflinePrefillTokens()))
-	online := prefillSize{steps: min(tokens, 1), tokens: tokens, pairs: max(0, all.pairs-float64(step.GetOfflinePrefillPairs()))}
-	d.add(now, online, max(0, float64(step.GetDecodeSequences())-float64(step.GetOfflineDecodeSequences())))
+	online := prefillSize{steps: min(tokens, all.steps), tokens: tokens, pairs: max(0, all.pairs-float64(step.GetOfflinePrefillPairs()))}
+	generated, offline := w.tokensIn(step)
+	d.add(now, online, float64(max(0, generated-offline)))
 }
 
 // addRequest counts the work that a request would be, if it ran. A prompt that is far out of

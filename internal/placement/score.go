@@ -22,7 +22,7 @@ func (p *Placer) prefillScore(r *request, o *option) float64 {
 		preference = preferenceFactor
 	}
 	var miss, interference float64
-	if r.becomesLate(p.now + o.wait + o.compute) {
+	if r.becomesLate(o.firstTokenAt(p.now)) {
 		miss = r.SLO.TTFT.Seconds()
 	}
 	if w.Role == stage.Decode {
@@ -40,7 +40,7 @@ func (p *Placer) decodeScore(r *request, w *worker, prefill *option, transferTai
 	stall := max(transferTail, backlogLeft)
 	tokens := max(1, p.stats.expectedTokens(r))
 	streams := float64(w.sequences() + 1)
-	risk := p.stats.tpotRisk(p.stats.ownLimits(r, step), 1, stall, step)
+	risk := p.riskOfStall(r, w, prefill, stall, step)
 	preference := 1.0
 	if w == r.keyedDecode {
 		preference = preferenceFactor
@@ -48,6 +48,18 @@ func (p *Placer) decodeScore(r *request, w *worker, prefill *option, transferTai
 	// A held prefix saves pages and bytes, and lets the next turn be prefilled there.
 	cache := 1 - (1-preferenceFactor)*float64(w.cachedTokens(r))/float64(max(r.Tokens, 1))
 	return (step + stall/tokens) * streams * (1 + risk) * p.tieBreak(r, w) * preference * cache
+}
+
+// riskOfStall is the chance that a stall on a decode worker makes r miss a limit. It holds up the
+// second token, or on an attached worker the first.
+func (p *Placer) riskOfStall(r *request, w *worker, prefill *option, stall, step float64) float64 {
+	switch {
+	case !w.attached():
+		return p.stats.tpotRisk(p.stats.ownLimits(r, step), 1, stall, step)
+	case stall > 0 && r.becomesLate(prefill.firstTokenAt(p.now)+stall):
+		return 1
+	}
+	return 0
 }
 
 // tieBreak is a factor just over 1 that is highest for the worker used last. Its random part

@@ -21,6 +21,7 @@ type fleetStats struct {
 	prefill prefillModel
 	decode  decodeModel
 	link    link
+	handoff handoffModel
 	// fastestCosts and chunkTokens are those of the fastest worker at prefill, as of the last pass.
 	fastestCosts prefillCosts
 	chunkTokens  int
@@ -40,6 +41,7 @@ func newFleetStats(slo SLO) fleetStats {
 	return fleetStats{
 		prefill:      prefill,
 		decode:       newDecodeModel(),
+		handoff:      newHandoffModel(),
 		fastestCosts: prefill.costs(),
 		chunkTokens:  math.MaxInt32,
 		slo:          slo,

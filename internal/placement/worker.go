@@ -5,6 +5,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -13,6 +14,9 @@ import (
 type worker struct {
 	Worker
 	idHash uint64
+	// features are Features and those of the adapters in its latest report.
+	features feature.Set
+	adapters []string
 	// At most one of ready and draining is set.
 	ready, draining bool
 	// onTrial is a request that was submitted with Alone. Nothing else starts here while it is set.
@@ -27,6 +31,8 @@ type worker struct {
 	prefixes prefixIndex
 	// decodeSteps counts the steps that gave each stream a token.
 	decodeSteps int
+	// lastPrompt is when a report last showed a prompt here.
+	lastPrompt float64
 	// lastPlaced is Placer.placed as of the last placement here, or 0.
 	lastPlaced uint64
 
@@ -50,6 +56,7 @@ func newWorker(w Worker, stats *fleetStats) *worker {
 	return &worker{
 		Worker:   w,
 		idHash:   xxh3.HashString(w.ID),
+		features: w.Features,
 		prefixes: prefixIndex{},
 		stats:    stats,
 		prefill:  newPrefillModel(workerSpeedSteps),
@@ -62,15 +69,24 @@ func (w *worker) update(now float64, report *batonv1.LoadReport) {
 	w.ready = report.GetState() == batonv1.WorkerState_WORKER_STATE_READY
 	w.draining = report.GetState() == batonv1.WorkerState_WORKER_STATE_DRAINING
 	// Release 3e08e8c knows no offline work, and computes prompts in order.
-	w.reorders = report.GetOffline() != nil
+	w.reorders = report.GetOffline() != nil && !w.attached()
 	w.reported, w.offline.reported = gaugesOf(report)
+	if w.attached() {
+		// Every request passes through an engine's prealloc queue, so a late look at that shows no shortage.
+		w.reported.outOfPages = report.GetQueues().GetRetracted() > 0 || report.GetPendingPreallocTokens() > 0
+		w.offline.reported.outOfPages = w.reported.outOfPages
+	}
+	if report.GetPendingPrefillTokens() > 0 {
+		w.lastPrompt = now
+	}
+	w.setAdapters(report.GetAdapters())
 	for _, id := range report.GetSeenAttempts() {
 		w.acknowledge(id)
 		w.offline.acknowledge(id)
 	}
 	steps := 0
 	for _, step := range report.GetSteps() {
-		if step.GetDecodeSequences() > 0 {
+		if tokens, _ := w.tokensIn(step); tokens > 0 {
 			steps++
 		}
 	}
@@ -102,25 +118,31 @@ func (w *worker) release(r *request) {
 	w.backlog.remove(r)
 }
 
+func (w *worker) endTrial(r *request) {
+	if w.onTrial == r {
+		w.onTrial = nil
+	}
+}
+
 func (w *worker) chunkTokens() int { return max(1, int(w.Capacity.GetMaxStepTokens())) }
 
 func (w *worker) slots() int { return int(w.Capacity.GetMaxRunningRequests()) }
 
 // canPrefill and canDecode are the conditions that every policy respects.
 func (w *worker) canPrefill(r *request) bool {
-	return w.ready && w.Features.Covers(r.Needs) && w.roomAfter(r) > 0
+	return w.ready && !r.Unsplit && w.onTrial == nil && w.features.Covers(r.Needs) && w.roomAfter(r) > 0
 }
 
 func (w *worker) canDecode(r *request) bool { return w.hasSlot(r) && w.couldDecode(r) }
 
 // couldDecode is canDecode, whatever the load.
 func (w *worker) couldDecode(r *request) bool {
-	return w.ready && w.fits(r) && w.roomAfter(r) >= r.wantedRoom
+	return w.ready && w.fits(r) && w.roomAfter(r) >= r.wantedRoom && (r.splittable || w.computes(r))
 }
 
 // fits reports that a decode worker has the features and the length that r needs.
 func (w *worker) fits(r *request) bool {
-	return w.Features.Covers(r.Needs) && w.roomAfter(r) >= r.neededRoom()
+	return w.features.Covers(r.Needs) && w.roomAfter(r) >= r.neededRoom()
 }
 
 // roomAfter is how many tokens may follow r's prompt here.
@@ -138,14 +160,15 @@ func (w *worker) hasSlot(r *request) bool {
 // hasPagesFor reports that r would get its pages at once. An empty worker takes anything
 // that can fit at all.
 func (w *worker) hasPagesFor(r *request) bool {
-	sequences := w.sequences()
+	offlineSequences, offlineTokens := w.firmOffline()
+	sequences := w.sequences() + offlineSequences
 	if sequences+w.reported.inflight == 0 {
 		return true
 	}
 	if w.reported.outOfPages {
 		return false
 	}
-	needed := w.kvTokens() + r.Tokens
+	needed := w.kvTokens() + offlineTokens + r.Tokens
 	if w.Role == stage.Decode {
 		// The average stream is half done, and its last page is partly empty.
 		growth := w.stats.expectedTokens(r)/2 + float64(w.Capacity.GetPageSize())

@@ -103,6 +103,8 @@ type Ledger struct {
 	// standInsTeach says that the engine gets few prompts but forwarded ones. Routers then predict
 	// from stand-in lengths, so the costs of those are the right ones to learn.
 	standInsTeach bool
+	// mixes says that the running streams share the steps that have prompt tokens. SGLang's do not.
+	mixes bool
 
 	entries []*Entry
 	// running counts the entries in that state, and runningOffline a part of them. runningTokens sums their lengths.
@@ -122,6 +124,7 @@ func New(info driver.Info) *Ledger {
 	return &Ledger{
 		capacity:      capacity,
 		standInsTeach: info.Engine.GetForwardAll() != "" || info.Engine.GetForwardChats() != "",
+		mixes:         info.Engine.GetKind() != "sglang",
 		prompts:       prompts{perToken: guessedPerToken},
 		cache:         newCache(info.PrefixCache, capacity),
 	}

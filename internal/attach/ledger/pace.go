@@ -77,10 +77,8 @@ func (l *Ledger) tick(now time.Duration, e *Entry, count int) {
 func (p *prompts) noteGap(began time.Duration, long bool) {
 	if !p.begun {
 		p.since = max(p.since, began)
-		p.sharedSteps = 0
 	}
 	p.begun = p.begun || long
-	p.sharedSteps++
 }
 
 // batch is the sequences that decode, of all the engine's clients, and the sum of their lengths.

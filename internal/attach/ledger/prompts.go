@@ -31,8 +31,6 @@ type prompts struct {
 	begun bool
 	// spoilt says that the time from since on has work of an unknown size.
 	spoilt bool
-	// sharedSteps counts the steps from since on that also gave the running streams a token.
-	sharedSteps int
 	// lastEnd is when a prompt last left the queue.
 	lastEnd time.Duration
 	// last is the latest stretch. While it is open, other prompts may turn out to have ended with it.
@@ -76,7 +74,7 @@ func (l *Ledger) queuePrompt(now time.Duration, e *Entry) {
 
 func (p *prompts) turnToNext(now time.Duration) {
 	p.since = now
-	p.begun, p.spoilt, p.sharedSteps = false, false, 0
+	p.begun, p.spoilt = false, false
 }
 
 // teaches reports that e's tokens say how much work its prompt is.
@@ -103,9 +101,9 @@ func (l *Ledger) finishPrompt(now time.Duration, e *Entry, stages map[stage.Stag
 			start = max(start, end-forward)
 		}
 		*s = stretch{open: true, start: start, closesAt: now + min(max((end-start)/burstShare, minBurst), maxBurst)}
-		s.sequences, s.context = l.batch()
-		s.sequences *= p.sharedSteps
-		s.context *= p.sharedSteps
+		if l.mixes {
+			s.sequences, s.context = l.batch()
+		}
 	}
 	s.end = max(s.end, end)
 	s.latestStart = max(s.latestStart, e.startsAt)
@@ -141,6 +139,8 @@ func (l *Ledger) closeStretch() {
 		return
 	}
 	s.duration = s.end - s.start
+	s.sequences *= l.chunksOf(s.prefillTokens)
+	s.context *= l.chunksOf(s.prefillTokens)
 	p.perToken += (s.duration.Seconds()/float64(s.prefillTokens) - p.perToken) / perTokenMemory
 	l.addStep(s.step)
 }

@@ -3,8 +3,6 @@ package sim
 import (
 	"time"
 
-	"github.com/baton-serving/baton/internal/engine/loadreport"
-	"github.com/baton-serving/baton/internal/engine/scheduler"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -14,16 +12,13 @@ const reportInterval = 10 * time.Millisecond
 
 // reporter sends a worker's load reports. One is in flight at a time.
 type reporter struct {
-	w     *worker
-	cache loadreport.CacheFeed
-	// steps and seen, by router, collect what the next report will say.
-	steps []loadreport.Step
-	seen  [][]string
+	w *worker
+	// seen collects, by router, what the next report will acknowledge.
+	seen [][]string
 
 	dirty, inFlight bool
 	report          *batonv1.LoadReport
 	seenInFlight    [][]string
-	pools           []scheduler.PoolUsage
 	deliver         func()
 }
 
@@ -31,7 +26,6 @@ func (r *reporter) start(w *worker) {
 	routers := len(w.sim.routers)
 	*r = reporter{
 		w:            w,
-		cache:        loadreport.CacheFeed{Feed: w.scheduler.Subscribe()},
 		seen:         make([][]string, routers),
 		seenInFlight: make([][]string, routers),
 		deliver:      r.arrive,
@@ -43,10 +37,6 @@ func (r *reporter) start(w *worker) {
 func (r *reporter) acknowledge(req *request) {
 	r.seen[req.router.index] = append(r.seen[req.router.index], req.id)
 	r.touch()
-}
-
-func (r *reporter) addStep(size scheduler.Size, took time.Duration) {
-	r.steps = append(r.steps, loadreport.Step{Size: size, Duration: took})
 }
 
 // touch notes that the worker's state has changed.
@@ -73,20 +63,7 @@ func (r *reporter) arrive() {
 	}
 }
 
-// fill reuses one message, since there is one for nearly every step.
 func (r *reporter) fill() {
-	r.pools = r.w.scheduler.AppendPools(r.pools[:0])
-	r.report = loadreport.Build(r.report, loadreport.Contents{
-		State:           batonv1.WorkerState_WORKER_STATE_READY,
-		Load:            r.w.scheduler.Load(),
-		Pools:           r.pools,
-		Bootstrap:       r.w.bootstrap.requests,
-		BootstrapTokens: r.w.bootstrap.tokens,
-		OfflineRequests: r.w.offlineBootstrap.requests,
-		OfflineTokens:   r.w.offlineBootstrap.tokens,
-		Steps:           r.steps,
-		Cache:           r.cache.Next(),
-	})
-	r.steps = r.steps[:0]
+	r.report = r.w.kind.report()
 	r.seen, r.seenInFlight = r.seenInFlight, r.seen
 }

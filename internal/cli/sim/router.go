@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/baton-serving/baton/internal/attach/ledger"
 	"github.com/baton-serving/baton/internal/devicemodel"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -32,9 +33,12 @@ type request struct {
 	// prefill is nil for a local prefill.
 	prefill, decode     *worker
 	onPrefill, onDecode scheduler.Sequence
-	queued, started     time.Duration
-	firstToken          time.Duration
-	transfer            transfer
+	// prefillEntry and decodeEntry are those in the ledgers of attached workers.
+	prefillEntry, decodeEntry *ledger.Entry
+	// queued, started and computed are the times of its prefill.
+	queued, started, computed time.Duration
+	firstToken                time.Duration
+	transfer                  transfer
 }
 
 func (s *simulation) arrive(i int) {
@@ -89,9 +93,9 @@ func (s *simulation) dispatch(r *request, route placement.Route) {
 	r.prefill, r.decode = s.workers[route.Prefill], s.workers[route.Decode]
 	s.After(r.hop(), func() {
 		if r.prefill != nil {
-			r.prefill.awaitHandshake(r)
+			r.prefill.kind.arrive(r)
 		}
-		r.decode.startDecode(r)
+		r.decode.kind.arrive(r)
 	})
 }
 
@@ -105,7 +109,7 @@ func (r *request) hop() time.Duration {
 }
 
 func (s *simulation) sendFirstToken(r *request, cached int) {
-	waited, computed := r.started-r.queued, s.Now()-r.started
+	waited, computed := r.started-r.queued, r.computed-r.started
 	s.After(r.hop(), func() {
 		r.firstToken, r.outcome.TTFT, r.outcome.Cached = s.Now(), s.Now()-r.outcome.Arrival, cached
 		placer := r.router.placer

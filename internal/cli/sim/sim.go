@@ -4,6 +4,8 @@
 // the device and the network are modelled, and so as not to flatter a policy: step times
 // follow a noisy roofline where the policy fits a line, load reports come late, transfers
 // share links, and nothing is told a request's output length before it ends.
+//
+// If the profile names an engine, the workers are attached engines of that kind (attached.go).
 package sim
 
 import (
@@ -13,6 +15,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/baton-serving/baton/internal/attach/driver"
+	"github.com/baton-serving/baton/internal/attach/ledger"
 	"github.com/baton-serving/baton/internal/cli/workload"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
@@ -151,6 +155,9 @@ func (c Config) check() error {
 // since the time to simulate goes with their number.
 func pageSize(p profile.Profile) int {
 	size := p.Decode[0].PageSize
+	if p.Engine != nil {
+		size = int(ledger.Capacity(driver.Info{PageSize: size}).GetPageSize())
+	}
 	for size*2048 < p.Decode[0].KVTokens {
 		size *= 2
 	}

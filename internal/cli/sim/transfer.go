@@ -5,11 +5,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/devicemodel"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
-	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
-
-// layers is the number of pieces in which a step's KV becomes ready to send.
-const layers = 32
 
 // transfer is the progress of one request's KV.
 type transfer struct {
@@ -20,29 +16,28 @@ type transfer struct {
 	bytes        uint64
 }
 
-// sendKV queues what the step that just ended has written. The bytes started to flow with
-// its first layer, behind whatever else either worker's link was moving.
-func (w *worker) sendKV(r *request, entry scheduler.Entry) {
-	s, t := w.sim, &r.transfer
-	end := entry.Start + entry.Len
-	tokens := max(0, end-t.sent)
-	t.sent, t.bytes = max(t.sent, end), t.bytes+uint64(tokens)*s.cfg.Profile.KVBytesPerToken
-	if moving := devicemodel.LinkTime(&s.cfg.Profile, tokens); moving > 0 {
-		free := max(s.Now()-w.stepTime+w.stepTime/layers, w.linkFree, r.decode.linkFree) + moving
-		w.linkFree, r.decode.linkFree = free, free
-		t.done, t.active = max(free, s.Now()+moving/layers), t.active+moving
+// grant opens r's transfer and reports so, if q has just been given the pages for it.
+func (w *worker) grant(r *request, q *scheduler.Sequence) bool {
+	if q.State() != scheduler.Transfer || r.transfer.granted {
+		return false
 	}
-	if entry.Samples {
-		s.At(max(t.done, s.Now())+r.hop(), func() { w.handOff(r) })
-	}
+	first, _ := q.Lacking(0)
+	r.transfer = transfer{granted: true, sent: first * w.sim.pageSize}
+	return true
 }
 
-func (w *worker) handOff(r *request) {
-	w.scheduler.Remove(&r.onPrefill)
-	w.wake()
-	r.decode.scheduler.Commit(&r.onDecode)
-	r.decode.endIfComplete(r)
-	r.decode.wake()
-	r.router.placer.Transferred(w.sim.Now(), r.id, &batonv1.Transfer{Bytes: r.transfer.bytes, ActiveNanos: int64(r.transfer.active)})
-	r.router.placer.PrefillEnded(w.sim.Now(), r.id)
+// moveKV sends the KV up to a position, from a time on and behind whatever else either worker's
+// link is moving. It returns how long the links are taken.
+func (r *request) moveKV(end int, from time.Duration) time.Duration {
+	p, t := &r.router.sim.cfg.Profile, &r.transfer
+	tokens := max(0, end-t.sent)
+	t.sent += tokens
+	t.bytes += uint64(tokens) * p.KVBytesPerToken
+	moving := devicemodel.LinkTime(p, tokens)
+	if moving > 0 {
+		t.done = max(from, r.prefill.linkFree, r.decode.linkFree) + moving
+		t.active += moving
+		r.prefill.linkFree, r.decode.linkFree = t.done, t.done
+	}
+	return moving
 }

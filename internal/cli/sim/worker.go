@@ -23,15 +23,29 @@ type worker struct {
 	slowdowns []Slowdown
 	scheduler *scheduler.Scheduler
 	reporter  reporter
+	kind      kind
+	// caches says that it keeps prefixes.
+	caches bool
 
 	// batch is the step under way, and stepTime its length.
 	batch    *scheduler.Batch
 	stepTime time.Duration
 	finish   func()
-	// bootstrap is the requests that the scheduler does not know yet, and offlineBootstrap the offline part.
-	bootstrap, offlineBootstrap bootstrapQueue
 	// linkFree is when the worker's link has moved all that is queued on it.
 	linkFree time.Duration
+}
+
+// kind is what differs between Baton's own workers and attached engines.
+type kind interface {
+	// arrive takes in a router's call, and startPrefill queues a prompt whose turn in the handoff has come.
+	arrive(r *request)
+	startPrefill(r *request)
+	// changed is the scheduler's OnChange.
+	changed(r *request, q *scheduler.Sequence)
+	// stepEnded passes on what the worker's batch has produced.
+	stepEnded()
+	// report is valid until the next call.
+	report() *batonv1.LoadReport
 }
 
 // WorkerID is the name of a simulated worker in routes.
@@ -49,11 +63,15 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 			w.slowdowns = append(w.slowdowns, slow)
 		}
 	}
+	engine := s.cfg.Profile.Engine
+	w.caches = role == stage.Prefill || s.cfg.Prefill == 0 || engine.DecodeCaches()
 	pages := min(max(spec.KVTokens/s.pageSize, 1), 1<<16)
 	w.scheduler = scheduler.New(scheduler.Config{
-		PageSize: s.pageSize, Groups: []kvcache.Group{{Pages: pages}}, OnChange: w.changed,
+		PageSize: s.pageSize, Groups: []kvcache.Group{{Pages: pages}},
+		OnChange:   func(q *scheduler.Sequence) { w.kind.changed(q.Owner.(*request), q) },
 		StepTokens: spec.ChunkTokens + spec.MaxRunningRequests, PrefillTokens: spec.ChunkTokens,
 		MaxRunning: spec.MaxRunningRequests, MaxQueued: math.MaxInt,
+		InOrder: engine != nil, Unmixed: engine.Unmixed(),
 	})
 	w.finish = w.finishStep
 	s.workers[w.id] = w
@@ -62,74 +80,37 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 	if role == stage.Decode {
 		s.maxSequence = max(s.maxSequence, maxSequence)
 	}
+	described := placement.Worker{
+		ID: w.id, Role: role, Engine: s.cfg.describeEngine(role),
+		Capacity: &batonv1.Capacity{
+			PageSize: uint32(s.pageSize), KvTokens: uint64(pages * s.pageSize), MaxSequenceTokens: uint32(maxSequence),
+			MaxStepTokens: uint32(spec.ChunkTokens), MaxRunningRequests: uint32(spec.MaxRunningRequests),
+		},
+	}
+	if engine == nil {
+		w.kind, described.KVBytesPerToken = newNative(w), s.cfg.Profile.KVBytesPerToken
+	} else {
+		w.kind = newAttached(w, described.Engine, described.Capacity)
+	}
 	for _, rt := range s.routers {
-		rt.placer.AddWorker(s.Now(), placement.Worker{
-			ID: w.id, Role: role, KVBytesPerToken: s.cfg.Profile.KVBytesPerToken,
-			Capacity: &batonv1.Capacity{
-				PageSize: uint32(s.pageSize), KvTokens: uint64(pages * s.pageSize), MaxSequenceTokens: uint32(maxSequence),
-				MaxStepTokens: uint32(spec.ChunkTokens), MaxRunningRequests: uint32(spec.MaxRunningRequests),
-			},
-		})
+		rt.placer.AddWorker(s.Now(), described)
 	}
 	w.reporter.start(w)
 }
 
-type bootstrapQueue struct{ requests, tokens int }
-
-func (q *bootstrapQueue) count(r *request, sign int) {
-	q.requests += sign
-	q.tokens += sign * r.outcome.Input
-}
-
-func (w *worker) countBootstrap(r *request, sign int) {
-	w.bootstrap.count(r, sign)
-	if r.outcome.Client.Offline {
-		w.offlineBootstrap.count(r, sign)
-	}
-}
-
-func (w *worker) awaitHandshake(r *request) {
-	w.countBootstrap(r, +1)
-	w.reporter.acknowledge(r)
-}
-
-func (w *worker) startDecode(r *request) {
-	role := scheduler.Decode
-	if r.prefill == nil {
-		role, r.queued = scheduler.Local, w.sim.Now()
-	}
-	w.reporter.acknowledge(r)
-	w.add(r, &r.onDecode, role)
-}
-
-func (w *worker) startPrefill(r *request) {
-	w.countBootstrap(r, -1)
-	r.queued = w.sim.Now()
-	w.add(r, &r.onPrefill, scheduler.Prefill)
-}
-
-func (w *worker) add(r *request, q *scheduler.Sequence, role scheduler.Role) {
+// add gives the scheduler the first length tokens of r's prompt.
+func (w *worker) add(r *request, q *scheduler.Sequence, role scheduler.Role, length int) {
 	*q = scheduler.Sequence{
-		Role: role, Key: kvcache.Key{Hashes: r.hashes}, Length: r.outcome.Input, MaxLength: r.maxLength,
+		Role: role, Length: length, MaxLength: r.maxLength,
 		Offline: r.outcome.Client.Offline, Yields: r.yields, Owner: r,
+	}
+	if w.caches {
+		q.Key.Hashes = r.hashes
 	}
 	if err := w.scheduler.Add(q); err != nil {
 		panic(fmt.Sprintf("request %s was placed on %s: %v", r.id, w.id, err))
 	}
 	w.wake()
-}
-
-// changed sends the handshake once a decode worker has reserved pages.
-func (w *worker) changed(q *scheduler.Sequence) {
-	r := q.Owner.(*request)
-	switch {
-	case q.State() == scheduler.Transfer && !r.transfer.granted:
-		first, _ := q.Lacking(0)
-		r.transfer = transfer{granted: true, sent: first * w.sim.pageSize}
-		w.sim.After(r.hop(), func() { r.prefill.startPrefill(r) })
-	case q.State() == scheduler.Running && q.Role != scheduler.Decode && r.started == 0:
-		r.started = w.sim.Now()
-	}
 }
 
 // wake starts a step, if there is work and none is under way.
@@ -146,26 +127,17 @@ func (w *worker) wake() {
 
 func (w *worker) finishStep() {
 	w.scheduler.Finish(w.batch)
-	w.reporter.addStep(w.batch.Size, w.stepTime)
-	for _, entry := range w.batch.Entries {
-		q, r := entry.Sequence, entry.Sequence.Owner.(*request)
-		if entry.Samples && q.Length == r.outcome.Input+1 {
-			w.sim.sendFirstToken(r, q.Cached())
-		}
-		if q.Role == scheduler.Prefill {
-			w.sendKV(r, entry)
-		} else if entry.Samples {
-			w.endIfComplete(r)
-		}
-	}
+	w.kind.stepEnded()
 	w.batch = nil
 	w.wake()
 }
 
-// endIfComplete is the stop token, which nothing saw coming.
-func (w *worker) endIfComplete(r *request) {
-	if r.onDecode.Length == r.outcome.Input+r.outcome.Output {
-		w.scheduler.Remove(&r.onDecode)
-		w.sim.sendLastToken(r)
+// endIfComplete is the stop token, which nothing saw coming. It reports whether that came.
+func (w *worker) endIfComplete(r *request) bool {
+	if r.onDecode.Length != r.outcome.Input+r.outcome.Output {
+		return false
 	}
+	w.scheduler.Remove(&r.onDecode)
+	w.sim.sendLastToken(r)
+	return true
 }

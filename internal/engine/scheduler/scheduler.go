@@ -39,7 +39,7 @@ type Config struct {
 	// Pipelined says that Schedule may be called while one batch is unfinished.
 	Pipelined bool
 	// InOrder models another engine, which serves first come, first served: no sequence passes
-	// another, every chunk is whole, and Priority, Offline and Yields are cleared.
+	// another of its Priority, every chunk is whole, and Offline and Yields are cleared.
 	InOrder bool
 	// Unmixed models one whose running sequences sit out every step that has prompt tokens.
 	Unmixed bool
@@ -144,7 +144,7 @@ func (s *Scheduler) Add(q *Sequence) error {
 		q.MaxLength = q.Length + 1
 	}
 	if s.config.InOrder {
-		q.Priority, q.Offline, q.Yields = 0, false, false
+		q.Offline, q.Yields = false, false
 	}
 	if q.MaxLength > s.MaxLength() {
 		return ErrTooLong

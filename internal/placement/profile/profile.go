@@ -27,9 +27,13 @@ type Profile struct {
 	Name            string `json:"name"`
 	KVBytesPerToken uint64 `json:"kv_bytes_per_token"`
 	// LinkBytesPerSecond is each worker's bandwidth; 0 is unlimited.
-	LinkBytesPerSecond float64  `json:"link_bytes_per_second"`
-	Prefill            []Worker `json:"prefill"`
-	Decode             []Worker `json:"decode"`
+	LinkBytesPerSecond float64 `json:"link_bytes_per_second"`
+	// LinkSecondsPerToken stands in for a bandwidth of 0, since attached engines may count no bytes.
+	LinkSecondsPerToken float64 `json:"link_seconds_per_token,omitempty"`
+	// Engine is nil for Baton's own workers.
+	Engine  *Engine  `json:"engine,omitempty"`
+	Prefill []Worker `json:"prefill"`
+	Decode  []Worker `json:"decode"`
 }
 
 // Worker is one worker's limits and costs.
@@ -128,6 +132,7 @@ func checkNames(data []byte) error {
 func describe(kind reflect.Kind) string {
 	return cmp.Or(map[reflect.Kind]string{
 		reflect.Struct: "an object", reflect.Slice: "a list", reflect.String: "a string", reflect.Float64: "a number",
+		reflect.Bool: "true or false",
 	}[kind], "digits alone")
 }
 
@@ -137,6 +142,12 @@ func (p Profile) check() error {
 	}
 	if p.LinkBytesPerSecond != 0 && p.LinkBytesPerSecond < 1000 || p.KVBytesPerToken > 1<<30 {
 		return fmt.Errorf("link_bytes_per_second %g or kv_bytes_per_token %d is out of range", p.LinkBytesPerSecond, p.KVBytesPerToken)
+	}
+	if p.LinkSecondsPerToken < 0 || p.LinkSecondsPerToken > 1 {
+		return fmt.Errorf("link_seconds_per_token is %g, and must be from 0 to 1", p.LinkSecondsPerToken)
+	}
+	if err := p.Engine.check(); err != nil {
+		return err
 	}
 	for i, w := range p.Prefill {
 		if err := w.check(false); err != nil {
