@@ -24,10 +24,10 @@ func (w *worker) setAdapters(names []string) {
 	if slices.Equal(names, w.adapters) {
 		return
 	}
+	w.Features = slices.Clone(w.Features[:len(w.Features)-len(w.adapters)])
 	w.adapters = slices.Clone(names)
-	w.features = slices.Clone(w.Features)
 	for _, name := range names {
-		w.features = append(w.features, feature.Adapter(name))
+		w.Features = append(w.Features, feature.Adapter(name))
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -14,8 +13,7 @@ import (
 type worker struct {
 	Worker
 	idHash uint64
-	// features are Features and those of the adapters in its latest report.
-	features feature.Set
+	// adapters are those in its latest report. Their features are the last of Features.
 	adapters []string
 	// At most one of ready and draining is set.
 	ready, draining bool
@@ -56,7 +54,6 @@ func newWorker(w Worker, stats *fleetStats) *worker {
 	return &worker{
 		Worker:   w,
 		idHash:   xxh3.HashString(w.ID),
-		features: w.Features,
 		prefixes: prefixIndex{},
 		stats:    stats,
 		prefill:  newPrefillModel(workerSpeedSteps),
@@ -130,7 +127,7 @@ func (w *worker) slots() int { return int(w.Capacity.GetMaxRunningRequests()) }
 
 // canPrefill and canDecode are the conditions that every policy respects.
 func (w *worker) canPrefill(r *request) bool {
-	return w.ready && !r.Unsplit && w.onTrial == nil && w.features.Covers(r.Needs) && w.roomAfter(r) > 0
+	return w.ready && !r.Unsplit && w.onTrial == nil && w.Features.Covers(r.Needs) && w.roomAfter(r) > 0
 }
 
 func (w *worker) canDecode(r *request) bool { return w.hasSlot(r) && w.couldDecode(r) }
@@ -142,7 +139,7 @@ func (w *worker) couldDecode(r *request) bool {
 
 // fits reports that a decode worker has the features and the length that r needs.
 func (w *worker) fits(r *request) bool {
-	return w.features.Covers(r.Needs) && w.roomAfter(r) >= r.neededRoom()
+	return w.Features.Covers(r.Needs) && w.roomAfter(r) >= r.neededRoom()
 }
 
 // roomAfter is how many tokens may follow r's prompt here.
