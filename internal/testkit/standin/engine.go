@@ -37,6 +37,8 @@ type Engine struct {
 	faults   faults
 	// paused has the jobs that a hold keeps out of the batch.
 	paused map[*Job]Stage
+	// imported has the jobs that were committed, and wait for a place in the batch.
+	imported map[*Job]bool
 	// linkFree is when the link has moved all that is queued on it.
 	linkFree  time.Time
 	totals    Totals
@@ -62,10 +64,11 @@ func New(config Config, limits Limits) (*Engine, error) {
 	}
 	e := &Engine{
 		Model: model, Limits: limits, Profile: fleet,
-		wake:   make(chan struct{}, 1),
-		device: devicemodel.Device{Costs: worker.Seconds, Random: rand.New(rand.NewPCG(config.NoiseSeed, 0))},
-		faults: newFaults(cmp.Or(config.Slowdown, 1)),
-		paused: map[*Job]Stage{},
+		wake:     make(chan struct{}, 1),
+		device:   devicemodel.Device{Costs: worker.Seconds, Random: rand.New(rand.NewPCG(config.NoiseSeed, 0))},
+		faults:   newFaults(cmp.Or(config.Slowdown, 1)),
+		paused:   map[*Job]Stage{},
+		imported: map[*Job]bool{},
 	}
 	e.scheduler = scheduler.New(scheduler.Config{
 		PageSize: limits.PageSize, Groups: []kvcache.Group{{Pages: limits.Pages}},

@@ -1,6 +1,11 @@
 package standin
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"regexp/syntax"
+	"slices"
+	"strings"
+)
 
 // schema is the part of JSON Schema that Example follows.
 type schema struct {
@@ -46,4 +51,37 @@ func Example(jsonSchema json.RawMessage) json.RawMessage {
 	}
 	example, _ := json.Marshal(value)
 	return example
+}
+
+// ExampleOfRegex returns a short text that a regular expression matches.
+func ExampleOfRegex(pattern string) (string, error) {
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return "", err
+	}
+	return match(parsed), nil
+}
+
+func match(re *syntax.Regexp) (text string) {
+	switch re.Op {
+	case syntax.OpLiteral:
+		return string(re.Rune)
+	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return "a"
+	case syntax.OpCharClass:
+		for bounds := range slices.Chunk(re.Rune, 2) {
+			if text = string(max(bounds[0], min(bounds[1], 'a'))); bounds[1] >= 'a' {
+				break
+			}
+		}
+	case syntax.OpRepeat:
+		return strings.Repeat(match(re.Sub[0]), re.Min)
+	case syntax.OpAlternate:
+		return match(re.Sub[0])
+	default:
+		for _, part := range re.Sub {
+			text += match(part)
+		}
+	}
+	return text
 }

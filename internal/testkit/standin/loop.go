@@ -76,6 +76,11 @@ func (e *Engine) add(j *Job) {
 
 func (e *Engine) changed(q *scheduler.Sequence) {
 	j := q.Owner.(*Job)
+	if q.Role == Import && q.State() == scheduler.Waiting {
+		e.imported[j] = true
+	} else {
+		delete(e.imported, j)
+	}
 	switch {
 	case q.State() == scheduler.Transfer && j.progress.Reserved.IsZero():
 		firstPage, _ := q.Lacking(0)

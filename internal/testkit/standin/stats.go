@@ -6,7 +6,9 @@ type Stats struct {
 	Waiting int
 	// Reserving imports have no pages yet, and Importing ones wait for their KV.
 	Reserving, Importing int
-	Running              int
+	// Imported is the part of Waiting whose KV has come.
+	Imported int
+	Running  int
 	// Exporting requests have finished, and hold their pages for a reader.
 	Exporting int
 	// WaitingTokens and RunningTokens sum the lengths of those requests.
@@ -37,7 +39,7 @@ func (e *Engine) stats() Stats {
 	load, pool := e.scheduler.Load(), e.scheduler.Usage(0)
 	stats := Stats{
 		Waiting:   load.Waiting + load.Retracted + len(e.arrivals),
-		Reserving: load.Prealloc, Importing: load.Transfer,
+		Reserving: load.Prealloc, Importing: load.Transfer, Imported: len(e.imported),
 		Running: load.Running + load.Paused, Exporting: load.Inflight,
 		WaitingTokens: load.QueuedTokens, RunningTokens: load.RunningTokens,
 		UsedPages: pool.Used, CachedPages: pool.Evictable, TotalPages: e.Limits.Pages,

@@ -20,6 +20,7 @@ type cli struct {
 	Supervised bool   `help:"Exit when standard input closes."`
 
 	// Each command's Run is given the *cli.
+	VLLM vllmCmd `cmd:"" name:"vllm" help:"Stand in for vLLM."`
 }
 
 // face is an engine's HTTP server.
