@@ -37,7 +37,7 @@ func routerFamilies(custom []string) []family {
 		plain(counter, "baton_http_responses_total", "endpoint method code", "HTTP requests that have been answered."),
 		plain(gauge, "baton_http_active_requests", "endpoint method", "HTTP requests under way."),
 
-		request(counter, "baton_requests_total", "streaming outcome", "Generation requests that have ended: stop, length, cancelled, refused, failed, limited by their team's limits, aborted by a pause, or deferred (offline work that found no room)."),
+		request(counter, "baton_requests_total", "streaming outcome", "Generation requests that have ended: stop, length, cancelled, refused, failed, limited by their team's limits, aborted by a pause, invalid in an attached engine's eyes, or deferred (offline work that found no room)."),
 		request(counter, "baton_prompt_tokens_total", "streaming", "Prompt tokens billed."),
 		request(counter, "baton_cached_prompt_tokens_total", "", "Billed prompt tokens that the prefill skipped."),
 		request(counter, "baton_generation_tokens_total", "streaming", "Generated tokens billed."),

@@ -60,10 +60,10 @@ func vllmOmni() dialect {
 		r.of("peak_memory_mb", "baton_fleet_peak_memory_bytes role=decode").with("stage=1").in(mebibyte),
 		r.of("requests_success_total", "baton_requests_total outcome=stop").with("finished_reason=stop"),
 		r.of("requests_success_total", "baton_requests_total outcome=length").with("finished_reason=length"),
-		r.of("requests_success_total", "baton_requests_total outcome=cancelled|refused|failed|limited|aborted|deferred").with("finished_reason=abort"),
+		r.of("requests_success_total", "baton_requests_total outcome=cancelled|refused|failed|limited|aborted|invalid|deferred").with("finished_reason=abort"),
 		r.of("requests_failed_total", "baton_requests_total outcome=cancelled").with("reason=client_disconnect"),
 		r.of("requests_failed_total", "baton_requests_total outcome=failed").with("reason=stage_error"),
-		r.of("requests_failed_total", "baton_requests_total outcome=refused|limited|aborted|deferred").with("reason=unknown"),
+		r.of("requests_failed_total", "baton_requests_total outcome=refused|limited|aborted|invalid|deferred").with("reason=unknown"),
 		r.of("requests_failed_total", "baton_requests_total").with("reason=client_abort").
 			derived("0, since a client aborts by disconnecting", func(facts) float64 { return 0 }),
 		r.of("prompt_tokens_total", "baton_prompt_tokens_total"),

@@ -27,12 +27,14 @@ const (
 	Limited Outcome = "limited"
 	// Interrupted means that an operator's pause ended the request.
 	Interrupted Outcome = "aborted"
+	// Invalid means that an attached engine found fault with a forwarded request.
+	Invalid Outcome = "invalid"
 	// deferred stands for Refused in offline work, which is turned away by design.
 	deferred Outcome = "deferred"
 )
 
 func outcomes() []Outcome {
-	return []Outcome{Stop, Length, Cancelled, Refused, Failed, Limited, Interrupted, deferred}
+	return []Outcome{Stop, Length, Cancelled, Refused, Failed, Limited, Interrupted, Invalid, deferred}
 }
 
 // Arrival is what is known of a request when it is ready to be placed.

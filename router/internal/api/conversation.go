@@ -46,7 +46,7 @@ func readConversation(f fields) Input {
 	c := &Conversation{Messages: json.RawMessage(f.array("messages"))}
 	budget := &valueBudget{}
 	for _, name := range []string{"messages", "tools", "chat_template_kwargs"} {
-		budget.spend(f, name, scanValue(f.values[name]))
+		budget.spend(f, name, scanValue(f.get(name)))
 	}
 	if c.Messages != nil {
 		checkMessages(f, value(c.Messages), budget)
@@ -55,7 +55,7 @@ func readConversation(f fields) Input {
 		c.Tools = json.RawMessage(tools)
 	}
 	if len(f.object("chat_template_kwargs").values) > 0 {
-		c.Kwargs = json.RawMessage(f.values["chat_template_kwargs"])
+		c.Kwargs = json.RawMessage(f.get("chat_template_kwargs"))
 	}
 	c.ContinueFinalMessage = f.boolean("continue_final_message", false)
 	c.AddGenerationPrompt = f.boolean("add_generation_prompt", !c.ContinueFinalMessage)
@@ -95,11 +95,12 @@ func checkMessages(f fields, messages value, budget *valueBudget) {
 		checkContent(message)
 		checkCalls(message, budget)
 		message.refuse("audio", "function_call")
+		message.leaveToEngine("reasoning", "tools", "task")
 	}
 }
 
 func checkContent(message fields) {
-	content := message.values["content"]
+	content := message.get("content")
 	if content == nil || content.isString() {
 		return
 	}
@@ -118,7 +119,7 @@ func checkContent(message fields) {
 			name := message.prefix + indexed("content", i)
 			part.fail(Unsupported(name, fmt.Sprintf("%s: content of type %q", name, Clip(kind))))
 		}
-		if !part.values[kind].isString() {
+		if !part.get(kind).isString() {
 			part.invalid(kind, "must be a string")
 		}
 	}
@@ -136,8 +137,8 @@ func checkCalls(message fields, budget *valueBudget) {
 		call := message.open(indexed("tool_calls", i), element)
 		readFunctionName(call)
 		// Arguments come as a string, and the template gets them decoded.
-		if function := call.object("function"); function.values["arguments"].isString() {
-			budget.spend(function, "arguments", scanValue(bytes.TrimSpace([]byte(function.values["arguments"].text()))))
+		if function := call.object("function"); function.get("arguments").isString() {
+			budget.spend(function, "arguments", scanValue(bytes.TrimSpace([]byte(function.get("arguments").text()))))
 		}
 	}
 }
@@ -159,7 +160,7 @@ func readFunctionName(f fields) string {
 func readToolUse(f fields) ToolUse {
 	use := ToolUse{Offered: readTools(f), Parallel: f.boolean("parallel_tool_calls", true)}
 	use.Answered = len(use.Offered) > 0 && lastRole(f) == "tool"
-	switch choice := f.values["tool_choice"]; {
+	switch choice := f.get("tool_choice"); {
 	case choice == nil:
 	case choice.isObject():
 		name := readFunctionName(f.object("tool_choice"))
@@ -209,7 +210,10 @@ func readTools(f fields) []Tool {
 		name := readFunctionName(entry)
 		function := entry.object("function")
 		function.object("parameters")
-		tools = append(tools, Tool{Name: name, Parameters: json.RawMessage(function.values["parameters"])})
+		if !function.get("strict").isEmpty() {
+			function.leaveToEngine("strict")
+		}
+		tools = append(tools, Tool{Name: name, Parameters: json.RawMessage(function.get("parameters"))})
 	}
 	return tools
 }

@@ -35,9 +35,14 @@ func Invalid(param, format string, args ...any) *Error {
 // Unsupported returns a 400 about a field that would change the answer and cannot be honoured.
 func Unsupported(param, what string) *Error {
 	err := Invalid(param, "%s is not supported", what)
-	err.Code = "unsupported_parameter"
+	err.Code = unsupportedCode
 	return err
 }
+
+const unsupportedCode = "unsupported_parameter"
+
+// IsUnsupported reports whether the error is one of Unsupported's.
+func (e *Error) IsUnsupported() bool { return e.Code == unsupportedCode }
 
 func (e *Error) Error() string { return e.Message }
 

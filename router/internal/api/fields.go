@@ -10,21 +10,45 @@ import (
 const maxFields = 1024
 
 // fields reads the members of one object. Readers return a zero value for a field that is
-// missing, null or wrong, and the first mistake is kept in the shared err.
+// missing, null or wrong.
 type fields struct {
 	prefix string
+	source value
 	values map[string]value
-	err    **Error
+	// asked has the names that readers have asked for. It is nil where nobody will want to know.
+	asked   map[string]bool
+	verdict *verdict
+}
+
+// verdict is what the readers of all of a body's objects have found.
+type verdict struct {
+	// mistake is the first.
+	mistake *Error
+	// ignored names a field that Baton passes over, and that may matter to an engine.
+	ignored string
 }
 
 func readFields(body []byte) fields {
 	root, err := parseBody(body)
-	return fields{err: &err}.open("", root)
+	return fields{verdict: &verdict{mistake: err}}.open("", root).watched()
+}
+
+func (f fields) watched() fields {
+	f.asked = map[string]bool{}
+	return f
+}
+
+func (f fields) get(name string) value {
+	v := f.values[name]
+	if v != nil && f.asked != nil {
+		f.asked[name] = true
+	}
+	return v
 }
 
 // open reads v, which is called name in messages, as an object.
 func (f fields) open(name string, v value) fields {
-	inner := fields{err: f.err}
+	inner := fields{source: v, verdict: f.verdict}
 	if name != "" {
 		inner.prefix = f.prefix + name + "."
 	}
@@ -50,15 +74,15 @@ func (f fields) open(name string, v value) fields {
 	return inner
 }
 
-func (f fields) object(name string) fields { return f.open(name, f.values[name]) }
+func (f fields) object(name string) fields { return f.open(name, f.get(name)) }
 
-func (f fields) has(name string) bool { return f.values[name] != nil }
+func (f fields) has(name string) bool { return f.get(name) != nil }
 
-func (f fields) failed() bool { return *f.err != nil }
+func (f fields) failed() bool { return f.verdict.mistake != nil }
 
 func (f fields) fail(err *Error) {
 	if !f.failed() {
-		*f.err = err
+		f.verdict.mistake = err
 	}
 }
 
@@ -82,7 +106,7 @@ func (f fields) require(name string) {
 // refuse fails on each of the named fields that asks for anything.
 func (f fields) refuse(names ...string) {
 	for _, name := range names {
-		if !f.values[name].isEmpty() {
+		if !f.get(name).isEmpty() {
 			f.fail(Unsupported(f.prefix+name, f.prefix+name))
 		}
 	}
@@ -90,11 +114,17 @@ func (f fields) refuse(names ...string) {
 
 // either returns the first of the names that is given, or else the first name.
 func (f fields) either(names ...string) string {
-	return names[max(0, slices.IndexFunc(names, f.has))]
+	chosen := names[0]
+	for _, name := range slices.Backward(names) { // the others count as read, too
+		if f.has(name) {
+			chosen = name
+		}
+	}
+	return chosen
 }
 
 func (f fields) boolean(name string, otherwise bool) bool {
-	switch v := f.values[name]; string(v) {
+	switch v := f.get(name); string(v) {
 	case "true":
 		return true
 	case "false":
@@ -107,7 +137,7 @@ func (f fields) boolean(name string, otherwise bool) bool {
 }
 
 func (f fields) text(name string, mostBytes int) string {
-	v := f.values[name]
+	v := f.get(name)
 	if v == nil {
 		return ""
 	}
@@ -131,7 +161,7 @@ func (f fields) oneOf(name string, choices ...string) string {
 }
 
 func (f fields) array(name string) value {
-	v := f.values[name]
+	v := f.get(name)
 	if v != nil && !v.isArray() {
 		f.mistyped(name, "an array", v)
 		return nil
@@ -140,7 +170,7 @@ func (f fields) array(name string) value {
 }
 
 func (f fields) number(name string, least, most float64) *float64 {
-	v := f.values[name]
+	v := f.get(name)
 	if v == nil {
 		return nil
 	}
@@ -153,7 +183,7 @@ func (f fields) number(name string, least, most float64) *float64 {
 }
 
 func (f fields) integer(name string, least, most int) *int {
-	v := f.values[name]
+	v := f.get(name)
 	if v == nil {
 		return nil
 	}

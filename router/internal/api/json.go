@@ -18,8 +18,10 @@ const maxDepth = 128
 // structs, it also matches keys exactly and tells a missing field from a zero one.
 type value []byte
 
+func trimBody(body []byte) value { return bytes.TrimSpace(bom.Trim(body)) }
+
 func parseBody(body []byte) (value, *Error) {
-	body = bytes.TrimSpace(bom.Trim(body))
+	body = trimBody(body)
 	malformed := func(format string, args ...any) (value, *Error) {
 		return nil, Errorf(http.StatusBadRequest, "invalid_json", format, args...)
 	}
@@ -155,4 +157,27 @@ func (v value) describe() string {
 		return "an array"
 	}
 	return Clip(v)
+}
+
+// keys yields the keys of every object inside the value, in one pass.
+func (v value) keys() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for rest := []byte(v); ; {
+			start := bytes.IndexByte(rest, '"')
+			if start < 0 {
+				return
+			}
+			end := start + 1
+			for ; rest[end] != '"'; end++ {
+				if rest[end] == '\\' {
+					end++
+				}
+			}
+			text := value(rest[start : end+1])
+			rest = bytes.TrimLeft(rest[end+1:], " \t\r\n")
+			if bytes.HasPrefix(rest, []byte(":")) && !yield(text.text()) {
+				return
+			}
+		}
+	}
 }

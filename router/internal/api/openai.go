@@ -25,13 +25,13 @@ func ParseChat(body []byte) (*Request, error) {
 	if !f.boolean("include_reasoning", true) {
 		f.fail(Unsupported("include_reasoning", "include_reasoning false"))
 	}
-	if call := string(f.values["function_call"]); call != `"none"` && call != `"auto"` {
+	if call := string(f.get("function_call")); call != `"none"` && call != `"auto"` {
 		f.refuse("function_call")
 	}
 	if modalities := f.array("modalities"); modalities != nil && (modalities.count() != 1 || string(modalities.first()) != `"text"`) {
 		f.refuse("modalities")
 	}
-	return finish(f, r)
+	return r.complete(f)
 }
 
 // ParseCompletion reads the body of POST /v1/completions.
@@ -39,10 +39,10 @@ func ParseCompletion(body []byte) (*Request, error) {
 	f := readFields(body)
 	r := &Request{Format: Completion, Input: Input{Field: "prompt", AddSpecial: f.boolean("add_special_tokens", true)}}
 	r.Prompts, r.Batch = readPrompts(f, "prompt")
-	r.readMaxTokens(f, f.either("max_tokens", "max_completion_tokens"), 16)
+	r.readMaxTokens(f, f.either("max_tokens", "max_completion_tokens"), completionMaxTokens)
 	r.readOpenAI(f)
 	// Some clients send the chat call's booleans here.
-	if logprobs := string(f.values["logprobs"]); logprobs == "true" || logprobs == "false" {
+	if logprobs := string(f.get("logprobs")); logprobs == "true" || logprobs == "false" {
 		r.Logprobs = logprobs == "true"
 	} else if top := f.integer("logprobs", 0, maxTopLogprobs); top != nil {
 		r.Logprobs, r.TopLogprobs = true, *top
@@ -50,7 +50,7 @@ func ParseCompletion(body []byte) (*Request, error) {
 	r.Echo = f.boolean("echo", false)
 	r.PromptLogprobs = r.Echo && r.Logprobs
 	f.refuse("suffix")
-	return finish(f, r)
+	return r.complete(f)
 }
 
 func (r *Request) readOpenAI(f fields) {
@@ -61,7 +61,7 @@ func (r *Request) readOpenAI(f fields) {
 	if bestOf := or(f.integer("best_of", 1, math.MaxInt32), 1); bestOf != 1 && bestOf != r.N {
 		f.fail(Unsupported("best_of", "best_of other than n"))
 	}
-	if penalty, _ := f.values["length_penalty"].float(); penalty != 1 {
+	if penalty, _ := f.get("length_penalty").float(); penalty != 1 {
 		f.refuse("length_penalty")
 	}
 	f.refuse("guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_whitespace_pattern",
@@ -80,7 +80,7 @@ func readResponseFormat(f fields) json.RawMessage {
 		f.require("json_schema")
 		spec := f.object("json_schema")
 		spec.require("schema")
-		return json.RawMessage(spec.values["schema"])
+		return json.RawMessage(spec.get("schema"))
 	}
 	return nil
 }
@@ -89,6 +89,8 @@ func readResponseFormat(f fields) json.RawMessage {
 type Tokenize struct {
 	Model string
 	Input
+	// Ignored is as in Request.
+	Ignored string
 }
 
 // ParseTokenize reads the body of POST /tokenize.
@@ -97,16 +99,18 @@ func ParseTokenize(body []byte) (*Tokenize, error) {
 	r := &Tokenize{Model: f.text("model", maxNameBytes)}
 	if f.has("messages") {
 		r.Input = readConversation(f)
-		return finish(f, r)
+	} else {
+		if !f.has("prompt") {
+			f.invalid("prompt", "or messages is required")
+		}
+		r.Input = Input{
+			Field:      "prompt",
+			Prompts:    []Prompt{{Text: f.text("prompt", math.MaxInt)}},
+			AddSpecial: f.boolean("add_special_tokens", true),
+		}
 	}
-	if !f.has("prompt") {
-		f.invalid("prompt", "or messages is required")
-	}
-	r.Input = Input{
-		Field:      "prompt",
-		Prompts:    []Prompt{{Text: f.text("prompt", math.MaxInt)}},
-		AddSpecial: f.boolean("add_special_tokens", true),
-	}
+	f.noteUnread()
+	r.Ignored = Clip(f.verdict.ignored)
 	return finish(f, r)
 }
 
@@ -120,5 +124,5 @@ type Detokenize struct {
 func ParseDetokenize(body []byte) (*Detokenize, error) {
 	f := readFields(body)
 	f.require("tokens")
-	return finish(f, &Detokenize{Model: f.text("model", maxNameBytes), Tokens: f.tokens("tokens", f.values["tokens"])})
+	return finish(f, &Detokenize{Model: f.text("model", maxNameBytes), Tokens: f.tokens("tokens", f.get("tokens"))})
 }

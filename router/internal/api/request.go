@@ -17,6 +17,9 @@ const (
 	maxNameBytes   = 1024
 )
 
+// The lengths of an answer whose request sets none.
+const completionMaxTokens, generateMaxTokens = 16, 128
+
 // Format is the dialect that a request came in, and that its reply takes.
 type Format int
 
@@ -74,6 +77,11 @@ type Request struct {
 	// LogprobText adds each token's text to SGLang's logprobs.
 	LogprobText                   bool
 	ReturnTokenIDs, ReturnTimings bool
+
+	// Ignored names a field that Baton passes over, and that may change an attached engine's answer.
+	Ignored string
+	// Forward is set only by ParseForward.
+	Forward *Forward
 }
 
 // Input is a conversation, or else prompts.
@@ -135,6 +143,15 @@ func (r *Request) readMaxTokens(f fields, name string, otherwise int) {
 
 // readServing reads the top-level options that all formats share.
 func (r *Request) readServing(f fields) {
+	r.readEnvelope(f)
+	r.ReturnTokenIDs = f.boolean("return_token_ids", false)
+	r.ReturnTimings = f.boolean("return_timings", false)
+	f.refuse("lora_path", "lora_id", "lora_request", "session_params", "custom_logit_processor",
+		"return_hidden_states", "return_routed_experts", "input_embeds", "prompt_embeds")
+}
+
+// readEnvelope reads the options that say how the router is to treat a request.
+func (r *Request) readEnvelope(f fields) {
 	r.ID = f.text(f.either("request_id", "rid"), maxNameBytes)
 	r.Model = f.text("model", maxNameBytes)
 	r.Stream = f.boolean("stream", false)
@@ -148,15 +165,11 @@ func (r *Request) readServing(f fields) {
 	if f.has("service_tier") {
 		r.Offline = f.oneOf("service_tier", "auto", "default", "flex", "scale", "priority", "fast") == "flex"
 	}
-	r.ReturnTokenIDs = f.boolean("return_token_ids", false)
-	r.ReturnTimings = f.boolean("return_timings", false)
-	f.refuse("lora_path", "lora_id", "lora_request", "session_params", "custom_logit_processor",
-		"return_hidden_states", "return_routed_experts", "input_embeds", "prompt_embeds")
 }
 
 // readSeed takes any 64-bit integer, signed or not.
 func readSeed(f fields, name string) *uint64 {
-	v := f.values[name]
+	v := f.get(name)
 	if v == nil {
 		return nil
 	}
@@ -171,7 +184,7 @@ func readSeed(f fields, name string) *uint64 {
 }
 
 func readStops(f fields) []string {
-	list := f.values["stop"]
+	list := f.get("stop")
 	switch {
 	case list == nil:
 		return nil
@@ -212,7 +225,7 @@ func readStopTokens(f fields) []int32 {
 
 func readLogitBias(f fields) map[int32]float32 {
 	const maxEntries = 1024
-	v := f.values["logit_bias"]
+	v := f.get("logit_bias")
 	if v == nil {
 		return nil
 	}
@@ -242,7 +255,7 @@ func readLogitBias(f fields) map[int32]float32 {
 // readPrompts reads a string, token ids, or a list of either.
 func readPrompts(f fields, name string) (prompts []Prompt, batch bool) {
 	f.require(name)
-	v := f.values[name]
+	v := f.get(name)
 	read := func(name string, v value) Prompt {
 		if v.isString() {
 			return Prompt{Text: v.text()}
@@ -267,9 +280,18 @@ func readPrompts(f fields, name string) (prompts []Prompt, batch bool) {
 
 func indexed(name string, i int) string { return name + "[" + strconv.Itoa(i) + "]" }
 
+// complete ends the reading of a request that generates.
+func (r *Request) complete(f fields) (*Request, error) {
+	if !f.failed() {
+		f.noteUnread()
+		r.Ignored = Clip(f.verdict.ignored)
+	}
+	return finish(f, r)
+}
+
 func finish[T any](f fields, result *T) (*T, error) {
 	if f.failed() {
-		return nil, *f.err
+		return nil, f.verdict.mistake
 	}
 	return result, nil
 }

@@ -23,8 +23,8 @@ func ParseGenerate(body []byte) (*Request, error) {
 	}
 	r.readServing(f)
 
-	params := f.object("sampling_params")
-	r.readMaxTokens(params, params.either("max_new_tokens", "max_tokens"), 128)
+	params := f.object("sampling_params").watched()
+	r.readMaxTokens(params, params.either("max_new_tokens", "max_tokens"), generateMaxTokens)
 	r.readSampling(params)
 	if schema := params.text("json_schema", math.MaxInt); schema != "" {
 		if _, err := parseBody([]byte(schema)); err != nil {
@@ -41,5 +41,6 @@ func ParseGenerate(body []byte) (*Request, error) {
 		r.TopLogprobs, r.PromptLogprobs, r.PromptLogprobsFrom = top, from >= 0, max(0, from)
 	}
 	f.refuse("image_data", "video_data", "audio_data", "token_ids_logprob", "max_thinking_tokens", "watermark")
-	return finish(f, r)
+	params.noteUnread()
+	return r.complete(f)
 }

@@ -86,6 +86,8 @@ type Uptake struct {
 	// Tokens counts the event's last tokens, which are new. Those before them came from
 	// the other worker already, since both send the first token.
 	Tokens int
+	// Piece says that the event's piece of a reply is to be passed on.
+	Piece bool
 	// Cleared says that they end the sequence's trial.
 	Cleared bool
 	// Last says that no token will follow, even if the answer is short of its limit: the
@@ -109,6 +111,9 @@ func (a *Attempt) Take(from stage.Role, event *batonv1.AttemptEvent, now time.Ti
 		return Uptake{}, nil
 	}
 	s := a.sequence
+	if s.replied || event.GetReply() != nil {
+		return a.takeReply(from, event), nil
+	}
 	var up Uptake
 	if count := len(event.GetTokens()); count > 0 {
 		position := int(event.GetPosition())
@@ -126,6 +131,17 @@ func (a *Attempt) Take(from stage.Role, event *batonv1.AttemptEvent, now time.Ti
 	}
 	up.Last = from == stage.Decode && event.GetResult() == batonv1.Result_RESULT_LENGTH && s.length > s.promptLength
 	return up, nil
+}
+
+// takeReply follows a forwarded request from the first piece of its reply on.
+func (a *Attempt) takeReply(from stage.Role, event *batonv1.AttemptEvent) Uptake {
+	up := Uptake{
+		Piece: event.GetReply() != nil, Cleared: a.onTrial,
+		Last: from == stage.Decode && event.GetResult() == batonv1.Result_RESULT_REPLIED,
+	}
+	a.sequence.replied, a.decodeHasKV, a.onTrial = true, true, false
+	a.taken = max(a.taken, int(event.GetUsage().GetCompletionTokens()))
+	return up
 }
 
 // Finish is told that the tokens just taken make the answer whole. How is Complete or Cut.

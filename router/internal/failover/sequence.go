@@ -39,6 +39,7 @@ var (
 	ErrPatience = errors.New("no worker took it within --failover-timeout")
 	ErrPoison   = errors.New("workers keep dying under this request, even when it is tried alone")
 	ErrRejected = errors.New("the worker refused the request")
+	ErrReplied  = errors.New("a forwarded reply cannot go on elsewhere once it has begun")
 )
 
 // Plan is how to make the next attempt.
@@ -56,6 +57,8 @@ type Sequence struct {
 	// length counts the prompt and the tokens taken: promptLength <= length.
 	length int
 	plan   Plan
+	// replied says that a piece of a reply has been taken, after which there is no other attempt.
+	replied bool
 
 	// fruitless counts the attempts that have ended since the last new token, and failures
 	// those of them that spend the budget: failures <= fruitless.
@@ -79,6 +82,9 @@ func (s *Sequence) Begin(route placement.Route, now time.Time) *Attempt {
 	return &Attempt{sequence: s, route: route, onTrial: s.plan.Alone, lastEvent: now}
 }
 
+// Replied reports that the sequence is a forwarded request whose reply has begun. It cannot be resumed.
+func (s *Sequence) Replied() bool { return s.replied }
+
 // Resume returns the plan that follows a suspended attempt.
 func (s *Sequence) Resume(suspended *Attempt) Plan {
 	s.credit(suspended)
@@ -99,7 +105,7 @@ func (s *Sequence) credit(ended *Attempt) {
 // Suspects lists the workers whose deaths Retry is about to hold against the sequence. It is
 // empty while there are too few to matter, so that a plain failover waits for no inquiry.
 func (s *Sequence) Suspects(failed *Attempt) []string {
-	if !failed.loss.mayHaveDied || failed.taken >= clearedAfter || len(s.deaths)+1 < suspectAfter {
+	if s.replied || !failed.loss.mayHaveDied || failed.taken >= clearedAfter || len(s.deaths)+1 < suspectAfter {
 		return nil
 	}
 	return append(slices.Clone(s.deaths), failed.loss.Worker)
@@ -109,6 +115,9 @@ func (s *Sequence) Suspects(failed *Attempt) []string {
 // the suspects that have turned out not to be dead.
 func (s *Sequence) Retry(failed *Attempt, alive ...string) (Plan, error) {
 	fault := failed.loss.Fault
+	if s.replied {
+		return Plan{}, ErrReplied
+	}
 	if fault == Rejected {
 		return Plan{}, ErrRejected
 	}

@@ -116,6 +116,17 @@ func (l *Lease) FirstToken() (usable bool) {
 	return usable
 }
 
+// Prefilled and Bind are the halves of FirstToken, for a reply that may come long after that token.
+func (l *Lease) Prefilled() {
+	l.tell(func(placer *placement.Placer, now time.Duration) { placer.FirstToken(now, l.ID) })
+}
+
+// Bind reports whether the request may have the attempt's reply.
+func (l *Lease) Bind() (usable bool) {
+	l.tell(func(*placement.Placer, time.Duration) { usable = l.ticket.bind(l) })
+	return usable
+}
+
 // Observe reports the stages that have ended, and the transfer if it has.
 func (l *Lease) Observe(spans []stage.Span, transfer *batonv1.Transfer) {
 	l.tell(func(placer *placement.Placer, now time.Duration) {

@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -17,13 +18,19 @@ import (
 	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
+// dispatched records that a prompt has its workers.
+func (c *Call) dispatched(promptTokens int) {
+	c.recorder.Dispatched()
+	c.permit.Dispatched(promptTokens)
+}
+
 // begun records the first token of a prompt.
-func (c *Call) begun(cached int) {
+func (c *Call) begun(at time.Time, cached int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.cached += cached
 	if c.ttft == 0 {
-		c.ttft = time.Since(c.origin.Arrived)
+		c.ttft = at.Sub(c.origin.Arrived)
 		c.straggler = c.recorder.FirstToken(c.ttft)
 	}
 }
@@ -34,16 +41,30 @@ func (c *Call) countCached(more int) {
 	c.cached += more
 }
 
-// finished records the end of a choice.
-func (c *Call) finished(done *choice) {
-	c.service.History.AddSequence(history.Sequence{Arrived: c.origin.Arrived, Input: len(done.tokens), Output: done.count, Blocks: done.blocks})
+// countPrompt puts an engine's count in place of the guess.
+func (c *Call) countPrompt(tokens int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if done.delta.Index == 0 {
-		c.finish = done.delta.Finish
-	}
-	if done.count > c.longest {
-		c.longest, c.tpot = done.count, done.last.Sub(done.first)/time.Duration(max(1, done.count-1))
+	c.promptTokens = tokens
+	c.permit.Counted(tokens)
+}
+
+// countGenerated returns an error if the request's team may have no more tokens.
+func (c *Call) countGenerated(now time.Time, tokens int) error {
+	c.generated.Add(int64(tokens))
+	return c.permit.Generated(now, tokens)
+}
+
+// finished records the end of a choice, which took so long from its first token to its last.
+// Finish is empty for all but the first choice.
+func (c *Call) finished(done history.Sequence, finish output.Finish, took time.Duration) {
+	done.Arrived = c.origin.Arrived
+	c.service.History.AddSequence(done)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.finish = cmp.Or(finish, c.finish)
+	if done.Output > c.longest {
+		c.longest, c.tpot = done.Output, took/time.Duration(max(1, done.Output-1))
 	}
 }
 
@@ -64,7 +85,7 @@ func (c *Call) Describe(now time.Time) adminapi.Request {
 		PromptTokens: usage.Prompt, CachedTokens: usage.Cached, CompletionTokens: usage.Completion,
 		Timings: c.timeline.Timings(now),
 	}
-	request.Tenant = c.origin.Tenant.Name()
+	request.Tenant, request.Forwarded = c.origin.Tenant.Name(), c.forwarded
 	if c.Request.Offline {
 		request.ServiceTier = adminapi.Flex
 	}
@@ -97,6 +118,9 @@ func (c *Call) end(err error) adminapi.Request {
 }
 
 func outcomeOf(err error, finish output.Finish, attempts int) (adminapi.Outcome, metrics.Outcome) {
+	if refusal, ok := errors.AsType[*EngineRefusal](err); ok {
+		return refusal.outcome()
+	}
 	failure, isOurs := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil && finish == output.Abort:
@@ -111,6 +135,16 @@ func outcomeOf(err error, finish output.Finish, attempts int) (adminapi.Outcome,
 		return adminapi.Refused, metrics.Limited
 	case failure.Status == http.StatusTooManyRequests || attempts == 0:
 		return adminapi.Refused, metrics.Refused
+	}
+	return adminapi.Failed, metrics.Failed
+}
+
+func (e *EngineRefusal) outcome() (adminapi.Outcome, metrics.Outcome) {
+	switch {
+	case e.Status == http.StatusTooManyRequests:
+		return adminapi.Refused, metrics.Refused
+	case e.Status < http.StatusInternalServerError:
+		return adminapi.Refused, metrics.Invalid
 	}
 	return adminapi.Failed, metrics.Failed
 }

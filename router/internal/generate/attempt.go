@@ -38,29 +38,31 @@ func (c *choice) newAttempt(generated []int32) *batonv1.Attempt {
 	if call.Revision.Attached() {
 		sampling.Defaulted = defaulted(given)
 	}
-	attempt := &batonv1.Attempt{
-		Id:       rand.Text(),
-		RouterId: call.service.RouterID,
-		// With nothing generated, this shares the prompt among all of its choices.
-		Tokens:       append(slices.Clip(c.tokens), generated...),
-		PromptLength: uint32(len(c.tokens)),
-		// A prompt is only ever computed on the way to a token, so max_tokens 0 throws one away.
-		MaxTokens:  uint32(max(1, c.maxTokens)),
-		MinTokens:  uint32(req.MinTokens),
-		StopTokens: call.stopTokens,
-		IgnoreEos:  req.IgnoreEOS,
-		Sampling:   sampling,
-		Grammar:    call.grammar,
-		CacheSalt:  call.terms.salt,
-		Priority:   call.terms.priority,
-		RequestId:  call.origin.ID,
-		TraceId:    call.origin.Trace.ID(),
-		RoutingKey: call.terms.routingKey,
-		Offline:    req.Offline,
-		Adapter:    req.Adapter,
-	}
+	attempt := call.newAttempt(c.tokens, generated, c.maxTokens)
+	attempt.MinTokens, attempt.StopTokens, attempt.IgnoreEos = uint32(req.MinTokens), call.stopTokens, req.IgnoreEOS
+	attempt.Sampling, attempt.Grammar = sampling, call.grammar
 	attempt.NeededFeatures = feature.Needed(attempt)
 	return attempt
+}
+
+// newAttempt fills in what every attempt has, forwarded or not.
+func (c *Call) newAttempt(prompt, generated []int32, maxTokens int) *batonv1.Attempt {
+	return &batonv1.Attempt{
+		Id:       rand.Text(),
+		RouterId: c.service.RouterID,
+		// With nothing generated, this shares the prompt among all of its choices.
+		Tokens:       append(slices.Clip(prompt), generated...),
+		PromptLength: uint32(len(prompt)),
+		// A prompt is only ever computed on the way to a token, so max_tokens 0 throws one away.
+		MaxTokens:  uint32(max(1, maxTokens)),
+		CacheSalt:  c.terms.salt,
+		Priority:   c.terms.priority,
+		RequestId:  c.origin.ID,
+		TraceId:    c.origin.Trace.ID(),
+		RoutingKey: c.terms.routingKey,
+		Offline:    c.Request.Offline,
+		Adapter:    c.Request.Adapter,
+	}
 }
 
 // defaulted names the options that the client left out.
@@ -88,6 +90,9 @@ func Needs(req *api.Request) feature.Set {
 	}
 	if req.PromptLogprobs {
 		needs = append(needs, feature.PromptLogprobs)
+	}
+	if req.Forward != nil {
+		needs = append(needs, feature.Forward)
 	}
 	if req.Adapter != "" {
 		needs = append(needs, feature.Adapter(req.Adapter))

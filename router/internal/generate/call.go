@@ -78,6 +78,7 @@ type Call struct {
 	// timeline is that of the first choice.
 	timeline *relay.Timeline
 	receiver Receiver
+	replies  ReplyReceiver
 
 	generated atomic.Int64
 
@@ -107,9 +108,10 @@ func (c *Call) newTimeline() *relay.Timeline {
 // Choices counts the choices of all prompts.
 func (c *Call) Choices() int { return len(c.prompts) * c.Request.N }
 
-// Run generates every choice. The error is an *api.Error or the cause of ctx.
-func (c *Call) Run(ctx context.Context, receiver Receiver) error {
-	c.receiver = receiver
+// Run generates every choice. The answer goes to one of the receivers, as the final plan has it.
+// The error is an *api.Error, an *EngineRefusal or the cause of ctx.
+func (c *Call) Run(ctx context.Context, receiver Receiver, replies ReplyReceiver) error {
+	c.receiver, c.replies = receiver, replies
 	c.recorder = c.model.Begin(metrics.Arrival{
 		Streaming: c.Request.Stream, RoutingKey: c.terms.routingKey, TraceID: c.origin.Trace.ID(), CustomLabels: c.origin.CustomLabels,
 		Tenant: c.origin.Tenant.Name(), Offline: c.Request.Offline,
@@ -150,6 +152,9 @@ func (c *Call) runChoices(ctx context.Context) error {
 	defer c.ticket.Close()
 	ctx, c.fail = context.WithCancelCause(ctx)
 	defer c.fail(nil)
+	if c.Forwarded() {
+		return c.runForwarded(ctx)
+	}
 	if c.Choices() == 1 {
 		return c.newLeader(0).run(ctx)
 	}
@@ -173,13 +178,23 @@ func (c *Call) runChoices(ctx context.Context) error {
 	return prompts.Wait()
 }
 
+// newSequence leaves NewAttempt for the caller to set.
+func (c *Call) newSequence(sink relay.Sink, prompt []int32, pages []uint64) *relay.Sequence {
+	return &relay.Sequence{
+		Revision: c.Revision, Ticket: c.ticket, PromptLength: len(prompt),
+		Placement: placement.Request{
+			PageHashes: pages, Priority: c.terms.priority, SLO: c.origin.SLO, RoutingKey: c.terms.routingKey,
+			Tenant: c.origin.Tenant.Name(), Weight: c.origin.Tenant.Weight(),
+			Offline: c.Request.Offline, OpenEnded: c.Request.MaxTokens == nil, Admitted: c.replanned,
+		},
+		Arrived: c.origin.Arrived, Patience: c.service.Patience,
+		Sink: sink, Timeline: c.timeline, Metrics: c.model, Log: c.service.Log,
+	}
+}
+
 // Usage is what the request has used so far.
 func (c *Call) Usage() reply.Usage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	usage := reply.Usage{Cached: c.cached, Completion: int(c.generated.Load())}
-	for _, prompt := range c.prompts {
-		usage.Prompt += len(prompt.tokens)
-	}
-	return usage
+	return reply.Usage{Prompt: c.promptTokens, Cached: c.cached, Completion: int(c.generated.Load())}
 }

@@ -26,7 +26,7 @@ type family struct {
 	dispatched, begun chan struct{}
 }
 
-// choice is the relay.Sink of one sequence.
+// choice is the relay.TokenSink of one sequence.
 type choice struct {
 	*family
 	// number counts the choices of the prompt, from 0 for its leader.
@@ -76,18 +76,10 @@ func (c *choice) runFamily(ctx context.Context) error {
 func (c *choice) run(ctx context.Context) error {
 	call := c.call
 	c.decoder = output.NewDecoder(&c.options, c.tokens)
-	sequence := relay.Sequence{
-		Revision: call.Revision, Ticket: call.ticket, PromptLength: len(c.tokens), NewAttempt: c.newAttempt,
-		Placement: placement.Request{
-			PageHashes: c.pages, Priority: call.terms.priority, SLO: call.origin.SLO, RoutingKey: call.terms.routingKey,
-			Tenant: call.origin.Tenant.Name(), Weight: call.origin.Tenant.Weight(),
-			Offline: call.Request.Offline, OpenEnded: call.Request.MaxTokens == nil, Admitted: c.delta.Index > 0 || call.replanned,
-		},
-		Arrived: call.origin.Arrived, Patience: call.service.Patience,
-		Sink: c, Timeline: call.timeline, Metrics: call.model, Log: call.service.Log,
-	}
+	sequence := call.newSequence(c, c.tokens, c.pages)
+	sequence.NewAttempt = c.newAttempt
 	if c.delta.Index > 0 {
-		sequence.Timeline = call.newTimeline()
+		sequence.Placement.Admitted, sequence.Timeline = true, call.newTimeline()
 	}
 	if c.number > 0 {
 		sequence.Placement.Follows = c.route
@@ -99,8 +91,7 @@ func (c *choice) AwaitRoom(ctx context.Context) error { return c.call.receiver.A
 
 func (c *choice) Dispatched() {
 	if c.number == 0 {
-		c.call.recorder.Dispatched()
-		c.call.permit.Dispatched(len(c.tokens))
+		c.call.dispatched(len(c.tokens))
 		close(c.dispatched)
 	}
 }
@@ -108,7 +99,7 @@ func (c *choice) Dispatched() {
 func (c *choice) Begin(prefill relay.Prefill) {
 	if c.number == 0 {
 		prefill.Cached = min(prefill.Cached, len(c.tokens))
-		c.call.begun(prefill.Cached)
+		c.call.begun(time.Now(), prefill.Cached)
 	}
 	c.begin(prefill)
 }
@@ -147,8 +138,7 @@ func (c *choice) Tokens(from *output.Source, tokens []int32, logprobs []*batonv1
 		c.call.recorder.Tokens(taken, now.Sub(c.last))
 	}
 	c.count, c.last = c.count+taken, now
-	c.call.generated.Add(int64(taken))
-	if err := c.call.permit.Generated(now, taken); err != nil && c.delta.Finish == "" {
+	if err := c.call.countGenerated(now, taken); err != nil && c.delta.Finish == "" {
 		c.call.fail(err)
 	}
 
@@ -174,7 +164,11 @@ func (c *choice) Ended(why output.Finish) {
 
 func (c *choice) send() (full bool) {
 	if c.delta.Finish != "" {
-		c.call.finished(c)
+		var finish output.Finish
+		if c.delta.Index == 0 {
+			finish = c.delta.Finish
+		}
+		c.call.finished(history.Sequence{Input: len(c.tokens), Output: c.count, Blocks: c.blocks}, finish, c.last.Sub(c.first))
 	}
 	full = c.call.receiver.Take(&c.delta)
 	c.delta.Reset()

@@ -55,7 +55,7 @@ func (p *Plan) checkAuto(format outputFormat) error {
 func (p *Plan) shapeAnswer(format outputFormat) error {
 	req, tools := p.Request, p.Request.Tools
 	if err := p.checkAuto(format); err != nil {
-		return err
+		return orForward(p.Revision, "Baton does not parse this model's tool calls", err)
 	}
 	p.output.Markup = output.Markup{
 		Reasoning: format.mayReason && req.SplitReasoning, InReasoning: format.inReasoning,

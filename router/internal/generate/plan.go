@@ -29,6 +29,9 @@ type Plan struct {
 	// promptTokens sums the lengths of the prompts, and longestPrompt is the greatest.
 	promptTokens, longestPrompt int
 	needs                       feature.Set
+	// forwarded is the reason, if the request is forwarded. Its one prompt is then made of stand-ins,
+	// and promptTokens is a guess until the call puts the engine's count in its place.
+	forwarded string
 	// The rest is what all sequences share.
 	seed       uint64
 	stopTokens []int32
@@ -45,10 +48,10 @@ type prompt struct {
 }
 
 // NewPlan tokenizes a request and checks it against the revision's model. If it succeeds, it
-// takes the request over, and cuts its ties to the body. Errors are of type *api.Error.
+// takes the request over, and cuts its ties to the body. Errors are of type *api.Error or *MustForward.
 func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
-	if revision.Text == nil {
-		return nil, api.Unsupported("model", "this model")
+	if err := checkAttached(req, revision); err != nil {
+		return nil, err
 	}
 	p := &Plan{Request: req, Revision: revision, needs: Needs(req)}
 	if err := cmp.Or(
@@ -59,7 +62,7 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 	}
 	prompts, err := render(revision, req.Input)
 	if err != nil {
-		return nil, err
+		return nil, orForward(revision, "Baton cannot render this chat with the model's template", err)
 	}
 	limits := revision.Limits()
 	for i, given := range prompts {
@@ -94,6 +97,9 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 
 // Tokenize returns the ids of one prompt or conversation.
 func Tokenize(revision *fleet.Revision, input api.Input) ([]int32, error) {
+	if err := CheckText(revision, input); err != nil {
+		return nil, err
+	}
 	prompts, err := render(revision, input)
 	if err != nil {
 		return nil, err
@@ -150,7 +156,7 @@ func (p *Plan) addPrompt(name string, given api.Prompt, limits fleet.Limits) err
 		if tokens, err = p.Revision.Text.Tokenizer.EncodeAtMost(given.Text, req.AddSpecial, most); errors.Is(err, tokenizer.ErrTooManyTokens) {
 			return tooLong(req.Field, limits, "%s has more than %d tokens", name, most)
 		} else if err != nil {
-			return api.Invalid(req.Field, "%s cannot be tokenized: %v", name, err)
+			return orForward(p.Revision, "Baton cannot tokenize this text", api.Invalid(req.Field, "%s cannot be tokenized: %v", name, err))
 		}
 	}
 	if err := CheckTokens(p.Revision, name, tokens); err != nil {

@@ -58,12 +58,20 @@ func (p *Plan) promptsAtOnce() int {
 
 // Size estimates the bytes that the plan takes while it waits and runs, without its answer.
 func (p *Plan) Size() int64 {
-	return p.IdleSize() + int64(p.promptsAtOnce()*p.longestPrompt*scoringBytes(p.Request))
+	return p.IdleSize() + int64(p.promptsAtOnce()*p.longestPrompt*scoringBytes(p.Request)+p.bodyBytes())
+}
+
+// bodyBytes is the size of a forwarded body, which is kept to the end and is copied into its messages.
+func (p *Plan) bodyBytes() int {
+	if !p.Forwarded() {
+		return 0
+	}
+	return len(p.Request.Forward.Body)
 }
 
 // IdleSize is what is left of Size once the plan has run.
 func (p *Plan) IdleSize() int64 {
-	size := len(p.grammar.GetSpec()) + p.output.Stops.Size()
+	size := len(p.grammar.GetSpec()) + p.output.Stops.Size() + p.bodyBytes()
 	for _, prompt := range p.prompts {
 		size += 4*cap(prompt.tokens) + len(prompt.echo)
 	}

@@ -24,9 +24,11 @@ func termsOf(req *api.Request, origin Origin) terms {
 
 // demand is what the plan asks of its team's limits.
 func (p *Plan) demand() tenant.Demand {
-	d := tenant.Demand{Prompts: len(p.prompts), Choices: p.Request.N, OpenEnded: p.Request.MaxTokens == nil}
+	d := tenant.Demand{
+		Prompts: len(p.prompts), Choices: p.Request.N, PromptTokens: p.promptTokens,
+		OpenEnded: p.Request.MaxTokens == nil, Guessed: p.Forwarded(),
+	}
 	for _, prompt := range p.prompts {
-		d.PromptTokens += len(prompt.tokens)
 		d.MaxTokens += p.Request.N * prompt.maxTokens
 	}
 	return d

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -28,9 +27,11 @@ type attempt struct {
 	core *failover.Attempt
 	// source is set with the attempt's first token.
 	source *output.Source
-	// began says that the attempt gave the sequence its first token, and usage is its latest count.
-	began       bool
-	usage       *batonv1.Usage
+	// began says that the attempt gave the sequence its first token or piece, and usage is its latest count.
+	began bool
+	usage *batonv1.Usage
+	// atypical marks a reply whose length says nothing of the answers to come.
+	atypical    bool
 	transferred bool
 	closing     *time.Timer
 }
@@ -63,7 +64,7 @@ func (a *attempt) run(ctx context.Context) (whole bool) {
 		a.closing.Stop()
 	}
 	whole = a.core.State() == failover.Complete || a.core.State() == failover.Cut
-	a.lease.Release(a.core.Taken(), whole)
+	a.lease.Release(a.core.Taken(), whole && !a.atypical)
 	return whole
 }
 
@@ -107,60 +108,10 @@ func (a *attempt) take(from *side, event *batonv1.AttemptEvent) error {
 			a.Sink.Counted(usage)
 		}
 	}
-	from.promptLogprobs = append(from.promptLogprobs, event.GetPromptLogprobs()...)
-	if err := a.check(from, event); err != nil {
-		return err
+	if sink, ok := a.Sink.(ReplySink); ok {
+		return a.takeReply(sink, from, event, now)
 	}
-	ending := a.engineEnding(from, event)
-	if a.source == nil && (a.core.Adds(event) || ending != "") {
-		if !a.lease.FirstToken() {
-			a.suspend()
-			return nil
-		}
-		a.source = &output.Source{SystemFingerprint: a.lease.SystemFingerprint(), WeightVersion: a.lease.Decode.Revision.Model.GetWeightVersion()}
-	}
-	up, err := a.core.Take(from.role, event, now)
-	if err != nil {
-		return err
-	}
-	if up.Cleared {
-		a.lease.Cleared()
-	}
-	progress := More
-	if up.Tokens > 0 {
-		progress = a.deliver(from, event, up.Tokens, now)
-	}
-	switch {
-	case progress == Cut:
-		a.finish(failover.Cut)
-	case progress == Complete:
-		a.finish(failover.Complete)
-	case up.Last:
-		a.Sink.Ended(output.Length)
-		a.finish(failover.Complete)
-	case ending != "":
-		a.Sink.Ended(ending)
-		a.finish(failover.Complete)
-	case progress == Full:
-		a.full = true
-		a.suspend()
-	}
-	return nil
-}
-
-// engineEnding is how an attached engine ends the answer with this event, if it does. It may know
-// stop tokens that the router does not, and another engine would stop at them too.
-func (a *attempt) engineEnding(from *side, event *batonv1.AttemptEvent) output.Finish {
-	if from.role != stage.Decode || !from.Revision.Attached() || a.core.State() != failover.Running {
-		return ""
-	}
-	switch event.GetResult() {
-	case batonv1.Result_RESULT_STOP:
-		return output.Stop
-	case batonv1.Result_RESULT_LENGTH:
-		return output.Length
-	}
-	return ""
+	return a.takeTokens(a.Sink.(TokenSink), from, event, now)
 }
 
 func (a *attempt) observe(from *side, event *batonv1.AttemptEvent) {
@@ -172,26 +123,6 @@ func (a *attempt) observe(from *side, event *batonv1.AttemptEvent) {
 		a.transferred = a.transferred || transfer != nil
 		a.lease.Observe(spans, transfer)
 	}
-}
-
-// deliver gives the sink the last count tokens of an event.
-func (a *attempt) deliver(from *side, event *batonv1.AttemptEvent, count int, now time.Time) Progress {
-	skip := len(event.GetTokens()) - count
-	tokens := event.GetTokens()[skip:]
-	var logprobs []*batonv1.Logprobs
-	if a.message.GetSampling().GetLogprobs() {
-		logprobs = event.GetLogprobs()[skip:]
-	}
-	if len(a.generated) == 0 {
-		cached := cmp.Or(a.usage.GetCachedTokens(), event.GetCachedTokens())
-		a.Sink.Begin(Prefill{Route: a.lease.Route, Cached: int(cached), Logprobs: from.promptLogprobs})
-		a.began, from.promptLogprobs = true, nil
-	}
-	a.generated = append(a.generated, tokens...)
-	if a.Placement.OpenEnded {
-		a.Ticket.Needs(a.PromptLength + len(a.generated) + 1)
-	}
-	return a.Sink.Tokens(a.source, tokens, logprobs, now)
 }
 
 func (a *attempt) suspend() {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"slices"
 	"time"
 
@@ -16,26 +17,40 @@ import (
 	"github.com/baton-serving/baton/internal/observe/stage"
 	"github.com/baton-serving/baton/internal/placement"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/failover"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
-// Sink receives a sequence. Its methods are never called concurrently, and only AwaitRoom may block.
+// Sink receives a sequence, and is a TokenSink or a ReplySink. Its methods are never called
+// concurrently, and only AwaitRoom may block.
 type Sink interface {
 	// AwaitRoom is called before each attempt, and returns when the sink can take tokens.
 	AwaitRoom(ctx context.Context) error
 	// Dispatched is called once, when the sequence first has workers.
 	Dispatched()
+	// Counted passes on an attached engine's own counts. It comes only from the attempt that gave
+	// the first token or piece, and after that.
+	Counted(usage *batonv1.Usage)
+	// Ended says that no more tokens will come, though the sink wanted more. It may come before Begin.
+	Ended(why output.Finish)
+}
+
+// TokenSink receives token ids.
+type TokenSink interface {
+	Sink
 	// Begin is called once, just before the first tokens.
 	Begin(prefill Prefill)
 	// Tokens passes on each token once, in order. Logprobs is empty unless they were asked for.
 	Tokens(from *output.Source, tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) Progress
-	// Counted passes on an attached engine's own counts. It comes after Begin, and only for the
-	// attempt that gave the first token.
-	Counted(usage *batonv1.Usage)
-	// Ended says that no more tokens will come, though the sink wanted more. It may come before Begin.
-	Ended(why output.Finish)
+}
+
+// ReplySink receives an engine's reply to a forwarded request.
+type ReplySink interface {
+	Sink
+	// Piece passes on each piece once, in order. All come from one attempt.
+	Piece(piece *batonv1.Reply)
 }
 
 // Prefill is what became of the prompt.
@@ -59,7 +74,7 @@ const (
 	Full
 )
 
-// Sequence is one choice of one prompt.
+// Sequence is one choice of one prompt, or a whole forwarded request.
 type Sequence struct {
 	Revision     *fleet.Revision
 	Ticket       *fleet.Ticket
@@ -116,6 +131,8 @@ func (s *Sequence) Run(ctx context.Context) error {
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
+		case a.core.State() == failover.Suspended && s.core.Replied():
+			return api.Errorf(http.StatusServiceUnavailable, "failover_exhausted", "generation was paused, and %v", failover.ErrReplied)
 		case a.core.State() == failover.Suspended:
 			plan = s.core.Resume(a.core)
 			s.Timeline.enter(stage.RouterQueue, time.Now())

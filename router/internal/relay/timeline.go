@@ -99,24 +99,38 @@ func (t *Timeline) blame(cause stage.Cause) {
 	}
 }
 
-// report takes in a worker's event, and returns the stages that it ends.
+// report takes in a worker's event, and returns the stages that it ends. An attached worker
+// derives stages as they end, and may send them again once its engine has told its own times.
+// Such an event corrects the timeline, and ends nothing anew.
 func (t *Timeline) report(worker string, event *batonv1.AttemptEvent) []stage.Span {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var ended []stage.Span
 	for _, reported := range event.GetSpans() {
-		span := stage.FromProto(reported, worker, t.attempts, t.dispatched)
-		ended = append(ended, span)
+		ended = append(ended, stage.FromProto(reported, worker, t.attempts, t.dispatched))
+	}
+	before := len(t.spans)
+	t.spans = slices.DeleteFunc(t.spans, func(old stage.Span) bool {
+		return old.Derived && old.Worker == worker && old.Attempt == t.attempts &&
+			slices.ContainsFunc(ended, func(span stage.Span) bool { return span.Stage == old.Stage })
+	})
+	corrects := len(t.spans) < before
+	for _, span := range ended {
 		t.add(span)
 	}
 	t.open = slices.DeleteFunc(t.open, func(open stage.Span) bool {
-		isOver := func(span stage.Span) bool { return span.Stage == open.Stage && span.Offset >= open.Offset }
+		isOver := func(span stage.Span) bool {
+			return span.Stage == open.Stage && (span.Offset >= open.Offset || open.Derived)
+		}
 		return open.Worker == worker && (event.GetOpen() != nil || slices.ContainsFunc(ended, isOver))
 	})
 	if open := event.GetOpen(); open.GetStage() != "" {
 		t.open = append(t.open, stage.FromProto(open, worker, t.attempts, t.dispatched))
 	}
 	t.transfer = cmp.Or(event.GetTransfer(), t.transfer)
+	if corrects {
+		return nil
+	}
 	return ended
 }
 

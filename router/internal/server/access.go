@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -21,7 +22,7 @@ type Access struct {
 func (a Access) client(next http.Handler) http.Handler {
 	return handler(func(w http.ResponseWriter, r *http.Request) error {
 		if a.Keys.HasClientKeys() {
-			team, ok := a.Keys.Client(bearer(r))
+			team, ok := a.Keys.Client(cmp.Or(bearer(r), r.Header.Get("X-Api-Key"))) // Anthropic's clients send the second
 			if !ok {
 				return unauthorized(w, "API key")
 			}

@@ -22,9 +22,7 @@ type events struct {
 
 // newEvents starts the reply, on a socket that is buffering. Kept may be nil.
 func (e *exchange) newEvents(kept *ledger) *events {
-	e.w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-	e.w.Header().Set("Cache-Control", "no-cache")
-	e.w.Header().Set("X-Accel-Buffering", "no")
+	e.startEvents("text/event-stream; charset=utf-8")
 	s := &events{exchange: e, socket: socketOf(e.r.Context()), sender: newSender(e.w), kept: kept}
 	s.out = reply.NewWriter(s.sender)
 	s.encoder = e.newEncoder(s.out)
@@ -34,6 +32,12 @@ func (e *exchange) newEvents(kept *ledger) *events {
 	}
 	s.socket.buffer()
 	return s
+}
+
+func (e *exchange) startEvents(contentType string) {
+	e.w.Header().Set("Content-Type", contentType)
+	e.w.Header().Set("Cache-Control", "no-cache")
+	e.w.Header().Set("X-Accel-Buffering", "no")
 }
 
 // write spells a delta. Latest says that its choice has no newer one.

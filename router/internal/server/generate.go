@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
-	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/budget"
@@ -19,13 +17,15 @@ import (
 // fills a worker's KV pool as well, so there can be only so many.
 const runningAllowance = 1 << 20
 
-// exchange is a request that generates, from its body to the end of its reply.
+// exchange is a request that is placed on workers, from its body to the end of its reply.
 type exchange struct {
 	*Server
 	w      http.ResponseWriter
 	r      *http.Request
 	cancel context.CancelCauseFunc
-	parse  func([]byte) (*api.Request, error)
+	route  api.Route
+	// reason is why the request is to be forwarded, where the route has found that out itself.
+	reason string
 	// body is kept until the first token, to plan the request again if its revision leaves.
 	body []byte
 	// hold stands for the body and the plan. It is on offer until the first token.
@@ -34,28 +34,53 @@ type exchange struct {
 	origin generate.Origin
 }
 
-// generate serves the requests of one format.
-func (s *Server) generate(parse func([]byte) (*api.Request, error)) handler {
+// responder spells the answer to a request that was sent as token ids.
+type responder interface {
+	generate.Receiver
+	// end finishes the reply after the call has returned err, or returns the error to write in its place.
+	end(err error) error
+}
+
+// generate serves the requests of one route.
+func (s *Server) generate(route api.Route) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		origin, err := s.origin(w, r)
+		e, err := s.newExchange(w, r, route)
 		if err != nil {
 			return err
 		}
-		e := &exchange{Server: s, w: w, r: r, parse: parse, origin: origin}
 		if err := s.withTimedBody(w, r, e.accept); err != nil {
 			return err
 		}
-		defer e.hold.Resize(0)
-
-		ctx, cancel := context.WithCancelCause(r.Context())
-		defer cancel(nil)
-		e.r, e.cancel = r.WithContext(ctx), cancel
-		e.hold.Offer(time.Time{}, func() { cancel(outOfMemory("this request, which gave way to a more deserving one")) })
-		if e.call.Request.Stream {
-			return e.streamReply()
-		}
-		return e.wholeReply()
+		return e.respond()
 	}
+}
+
+func (s *Server) newExchange(w http.ResponseWriter, r *http.Request, route api.Route) (*exchange, error) {
+	origin, err := s.origin(w, r)
+	return &exchange{Server: s, w: w, r: r, route: route, origin: origin}, err
+}
+
+// respond runs a request that has been accepted.
+func (e *exchange) respond() error {
+	defer e.hold.Resize(0)
+	ctx, cancel := context.WithCancelCause(e.r.Context())
+	defer cancel(nil)
+	e.r, e.cancel = e.r.WithContext(ctx), cancel
+	e.hold.Offer(time.Time{}, func() { cancel(outOfMemory("this request, which gave way to a more deserving one")) })
+
+	// A new plan may take the other path, so both receivers stand by. Neither holds memory until it is used.
+	var spelt responder
+	if e.call.Request.Stream {
+		spelt = e.newStream()
+	} else {
+		spelt = e.newWhole()
+	}
+	passed := &passage{exchange: e}
+	err := e.call.Run(ctx, spelt, passed)
+	if e.call.Forwarded() {
+		return passed.end(err)
+	}
+	return spelt.end(err)
 }
 
 // accept plans the request, and finds memory for it to wait in.
@@ -96,41 +121,7 @@ func (e *exchange) replan() (plan *generate.Plan, err error) {
 	return plan, err
 }
 
-func (e *exchange) plan() (plan *generate.Plan, err error) {
-	req, err := e.parse(e.body)
-	if err != nil {
-		return nil, err
-	}
-	if !slices.Contains(generate.Needs(req), feature.Grammar) {
-		return e.planForAnyRevision(req)
-	}
-	// A schema of any size may be costly to check.
-	err = e.budgets.schemas.Do(e.r.Context(), ownerOf(e.r), func() error {
-		plan, err = e.planForAnyRevision(req)
-		return err
-	})
-	return plan, err
-}
-
-func (s *Server) planForAnyRevision(req *api.Request) (*generate.Plan, error) {
-	req.Adapter = s.Fleet.Resolve(req.Model).Adapter
-	revisions, err := s.Fleet.Serving(req.Model, generate.Needs(req))
-	if err != nil {
-		return nil, err
-	}
-	// In a roll, a request may suit only one revision's context, vocabulary or template.
-	var refusal error
-	for _, revision := range revisions {
-		plan, err := generate.NewPlan(req, revision)
-		if err == nil {
-			return plan, nil
-		}
-		refusal = cmp.Or(refusal, err)
-	}
-	return nil, refusal
-}
-
-// settle is called with the first delta, when the plan is final. It reports whether the
+// settle is called with the first delta or piece, when the plan is final. It reports whether the
 // request has kept its memory until now.
 func (e *exchange) settle() bool {
 	if !e.hold.Keep() {

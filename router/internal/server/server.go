@@ -76,9 +76,9 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 	handle("GET /health", handler(health))
 	handle("GET /ready", handler(s.ready))
 	handle("GET /health_generate", handler(s.ready)) // SGLang's name for it
-	client("POST /v1/chat/completions", s.generate(api.ParseChat))
-	client("POST /v1/completions", s.generate(api.ParseCompletion))
-	client("POST /generate", s.generate(api.ParseGenerate))
+	for _, route := range api.Routes() {
+		client("POST "+route.Path, s.generate(route))
+	}
 	client("GET /v1/models", s.models)
 	client("GET /v1/models/{id...}", s.model)
 	client("POST /tokenize", s.withTokens(s.tokenize, spellTokens))

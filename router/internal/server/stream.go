@@ -64,13 +64,18 @@ type stream struct {
 	caughtUp chan struct{}
 }
 
-func (e *exchange) streamReply() error {
+func (e *exchange) newStream() *stream {
 	s := &stream{exchange: e}
 	if reply.Repeats(e.call.Request) {
 		s.kept = e.newLedger()
+	}
+	return s
+}
+
+func (s *stream) end(err error) error {
+	if s.kept != nil {
 		defer s.kept.hold.Resize(0)
 	}
-	err := e.call.Run(e.r.Context(), s)
 	s.catching.Wait()
 
 	s.mu.Lock()
@@ -79,7 +84,7 @@ func (e *exchange) streamReply() error {
 	s.state = closed
 	switch {
 	case s.events == nil:
-		return cmp.Or(err, context.Cause(e.r.Context()))
+		return cmp.Or(err, context.Cause(s.r.Context()))
 	case state != closed:
 		s.events.end(err)
 	}

@@ -2,6 +2,8 @@ package server
 
 import (
 	"net/http"
+	"strings"
+	"time"
 
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/budget"
@@ -11,24 +13,45 @@ import (
 )
 
 // withTokens reads a body into token ids, and then spells a reply from those alone, so that
-// a client that is slow to read it keeps nobody from parsing.
+// a client that is slow to read it keeps nobody from parsing. What Baton cannot answer goes to the
+// model's attached engines, if it has any.
 func (s *Server) withTokens(read func(body []byte) (*fleet.Revision, []int32, error), spell func(*reply.Writer, *fleet.Revision, []int32)) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var revision *fleet.Revision
 		var tokens []int32
 		hold := s.budgets.replies.Open(budget.Claim{Owner: ownerOf(r)})
 		defer hold.Resize(0)
-		err := s.withBody(w, r, func(body []byte) (err error) {
-			if revision, tokens, err = read(body); err == nil && !hold.Resize(4*int64(cap(tokens))) {
+		var forwarded *exchange
+		err := s.withTimedBody(w, r, func(body []byte, arrived time.Time) (err error) {
+			if revision, tokens, err = read(body); err != nil {
+				forwarded, err = s.forwardTokenizing(w, r, body, arrived, err)
+			} else if !hold.Resize(4 * int64(cap(tokens))) {
 				return outOfMemory("more replies of this size")
 			}
 			return err
 		})
-		if err == nil {
-			sendJSON(w, hold, func(out *reply.Writer) { spell(out, revision, tokens) })
+		switch {
+		case err != nil:
+			return err
+		case forwarded != nil:
+			return forwarded.respond()
 		}
-		return err
+		sendJSON(w, hold, func(out *reply.Writer) { spell(out, revision, tokens) })
+		return nil
 	}
+}
+
+// forwardTokenizing accepts a request for an engine to answer, or else returns Baton's refusal.
+func (s *Server) forwardTokenizing(w http.ResponseWriter, r *http.Request, body []byte, arrived time.Time, refusal error) (*exchange, error) {
+	if model, err := api.ModelOf(body); err != nil || !s.Fleet.Forwards(model) {
+		return nil, refusal
+	}
+	e, err := s.newExchange(w, r, api.Route{Path: strings.Clone(r.URL.Path), Work: api.Tokenizing})
+	if err != nil {
+		return nil, err
+	}
+	e.reason = reasonOf(refusal)
+	return e, e.accept(body, arrived)
 }
 
 func (s *Server) tokenize(body []byte) (*fleet.Revision, []int32, error) {
@@ -39,6 +62,9 @@ func (s *Server) tokenize(body []byte) (*fleet.Revision, []int32, error) {
 	revision, err := s.Fleet.Lookup(req.Model)
 	if err != nil {
 		return nil, nil, err
+	}
+	if req.Ignored != "" && revision.Attached() {
+		return nil, nil, &generate.MustForward{Reason: "Baton does not read " + req.Ignored}
 	}
 	tokens, err := generate.Tokenize(revision, req.Input)
 	return revision, tokens, err
@@ -55,6 +81,9 @@ func (s *Server) detokenize(body []byte) (*fleet.Revision, []int32, error) {
 	}
 	revision, err := s.Fleet.Lookup(req.Model)
 	if err != nil {
+		return nil, nil, err
+	}
+	if err := generate.CheckText(revision, api.Input{}); err != nil {
 		return nil, nil, err
 	}
 	if err := generate.CheckTokens(revision, "tokens", req.Tokens); err != nil {

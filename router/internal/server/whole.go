@@ -22,22 +22,27 @@ type whole struct {
 	choices func() []output.Delta
 }
 
-func (e *exchange) wholeReply() error {
+func (e *exchange) newWhole() *whole {
 	gathered := &whole{ledger: e.newLedger(), settled: sync.OnceValue(e.settle)}
 	gathered.choices = sync.OnceValue(func() []output.Delta { return make([]output.Delta, e.call.Choices()) })
-	defer gathered.hold.Resize(0)
-	if err := e.call.Run(e.r.Context(), gathered); err != nil {
+	return gathered
+}
+
+func (w *whole) end(err error) error {
+	e := w.exchange
+	defer w.hold.Resize(0)
+	if err != nil {
 		return err
 	}
-	if !gathered.settled() || gathered.overflowed || !gathered.hold.Keep() {
+	if !w.settled() || w.overflowed || !w.hold.Keep() {
 		return context.Cause(e.r.Context())
 	}
 	// From here on one hold stands for all that the client keeps by not reading. No worker
 	// bounds such replies, so they get only a request's allowance.
-	if gathered.hold.Resize(gathered.size + e.call.IdleSize() + smallReply - smallRequest) {
+	if w.hold.Resize(w.size + e.call.IdleSize() + smallReply - smallRequest) {
 		e.hold.Resize(0)
 	}
-	sendJSON(e.w, gathered.hold, func(w *reply.Writer) { e.newEncoder(w).Whole(gathered.choices(), e.call.Usage(), e.timings()) })
+	sendJSON(e.w, w.hold, func(to *reply.Writer) { e.newEncoder(to).Whole(w.choices(), e.call.Usage(), e.timings()) })
 	return nil
 }
 
@@ -64,9 +69,14 @@ type ledger struct {
 }
 
 func (e *exchange) newLedger() *ledger {
+	return &ledger{exchange: e, hold: e.openReplyHold(), sizes: map[int]int64{}, granted: smallReply}
+}
+
+// openReplyHold returns an empty hold, whose loss ends the request.
+func (e *exchange) openReplyHold() *budget.Hold {
 	hold := e.budgets.replies.Open(budget.Claim{Owner: ownerOf(e.r), Offline: e.call.Request.Offline})
 	hold.Offer(time.Time{}, func() { e.cancel(outOfMemory("this reply, which gave way to a more deserving one")) })
-	return &ledger{exchange: e, hold: hold, sizes: map[int]int64{}, granted: smallReply}
+	return hold
 }
 
 // add fails the request once its reply has grown too large.

@@ -19,6 +19,9 @@ type Demand struct {
 	MaxTokens int
 	// OpenEnded says that the client set no max_tokens, so MaxTokens is only the room that is left.
 	OpenEnded bool
+	// Guessed says that PromptTokens is a guess, which is no ground for refusing the request for good.
+	// Choices then counts the sequences of all prompts, since an engine runs them at once.
+	Guessed bool
 }
 
 // typicalAnswer is what is set aside, in tokens, for a choice that has no max_tokens.
@@ -77,6 +80,9 @@ func (t *Tenant) Admit(now time.Time, d Demand) (*Permit, error) {
 	if err := t.neverFits(d); err != nil {
 		return nil, err
 	}
+	if limit := t.settings.TokensPerMinute; d.Guessed && limit > 0 {
+		d.PromptTokens = min(d.PromptTokens, limit/2)
+	}
 	p := &Permit{team: t, demand: d, began: now, prompts: t.promptsAtOnce(d), reserved: t.reservation(d)}
 	if err := t.tokensShort(d.PromptTokens + p.reserved); err != nil {
 		return nil, err
@@ -94,7 +100,13 @@ func (t *Tenant) Admit(now time.Time, d Demand) (*Permit, error) {
 // huge max_tokens by habit. The model's context bounds what that can take.
 func (t *Tenant) neverFits(d Demand) error {
 	concurrent, tokens := t.settings.MaxConcurrent, t.settings.TokensPerMinute
+	if d.Guessed {
+		d.PromptTokens = 0
+	}
 	switch {
+	case concurrent > 0 && d.Choices > concurrent && d.Guessed:
+		return t.tooLarge("the request has %d sequences, and the team %q may run %d at once (max_concurrent): lower n, or send fewer prompts",
+			d.Choices, t.name, concurrent)
 	case concurrent > 0 && d.Choices > concurrent:
 		return t.tooLarge("n is %d, and the team %q may run %d sequences at once (max_concurrent): lower n", d.Choices, t.name, concurrent)
 	case tokens == 0:

@@ -20,6 +20,8 @@ type Permit struct {
 	paid bool
 
 	dispatched, generated atomic.Int64
+	// counted is an engine's count of the prompt, if it has given one.
+	counted atomic.Pointer[int]
 
 	// Tenant.mu guards these two. A request that has been stopped is not overdrawing.
 	overdrawing bool
@@ -42,8 +44,20 @@ func (p *Permit) Dispatched(promptTokens int) {
 	}
 }
 
+// Counted puts an engine's count of the prompt in place of the guess. End settles the difference.
+func (p *Permit) Counted(promptTokens int) {
+	if p != nil {
+		p.counted.Store(&promptTokens)
+	}
+}
+
 // promptTokensUsed counts a prompt once, though a roll may have it dispatched again.
-func (p *Permit) promptTokensUsed() int { return min(int(p.dispatched.Load()), p.demand.PromptTokens) }
+func (p *Permit) promptTokensUsed() int {
+	if counted := p.counted.Load(); counted != nil {
+		return *counted
+	}
+	return min(int(p.dispatched.Load()), p.demand.PromptTokens)
+}
 
 // Generated pays for n tokens. It returns an *api.Error if the request must end. It takes no
 // lock until the request has used what it set aside.

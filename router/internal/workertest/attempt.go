@@ -11,6 +11,9 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
+// Send sends an event of an attempt.
+type Send func(*batonv1.AttemptEvent) error
+
 // Cached is what every prefill claims to have skipped.
 const Cached = 1
 
@@ -30,6 +33,9 @@ func Logprob(position int) float32 { return -float32(position) / 8 }
 func (w *Worker) Prefill(req *batonv1.PrefillRequest, stream grpc.ServerStreamingServer[batonv1.PrefillResponse]) error {
 	defer w.admit(req.GetAttempt())()
 	send := func(event *batonv1.AttemptEvent) error { return stream.Send(&batonv1.PrefillResponse{Event: event}) }
+	if w.attached() {
+		return handOff(send)
+	}
 	return w.generate(stream.Context(), req.GetAttempt(), stage.Prefill, send)
 }
 
@@ -40,10 +46,13 @@ func (w *Worker) Decode(req *batonv1.DecodeRequest, stream grpc.ServerStreamingS
 		role = stage.Unified
 	}
 	send := func(event *batonv1.AttemptEvent) error { return stream.Send(&batonv1.DecodeResponse{Event: event}) }
+	if req.GetAttempt().GetForward() != nil {
+		return w.forward(stream.Context(), req.GetAttempt(), send)
+	}
 	return w.generate(stream.Context(), req.GetAttempt(), role, send)
 }
 
-func (w *Worker) generate(ctx context.Context, attempt *batonv1.Attempt, role stage.Role, send func(*batonv1.AttemptEvent) error) error {
+func (w *Worker) generate(ctx context.Context, attempt *batonv1.Attempt, role stage.Role, send Send) error {
 	timeline := stage.NewTimeline(role, time.Now())
 	// enter moves on to a stage, and tells of it in the event.
 	enter := func(event *batonv1.AttemptEvent, next stage.Stage) *batonv1.AttemptEvent {
@@ -78,6 +87,9 @@ func (w *Worker) generate(ctx context.Context, attempt *batonv1.Attempt, role st
 		if position == len(attempt.GetTokens()) {
 			enter(event, after)
 		}
+		if w.attached() {
+			derive(event)
+		}
 		if err := send(event); err != nil {
 			return err
 		}
@@ -92,7 +104,10 @@ func (w *Worker) generate(ctx context.Context, attempt *batonv1.Attempt, role st
 		default:
 			continue
 		}
-		return send(enter(end, ""))
+		if enter(end, ""); w.attached() {
+			reportLate(end, timeline.Spans()[0])
+		}
+		return send(end)
 	}
 }
 

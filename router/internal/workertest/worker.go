@@ -43,6 +43,10 @@ type Worker struct {
 	Before func(ctx context.Context, attempt *batonv1.Attempt, generated int) error
 	// Tamper may change an event that carries a token.
 	Tamper func(event *batonv1.AttemptEvent)
+	// Answer sends the events of a forwarded request's reply, on a worker that is attached.
+	Answer func(ctx context.Context, attempt *batonv1.Attempt, send Send) error
+	// Refusal, if set, is the answer to every command.
+	Refusal error
 
 	server     *grpc.Server
 	serving    sync.WaitGroup
@@ -191,6 +195,9 @@ func (w *Worker) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStre
 }
 
 func (w *Worker) Control(_ context.Context, req *batonv1.ControlRequest) (*batonv1.ControlResponse, error) {
+	if w.Refusal != nil {
+		return nil, w.Refusal
+	}
 	switch req.GetCommand() {
 	case batonv1.Command_COMMAND_DRAIN:
 		w.SetState(batonv1.WorkerState_WORKER_STATE_DRAINING)

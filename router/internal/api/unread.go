@@ -1,0 +1,33 @@
+package api
+
+import (
+	"slices"
+	"strings"
+)
+
+// harmlessFields change nothing in an engine's answer.
+var harmlessFields = []string{
+	"user", "metadata", "store", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
+	"stream_interval", "custom_labels", "log_metrics", "no_logs", "routing_key", "conversation_id",
+}
+
+// noteUnread leaves to an engine the fields of the object that no reader has asked for. It cannot
+// be known which of them matter, since each release of an engine brings more.
+func (f fields) noteUnread() {
+	for name, v := range f.values {
+		// Other options may be on by default, so that false asks for something.
+		asksNothing := v.isEmpty() && (string(v) != "false" || strings.HasPrefix(name, "return_"))
+		if !f.asked[name] && !asksNothing && !slices.Contains(harmlessFields, name) {
+			f.leaveToEngine(name)
+		}
+	}
+}
+
+// leaveToEngine notes each of the fields that is given. Baton ignores them, and an engine may not.
+func (f fields) leaveToEngine(names ...string) {
+	for _, name := range names {
+		if f.has(name) && (f.verdict.ignored == "" || f.prefix+name < f.verdict.ignored) {
+			f.verdict.ignored = f.prefix + name
+		}
+	}
+}
