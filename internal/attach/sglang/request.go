@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/baton-serving/baton/internal/attach/driver"
@@ -11,7 +12,11 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-const generatePath = "/generate"
+const (
+	generatePath    = "/generate"
+	completionsPath = "/v1/completions"
+	chatPath        = "/v1/chat/completions"
+)
 
 // room is where the two engines of a split request meet. It is the handoff.
 type room struct {
@@ -39,6 +44,7 @@ func (e *engine) newCall(attempt *batonv1.Attempt, role stage.Role, at *room) (*
 		return nil, err
 	}
 	c.name(attempt.GetId())
+	c.choose(e.info.Name, attempt.GetAdapter())
 	if salt := attempt.GetCacheSalt(); salt != "" {
 		c.body.Set("cache_salt", salt)
 	}
@@ -56,12 +62,26 @@ func (e *engine) newCall(attempt *batonv1.Attempt, role stage.Role, at *room) (*
 // name gives the call its id. An abort matches by prefix, and attempts' ids are all of one length.
 func (c *call) name(attemptID string) {
 	switch c.path {
-	case generatePath, "/v1/completions", "/v1/chat/completions":
+	case generatePath, completionsPath, chatPath:
 		c.id = attemptID
 		c.body.Set("rid", c.id)
 	case "/v1/responses":
 		c.id = "resp_" + attemptID
 		c.body.Set("request_id", c.id)
+	}
+}
+
+// choose names the model. The engine takes an adapter's bare name for the base model's.
+func (c *call) choose(base, adapter string) {
+	switch {
+	case adapter == "":
+	case slices.Contains([]string{generatePath, completionsPath, chatPath, "/v1/embeddings"}, c.path):
+		c.body.Set("lora_path", adapter)
+	default:
+		c.body.Set("model", base+":"+adapter)
+	}
+	if c.body["model"] == nil && strings.HasPrefix(c.path, "/v1/") {
+		c.body.Set("model", base)
 	}
 }
 
@@ -87,7 +107,7 @@ func (c *call) takeForwarded(forward *batonv1.Forward, split bool) (err error) {
 	if split && c.wantsPromptLogprobs() {
 		return driver.Refusal("a split SGLang gives the prompt's logprobs only for requests that Baton does not forward")
 	}
-	if c.path == "/v1/completions" || c.path == "/v1/chat/completions" {
+	if c.path == completionsPath || c.path == chatPath {
 		c.hideUsage = c.body.AskForUsage()
 	}
 	return nil
@@ -107,9 +127,6 @@ func (e *engine) tokenRequest(attempt *batonv1.Attempt, role stage.Role) driver.
 	body.Set("input_ids", attempt.GetTokens())
 	body.Set("sampling_params", e.samplingParams(attempt))
 	body.Set("stream", role != stage.Prefill)
-	if adapter := attempt.GetAdapter(); adapter != "" {
-		body.Set("lora_path", adapter)
-	}
 	if sampling.GetLogprobs() || sampling.GetPromptLogprobs() {
 		body.Set("return_logprob", true)
 		body.Set("top_logprobs_num", sampling.GetTopLogprobs())
@@ -130,14 +147,9 @@ func (e *engine) samplingParams(attempt *batonv1.Attempt) map[string]any {
 	}
 	for name, value := range map[string]any{
 		"temperature": s.GetTemperature(), "top_k": topK, "top_p": s.GetTopP(), "min_p": s.GetMinP(),
-		"repetition_penalty": s.GetRepetitionPenalty(),
+		"repetition_penalty": s.GetRepetitionPenalty(), "presence_penalty": s.GetPresencePenalty(), "frequency_penalty": s.GetFrequencyPenalty(),
 	} {
 		if driver.Given(s, name) || !e.hasDefault(name) {
-			params[name] = value
-		}
-	}
-	for name, value := range map[string]float32{"presence_penalty": s.GetPresencePenalty(), "frequency_penalty": s.GetFrequencyPenalty()} {
-		if value != 0 {
 			params[name] = value
 		}
 	}

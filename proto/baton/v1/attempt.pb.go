@@ -386,7 +386,7 @@ type Sampling struct {
 	TopLogprobs       uint32            `protobuf:"varint,12,opt,name=top_logprobs,json=topLogprobs,proto3" json:"top_logprobs,omitempty"`
 	// Asks for the logprobs of the prompt, which is then not read from the prefix cache.
 	PromptLogprobs bool `protobuf:"varint,13,opt,name=prompt_logprobs,json=promptLogprobs,proto3" json:"prompt_logprobs,omitempty"`
-	// Those of seed, temperature, top_k, top_p, min_p and repetition_penalty that the client left
+	// Those of seed, temperature, top_k, top_p, min_p and the three penalties that the client left
 	// out. An attached engine may have defaults of its own for them.
 	Defaulted     []string `protobuf:"bytes,14,rep,name=defaulted,proto3" json:"defaulted,omitempty"`
 	unknownFields protoimpl.UnknownFields
