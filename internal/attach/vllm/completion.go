@@ -72,32 +72,16 @@ func (e *engine) newCompletion(attempt *batonv1.Attempt, params json.RawMessage)
 	}
 }
 
-func (e *engine) prefillCompletion(attempt *batonv1.Attempt) *completion {
-	c := e.newCompletion(attempt, prefillParams)
-	c.MaxTokens = 1
-	if s := attempt.GetSampling(); s.GetPromptLogprobs() {
-		c.askForLogprobs(s, true)
-	}
-	return c
-}
-
 func (e *engine) streamedCompletion(attempt *batonv1.Attempt, params json.RawMessage) *completion {
 	c := e.newCompletion(attempt, params)
 	c.MaxTokens, c.MinTokens = driver.Remaining(attempt)
 	c.StopTokens = attempt.GetStopTokens()
 	c.ReturnTokenIDs = true
 	c.Stream, c.StreamOptions = true, &streamOptions{IncludeUsage: true}
-	s := attempt.GetSampling()
-	// A decode engine that was asked for the prompt's logprobs would compute it all again.
-	if echo := s.GetPromptLogprobs() && params == nil; echo || s.GetLogprobs() {
-		c.askForLogprobs(s, echo)
+	if s := attempt.GetSampling(); s.GetLogprobs() || s.GetPromptLogprobs() {
+		c.Logprobs, c.Echo, c.TokensAsIDs = new(s.GetTopLogprobs()), s.GetPromptLogprobs(), true
 	}
 	return c
-}
-
-func (c *completion) askForLogprobs(s *batonv1.Sampling, echo bool) {
-	c.Logprobs, c.Echo = new(s.GetTopLogprobs()), echo
-	c.TokensAsIDs, c.ReturnTokenIDs = true, true
 }
 
 func given[T any](s *batonv1.Sampling, field string, value T) *T {

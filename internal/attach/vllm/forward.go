@@ -119,7 +119,7 @@ func (f *forwarded) split(params json.RawMessage) {
 	}
 }
 
-func (f *forwarded) prefillRequest() driver.Request {
+func (f *forwarded) prefillRequest() *driver.Request {
 	f.split(prefillParams)
 	for _, name := range []string{"stream", "stream_options", "min_tokens", "max_completion_tokens"} {
 		delete(f.fields, name)
@@ -128,7 +128,7 @@ func (f *forwarded) prefillRequest() driver.Request {
 	if f.Path == responsesPath {
 		f.fields.Set("store", false)
 	}
-	return f.Request
+	return &f.Request
 }
 
 // forward generates on the forward path.

@@ -37,20 +37,16 @@ func paramsOf(handoff driver.Handoff) json.RawMessage {
 }
 
 func (e *engine) Prefill(ctx context.Context, attempt *batonv1.Attempt, offer func(driver.Handoff)) (driver.Outcome, error) {
-	request := driver.Request{Path: completionsPath, Body: e.prefillCompletion(attempt), Header: header(attempt)}
-	if attempt.GetForward() != nil {
-		f, err := e.newForwarded(attempt)
-		if err != nil {
-			return driver.Outcome{}, err
-		}
-		if !f.splits() {
-			offer(nothingHeld)
-			return driver.Outcome{}, nil
-		}
-		request = f.prefillRequest()
+	request, err := e.prefillRequest(attempt)
+	if err != nil {
+		return driver.Outcome{}, err
+	}
+	if request == nil {
+		offer(nothingHeld)
+		return driver.Outcome{}, nil
 	}
 	// Once it answers, the engine holds blocks that cannot be freed without the reply.
-	data, err := e.client.ReadOnceBegun(ctx, request, cleanupTimeout)
+	data, err := e.client.ReadOnceBegun(ctx, *request, cleanupTimeout)
 	if err != nil {
 		return driver.Outcome{}, classify(err)
 	}
@@ -73,18 +69,26 @@ func (e *engine) Prefill(ctx context.Context, attempt *batonv1.Attempt, offer fu
 	if outcome.CachedTokens == nil {
 		outcome.CachedTokens = held.Cached
 	}
-	if attempt.GetSampling().GetPromptLogprobs() {
-		outcome.PromptLogprobs, err = promptLogprobs(data, attempt)
-	}
-	return outcome, err
+	return outcome, nil
 }
 
-func promptLogprobs(data []byte, attempt *batonv1.Attempt) ([]*batonv1.Logprobs, error) {
-	var whole reply
-	if err := json.Unmarshal(data, &whole); err != nil || len(whole.Choices) == 0 {
-		return nil, fmt.Errorf("%w: it has no logprobs for the prompt", driver.ErrMalformed)
+// prefillRequest is nil for an attempt that cannot use another engine's KV.
+func (e *engine) prefillRequest(attempt *batonv1.Attempt) (*driver.Request, error) {
+	if attempt.GetForward() != nil {
+		f, err := e.newForwarded(attempt)
+		if err != nil || !f.splits() {
+			return nil, err
+		}
+		return f.prefillRequest(), nil
 	}
-	return whole.Choices[0].Logprobs.ofPrompt(attempt)
+	// vLLM counts on the decode engine to compute such a prompt again. For a recurrent model, the
+	// state that the prefill engine keeps is then one token too far on.
+	if attempt.GetSampling().GetPromptLogprobs() {
+		return nil, nil
+	}
+	body := e.newCompletion(attempt, prefillParams)
+	body.MaxTokens = 1
+	return &driver.Request{Path: completionsPath, Body: body, Header: header(attempt)}, nil
 }
 
 // Release sends the decode engine a request that it must refuse. vLLM then tells the prefill

@@ -135,6 +135,9 @@ func (e *engine) measure(metrics page, c config) {
 	}
 	info.PrefixCache = label(ranks[0], "enable_prefix_caching") == "True"
 	info.PageSize = number("block_size")
+	if number("num_gpu_blocks") <= len(ranks) { // an encoder has only the block that is never used
+		return
+	}
 	// The count of blocks is for all ranks, and says too little of a model with sliding windows.
 	info.KVTokens = cmp.Or(number("kv_cache_size_tokens")*len(ranks), number("num_gpu_blocks")*info.PageSize)
 }

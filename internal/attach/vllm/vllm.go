@@ -55,7 +55,7 @@ func (e *engine) Generate(ctx context.Context, attempt *batonv1.Attempt, handoff
 		}
 		return driver.Outcome{}, err
 	}
-	outcome := c.figures.ofGenerate(c.params != nil)
+	outcome := c.figures.ofGenerate(len(handoff) > 0)
 	outcome.Result = result
 	return outcome, nil
 }
