@@ -95,7 +95,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 	}
 	c.post(chatPath, chatting(nil), headers...).refused(431, "256")
 	c.get(chatPath).refused(405, "POST")
-	c.get("/v1/embeddings").refused(404, "/v1/embeddings")
+	c.get("/v1/audio").refused(404, "/v1/audio")
 	equal(t, len(p.Attempts())+len(d.Attempts()), 0)
 
 	// The limits themselves are allowed, and the mistakes above have cost no worker its place.

@@ -8,7 +8,7 @@ import (
 // harmlessFields change nothing in an engine's answer.
 var harmlessFields = []string{
 	"user", "metadata", "store", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
-	"stream_interval", "custom_labels", "log_metrics", "no_logs", "routing_key", "conversation_id",
+	"stream_interval", "custom_labels", "log_metrics", "no_logs", "routing_key", "conversation_id", "return_timings",
 }
 
 // noteUnread leaves to an engine the fields of the object that no reader has asked for. It cannot
