@@ -27,6 +27,7 @@ type cli struct {
 	Router     routerCmd     `cmd:"" help:"Run a router."`
 	Prefill    prefillCmd    `cmd:"" help:"Run a prefill worker."`
 	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`
+	Attach     attachCmd     `cmd:"" help:"Join a vLLM or SGLang server to a cluster, as a worker."`
 	Pull       pullCmd       `cmd:"" help:"Download a model into the Hugging Face cache."`
 	Status     statusCmd     `cmd:"" help:"Show workers, queues and stage times, and name the bottleneck."`
 	Bench      benchCmd      `cmd:"" help:"Load an OpenAI-compatible server and report its latency and goodput."`

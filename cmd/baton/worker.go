@@ -51,28 +51,33 @@ func (f workerFlags) config() worker.Config {
 	}
 }
 
-type workerListenFlags struct {
-	Host            string `default:"127.0.0.1" help:"Address to listen on."`
-	Port            int    `placeholder:"PORT" help:"gRPC port (default: any free one)."`
+// listenFlags are those of workers and sidecars.
+type listenFlags struct {
+	Host           string `default:"127.0.0.1" help:"Address to listen on."`
+	Port           int    `placeholder:"PORT" help:"gRPC port (default: any free one)."`
+	MetricsPort    int    `placeholder:"PORT" help:"Port of /metrics, /health and /ready (default: any free one)."`
+	AdvertiseHost  string `placeholder:"HOST" help:"Address that peers use (default: --host, or this machine's)."`
+	MetricsDialect string `enum:"baton,sglang,vllm,vllm-omni" default:"baton" help:"Names that /metrics uses: ${enum}."`
+	Pprof          bool   `help:"Serve Go's profiles under /debug/pprof/ on the metrics port."`
+}
+
+type kvFlags struct {
 	KVPort          int    `name:"kv-port" placeholder:"PORT" help:"Port that a prefill worker sends KV from (default: any free one)."`
-	MetricsPort     int    `placeholder:"PORT" help:"Port of /metrics, /health and /ready (default: any free one)."`
-	AdvertiseHost   string `placeholder:"HOST" help:"Address that peers use (default: --host, or this machine's)."`
 	KVAdvertiseHost string `name:"kv-advertise-host" placeholder:"HOST" help:"Address that peers use for KV, on a second network."`
-	MetricsDialect  string `enum:"baton,sglang,vllm,vllm-omni" default:"baton" help:"Names that /metrics uses: ${enum}."`
-	Pprof           bool   `help:"Serve Go's profiles under /debug/pprof/ on the metrics port."`
 }
 
 // workerCmd is what the prefill and decode commands share.
 type workerCmd struct {
-	Worker  workerFlags       `embed:""`
-	Listen  workerListenFlags `embed:"" group:"Network"`
-	Cluster clusterFlags      `embed:""`
+	Worker  workerFlags  `embed:""`
+	Listen  listenFlags  `embed:"" group:"Network"`
+	KV      kvFlags      `embed:"" group:"Network"`
+	Cluster clusterFlags `embed:""`
 }
 
 func (c *workerCmd) run(ctx context.Context, log *slog.Logger, serve func(context.Context, worker.Config) error) error {
 	cfg, listen := c.Worker.config(), c.Listen
-	cfg.Host, cfg.Port, cfg.KVPort, cfg.MetricsPort = listen.Host, listen.Port, listen.KVPort, listen.MetricsPort
-	cfg.AdvertiseHost, cfg.KVAdvertiseHost = listen.AdvertiseHost, listen.KVAdvertiseHost
+	cfg.Host, cfg.Port, cfg.KVPort, cfg.MetricsPort = listen.Host, listen.Port, c.KV.KVPort, listen.MetricsPort
+	cfg.AdvertiseHost, cfg.KVAdvertiseHost = listen.AdvertiseHost, c.KV.KVAdvertiseHost
 	cfg.MetricsDialect, cfg.Pprof = listen.MetricsDialect, listen.Pprof
 	cfg.Discovery, cfg.Auth, cfg.Log = c.Cluster.discovery(), c.Cluster.auth(), log
 	if err := cfg.Validate(); err != nil {

@@ -46,14 +46,17 @@ type Usage struct {
 
 // Timings is a request's timeline.
 type Timings struct {
-	TTFT     float64 `json:"ttft_seconds"`
-	E2E      float64 `json:"e2e_seconds"`
-	Attempts int
-	Stages   []struct {
+	TTFT      float64 `json:"ttft_seconds"`
+	E2E       float64 `json:"e2e_seconds"`
+	Attempts  int
+	Forwarded string
+	Stages    []struct {
 		Stage, Role, Worker string
 		Attempt             int
 		Seconds             float64
+		Derived             bool
 	}
+	ArithmeticChanged bool `json:"arithmetic_changed"`
 }
 
 // Worker is the id of the last worker on which the request was in a stage, if any.

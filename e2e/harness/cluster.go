@@ -131,12 +131,18 @@ func (c *Cluster) Start(role discovery.Role, flags ...string) *Process {
 // Stranger starts a worker that routers may refuse, and returns when it has registered.
 func (c *Cluster) Stranger(role discovery.Role, flags ...string) *Worker {
 	c.t.Helper()
-	w := &Worker{Process: c.Start(role, flags...), cluster: flagValue(flags, "cluster")}
+	return c.awaitMember(c.Start(role, flags...), "", flags)
+}
+
+// awaitMember returns when a process has registered under any id but the earlier one.
+func (c *Cluster) awaitMember(p *Process, earlier string, flags []string) *Worker {
+	c.t.Helper()
+	w := &Worker{Process: p, cluster: flagValue(flags, "cluster")}
 	view := c.registry(w.cluster, cmp.Or(flagValue(flags, "cluster-secret"), Secret)).NewView()
 	defer c.background(view.Run)()
 	w.await("it registers", func() bool {
 		members, _ := view.Snapshot()
-		i := slices.IndexFunc(members, func(m discovery.Member) bool { return m.PID == w.Process.PID() })
+		i := slices.IndexFunc(members, func(m discovery.Member) bool { return m.PID == p.PID() && m.ID != earlier })
 		if i >= 0 {
 			w.Member = members[i]
 		}

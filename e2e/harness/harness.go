@@ -20,9 +20,12 @@ var Patience = time.Minute
 const binaryVariable = "E2E_BATON"
 
 // Main builds the binary and runs the tests. Call it from TestMain.
-func Main(m *testing.M) int {
-	if os.Getenv(binaryVariable) != "" {
-		return m.Run()
+func Main(m *testing.M) int { return withBinary(binaryVariable, "./cmd/baton", m.Run) }
+
+// withBinary builds a command for the length of run, unless a variable names one already.
+func withBinary(variable, command string, run func() int) int {
+	if os.Getenv(variable) != "" {
+		return run()
 	}
 	dir, err := os.MkdirTemp("", "baton-e2e-")
 	if err != nil {
@@ -30,15 +33,15 @@ func Main(m *testing.M) int {
 		return 1
 	}
 	defer os.RemoveAll(dir)
-	binary := filepath.Join(dir, "baton")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/baton")
+	binary := filepath.Join(dir, filepath.Base(command))
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, command)
 	build.Dir = Root()
 	if output, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "build baton: %v\n%s", err, output)
+		fmt.Fprintf(os.Stderr, "build %s: %v\n%s", command, err, output)
 		return 1
 	}
-	os.Setenv(binaryVariable, binary)
-	return m.Run()
+	os.Setenv(variable, binary)
+	return run()
 }
 
 // Root is the repository's top folder.

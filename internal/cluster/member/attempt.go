@@ -69,13 +69,13 @@ func (n *Node) FindPrefill(ctx context.Context, id string) (discovery.Member, er
 	return member, nil
 }
 
-// logprobsPerMessage keeps a message near 600 KB with 20 alternatives for each token. In one
+// LogprobsPerMessage keeps a message near 600 KB with 20 alternatives for each token. In one
 // message, those of a long prompt would pass gRPC's limit.
-const logprobsPerMessage = 4096
+const LogprobsPerMessage = 4096
 
 // SendInPieces sends the leading logprobs of a large event in events of their own. It changes the event.
 func SendInPieces(event *batonv1.AttemptEvent, send func(*batonv1.AttemptEvent) error) error {
-	const n = logprobsPerMessage
+	const n = LogprobsPerMessage
 	for len(event.PromptLogprobs) > n {
 		if err := send(&batonv1.AttemptEvent{Position: event.Position, PromptLogprobs: event.PromptLogprobs[:n]}); err != nil {
 			return err

@@ -17,7 +17,7 @@ func TestThePiecesOfALargeEventAddUpToIt(t *testing.T) {
 		}
 		return all
 	}
-	sizes := []int{0, 1, logprobsPerMessage, logprobsPerMessage + 1, 3 * logprobsPerMessage}
+	sizes := []int{0, 1, LogprobsPerMessage, LogprobsPerMessage + 1, 3 * LogprobsPerMessage}
 	for _, prompt := range sizes {
 		for _, generated := range sizes[1:] {
 			event := &batonv1.AttemptEvent{
@@ -29,7 +29,7 @@ func TestThePiecesOfALargeEventAddUpToIt(t *testing.T) {
 			want, got := proto.CloneOf(event), &batonv1.AttemptEvent{Position: 9}
 			_ = SendInPieces(event, func(piece *batonv1.AttemptEvent) error {
 				switch sent := len(got.Tokens); {
-				case len(piece.PromptLogprobs) > logprobsPerMessage, len(piece.Logprobs) > logprobsPerMessage:
+				case len(piece.PromptLogprobs) > LogprobsPerMessage, len(piece.Logprobs) > LogprobsPerMessage:
 					t.Error("a piece is too large")
 				case int(piece.Position) != 9+sent, len(piece.Logprobs) != len(piece.Tokens), got.Result != 0:
 					t.Errorf("the piece at %d is out of place", piece.Position)

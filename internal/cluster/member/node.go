@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,7 +57,7 @@ type Node struct {
 
 // Open listens, answers probes and follows the cluster, until Close. It does only what can fail
 // quickly, so that a mistake is reported before a long load.
-func Open(cfg Config) (n *Node, err error) {
+func Open(cfg Config, options ...grpc.ServerOption) (n *Node, err error) {
 	n = &Node{cfg: cfg.withDefaults()}
 	if cfg.Role != "" {
 		n.id.Store(new(discovery.NewID(cfg.Role)))
@@ -76,7 +77,7 @@ func Open(cfg Config) (n *Node, err error) {
 		return nil, err
 	}
 	n.View, n.Mux = n.Registry.NewView(), n.probes()
-	n.Server = grpc.NewServer(append(n.Guard.ServerOptions(), grpc.WaitForHandlers(true))...)
+	n.Server = grpc.NewServer(slices.Concat(n.Guard.ServerOptions(), options, []grpc.ServerOption{grpc.WaitForHandlers(true)})...)
 
 	var ctx context.Context
 	ctx, n.end = context.WithCancel(context.Background())
@@ -94,6 +95,12 @@ func (n *Node) Close() {
 
 // KVListener is nil unless Config.SendsKV was set.
 func (n *Node) KVListener() net.Listener { return n.sockets.kv }
+
+// AdvertisedHost is where peers reach this machine.
+func (n *Node) AdvertisedHost() string {
+	host, _, _ := net.SplitHostPort(advertised(n.sockets.grpc, n.cfg.AdvertiseHost)) // it has just been joined
+	return host
+}
 
 func (n *Node) serveHTTP(ctx context.Context) {
 	server := &http.Server{Handler: n.Mux, ReadTimeout: 10 * time.Second, WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute}

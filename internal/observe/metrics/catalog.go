@@ -78,11 +78,13 @@ func workerFamilies() []family {
 		window      = "the model has sliding-window layers"
 		speculation = "speculation is on"
 		grammar     = "the worker compiles grammars"
+		attached    = "the worker is a sidecar"
 		graphs      = "CUDA graphs are on"
 		gpu         = "the worker has a GPU and NVML"
 	)
 	f := describer("model", "role")
 	return []family{
+		f(gauge, "baton_engine_info", "kind version", "Always 1. The labels name the attached engine.").when(attached),
 		f(gauge, "baton_running_requests", "", "Requests in the running batch."),
 		f(gauge, "baton_offline_running_requests", "", "Those of them that are offline work."),
 		f(gauge, "baton_running_tokens", "", "Sum of the lengths of the running sequences."),

@@ -42,7 +42,7 @@ func TestReleasedNamesAndLabelsStay(t *testing.T) {
 
 func TestPagesServeExactlyTheCatalogFromTheStart(t *testing.T) {
 	served := map[string]bool{}
-	for _, source := range []Source{testRouter(t, RouterConfig{Access: oneTeam{}}), fullWorker(stage.Prefill), fullWorker(stage.Decode)} {
+	for _, source := range []Source{testRouter(t, RouterConfig{Access: oneTeam{}}), fullWorker(stage.Prefill), fullWorker(stage.Decode), sidecar()} {
 		for _, dialect := range []string{"baton", "sglang", "vllm", "vllm-omni"} {
 			parser := expfmt.NewTextParser(model.LegacyValidation)
 			families, err := parser.TextToMetricFamilies(strings.NewReader(text(t, source, dialect)))

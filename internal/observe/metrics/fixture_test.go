@@ -25,6 +25,13 @@ func fullWorker(role stage.Role) *Worker {
 	}})
 }
 
+func sidecar() *Worker {
+	engine := &batonv1.Engine{Kind: "vllm", Version: "0.32"}
+	return NewWorker(WorkerConfig{Model: "m", Role: stage.Decode, Engine: engine, PageSize: 16, Snapshot: func() WorkerSnapshot {
+		return WorkerSnapshot{Pools: []Pool{{Free: 64}}}
+	}})
+}
+
 func testRouter(t testing.TB, cfg RouterConfig) *Router {
 	t.Helper()
 	cfg.PlacementReasons, cfg.FailoverReasons = []string{"load"}, []string{"lost"}

@@ -3,11 +3,13 @@ package metrics
 import (
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/baton-serving/baton/internal/observe/stage"
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 // WorkerConfig is what stays the same while a worker runs.
@@ -15,6 +17,9 @@ type WorkerConfig struct {
 	Model string
 	// Role is stage.Prefill or stage.Decode.
 	Role stage.Role
+	// Engine is set on a sidecar, whose page leaves out what cannot be known from outside an
+	// engine, and the sizes that are 0 here.
+	Engine *batonv1.Engine
 
 	PageSize, ContextLength, MaxStepTokens, MaxRunningRequests int
 	// FreeBytes is the device's memory that was left after start-up.
@@ -74,6 +79,8 @@ type Worker struct {
 	stages stageRecorder
 	recent recentRates
 	batch  batchCost
+	// transfers creates their series, which on a sidecar waits until its engine reports one.
+	transfers sync.Once
 
 	prefillSteps, decodeSteps, mixedSteps            prometheus.Observer
 	stepTokens, tokenTime, chunks, evictions         prometheus.Observer
@@ -93,8 +100,11 @@ func NewWorker(cfg WorkerConfig) *Worker {
 	if cfg.Role == stage.Decode {
 		w.stages.start(cfg.Model, stage.Unified)
 	}
-	w.startSteps()
-	w.startTransfers()
+	w.startAttempts()
+	if cfg.Engine == nil {
+		w.startSteps()
+		w.transfers.Do(w.startTransfers)
+	}
 	if cfg.Grammar {
 		w.startGrammar()
 	}
@@ -117,7 +127,6 @@ func (w *Worker) startSteps() {
 	w.tokenTime = w.ownHistogram("baton_prefill_token_seconds").WithLabelValues()
 	w.chunks = w.ownHistogram("baton_prefill_chunk_seconds").WithLabelValues()
 	w.evictions = w.ownHistogram("baton_kv_eviction_seconds").WithLabelValues()
-	w.forward = w.ownHistogram("baton_attempt_forward_seconds").WithLabelValues()
 }
 
 func (w *Worker) startTransfers() {
@@ -131,6 +140,10 @@ func (w *Worker) startTransfers() {
 	w.transferTime = w.ownHistogram("baton_kv_transfer_seconds").WithLabelValues(direction)
 	w.transferSize = w.ownHistogram("baton_kv_transfer_size_bytes").WithLabelValues(direction)
 	w.transferBPS = w.ownHistogram("baton_kv_transfer_speed_bytes_per_second").WithLabelValues(direction)
+}
+
+func (w *Worker) startAttempts() {
+	w.forward = w.ownHistogram("baton_attempt_forward_seconds").WithLabelValues()
 	w.failures = w.counter("baton_attempt_failures_total").MustCurryWith(w.own())
 	for _, reason := range []Failure{BootstrapFailed, TransferFailed, Aborted} {
 		w.failures.WithLabelValues(string(reason))
@@ -189,6 +202,7 @@ func (w *Worker) ObserveStep(step Step) {
 // ObserveTransfer records a finished KV transfer, sent or received as the role implies.
 // Active is the time that its bytes were really moving.
 func (w *Worker) ObserveTransfer(bytes uint64, active time.Duration) {
+	w.transfers.Do(w.startTransfers)
 	w.transferBytes.Add(float64(bytes))
 	w.transferSize.Observe(float64(bytes))
 	w.transferTime.Observe(max(0, active.Seconds()))

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"strings"
 	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/version"
@@ -62,12 +63,37 @@ func (w *Worker) read(out emit) {
 	own := func(name string, value float64, labels ...string) {
 		out(name, value, append([]string{w.cfg.Model, string(w.cfg.Role)}, labels...)...)
 	}
+	if w.cfg.Engine != nil {
+		own("baton_engine_info", 1, w.cfg.Engine.GetKind(), strings.ToValidUTF8(w.cfg.Engine.GetVersion(), "\uFFFD"))
+		own = onlyKnown(own)
+	}
 	s := w.cfg.Snapshot()
 	w.readConfig(own)
 	w.readQueues(own, &s)
 	w.readWork(own, &s)
 	readPools(own, &s)
 	readDevice(own, &s)
+}
+
+// onlyKnown passes on what a sidecar knows of its engine.
+func onlyKnown(out emit) emit {
+	return func(name string, value float64, labels ...string) {
+		switch name {
+		case "baton_running_requests_limit", "baton_step_limit_tokens", "baton_context_limit_tokens", "baton_kv_page_tokens":
+			if value == 0 {
+				return
+			}
+		case "baton_prefill_tokens_total", "baton_engine_seconds_total":
+			if labels[0] == "recomputed" || labels[0] == "schedule" {
+				return
+			}
+		case "baton_memory_bytes", "baton_startup_seconds", "baton_kv_held_requests", "baton_admission_reserve_ratio",
+			"baton_running_requests_slo_limit", "baton_retracted_requests_total", "baton_offline_retracted_requests_total",
+			"baton_retracted_tokens_total":
+			return
+		}
+		out(name, value, labels...)
+	}
 }
 
 func (w *Worker) readConfig(out emit) {

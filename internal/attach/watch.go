@@ -1,0 +1,145 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/baton-serving/baton/internal/attach/driver"
+)
+
+const (
+	pollInterval = 250 * time.Millisecond
+	pollTimeout  = 3 * time.Second
+)
+
+var (
+	errRestarted = errors.New("the engine has restarted, or serves something else")
+	errMute      = errors.New("the engine's port does not answer")
+)
+
+// watch reads the engine's gauges, and takes the worker out of service while the engine is frozen.
+// It returns why the session is over.
+func (s *sidecar) watch(ctx context.Context, session *session) error {
+	ctx, cancel := context.WithCancel(ctx)
+	probe := prober{engine: session.engine, timeout: s.cfg.StallTimeout}
+	defer probe.running.Wait()
+	defer cancel()
+
+	interval := min(pollInterval, max(s.cfg.StallTimeout/10, time.Millisecond))
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	health := health{timeout: s.cfg.StallTimeout}
+	var signs signs
+	for last := time.Now(); ; {
+		select {
+		case <-ticker.C:
+		case <-session.doubt:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		// Time in which the sidecar did not look is not held against the engine.
+		elapsed := min(time.Since(last), 2*interval)
+		last = time.Now()
+		load, err := session.poll(ctx)
+		if err != nil && !errors.Is(err, errMute) {
+			return err
+		}
+		before := signs
+		if err == nil {
+			signs.progress, signs.usedTokens = load.Progress, load.UsedTokens
+		}
+		signs.outputs, signs.probes = session.countOutputs(), probe.passed.Load()
+
+		wasFrozen := health.frozen
+		health.take(pulse{elapsed: elapsed, answered: err == nil, worked: signs != before, promptSteps: session.promptSteps()})
+		if health.frozen != wasFrozen {
+			s.setFrozen(health.frozen)
+		}
+		if health.wantsProbe() && err == nil {
+			probe.begin(ctx)
+		}
+		s.peers.keep(func(id string) bool { _, listed := s.View.Lookup(id); return listed })
+	}
+}
+
+// signs change only when the engine's scheduler has run.
+type signs struct {
+	progress        float64
+	usedTokens      int
+	outputs, probes uint64
+}
+
+func (s *sidecar) setFrozen(frozen bool) {
+	if ended := s.SetStalled(frozen); frozen {
+		s.Log.Error("the engine makes no progress", "url", s.client.URL(), "attempts", ended)
+	} else {
+		s.Log.Info("the engine has recovered")
+	}
+}
+
+// poll gives the ledger the engine's gauges. Any error but errMute ends the session.
+func (s *session) poll(ctx context.Context) (driver.Load, error) {
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	load, err := s.engine.Load(ctx)
+	if err != nil {
+		load, err = s.engine.Load(ctx) // one broken connection is no death
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return load, errMute
+	case err != nil:
+		return load, fmt.Errorf("the engine is gone: %w", err)
+	case load.Run != s.run:
+		return load, errRestarted
+	}
+	s.record(func(now time.Duration) {
+		s.ledger.Poll(now, load)
+		s.adapters = load.Adapters
+	})
+	return load, nil
+}
+
+func (s *session) countOutputs() (count uint64) {
+	s.read(func(time.Duration) { count = s.outputs })
+	return count
+}
+
+// promptSteps is the most steps that a prompt in the engine may take.
+func (s *session) promptSteps() int {
+	var longest int
+	s.read(func(time.Duration) {
+		for a := range s.attempts {
+			longest = max(longest, a.computing)
+		}
+	})
+	step := int(s.description.GetCapacity().GetMaxStepTokens())
+	return (longest + step - 1) / step
+}
+
+// prober has at most one probe under way.
+type prober struct {
+	engine  driver.Driver
+	timeout time.Duration
+	running sync.WaitGroup
+	busy    atomic.Bool
+	passed  atomic.Uint64
+}
+
+func (p *prober) begin(ctx context.Context) {
+	if p.busy.Swap(true) {
+		return
+	}
+	p.running.Go(func() {
+		defer p.busy.Store(false)
+		ctx, cancel := context.WithTimeout(ctx, max(p.timeout, pollTimeout))
+		defer cancel()
+		if p.engine.Probe(ctx) == nil {
+			p.passed.Add(1)
+		}
+	})
+}
