@@ -22,6 +22,9 @@ type Config struct {
 	SLO  SLO
 	// Ended, unless nil, is called as each request ends, from any goroutine.
 	Ended func()
+	// Missed, unless nil, is called once for each request that fails or misses a limit, from any
+	// goroutine. A late first token is reported when it was due.
+	Missed func()
 }
 
 // SLO is a pair of latency limits. Zero is no limit.
@@ -86,9 +89,20 @@ func (r *run) body(i int) []byte {
 }
 
 func (r *run) send(ctx context.Context, i int, body []byte, due time.Time) {
-	s := r.client.stream(ctx, body, due)
+	s, missed := &sample{}, func() {}
+	if r.cfg.Missed != nil {
+		missed = sync.OnceFunc(r.cfg.Missed)
+		if limit := r.cfg.SLO.TTFT; limit > 0 {
+			s.overdue = time.AfterFunc(time.Until(due.Add(limit)), missed)
+			defer s.overdue.Stop()
+		}
+	}
+	r.client.stream(ctx, s, body, due)
 	if s.problem != "" && ctx.Err() != nil {
 		return
+	}
+	if !s.meets(r.cfg.SLO) {
+		missed()
 	}
 	s.sent = due.Sub(r.began)
 	if s.promptTokens == 0 {

@@ -215,3 +215,24 @@ func TestASavedReportKeepsItsFields(t *testing.T) {
 		}
 	}
 }
+
+func TestALateFirstTokenIsOneMissAndIsKnownBeforeItComes(t *testing.T) {
+	var misses atomic.Int32
+	known := make(chan struct{}, 2)
+	target := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		<-known
+		fmt.Fprint(w, answer)
+	})
+	missed := func() { misses.Add(1); known <- struct{}{} }
+	r := mustRun(t.Context(), t, Config{Target: target, Trace: requests(1), SLO: SLO{TTFT: time.Millisecond}, Missed: missed})
+	if r.Completed != 1 || r.SLOAttainment != 0 || misses.Load() != 1 {
+		t.Errorf("%d completed, attainment %v, %d misses", r.Completed, r.SLOAttainment, misses.Load())
+	}
+}
+
+func TestDigitsAreTextOfThePromptsLength(t *testing.T) {
+	body := string(Target{Digits: true}.body([]uint64{7, 10, 123}, 1))
+	if !strings.Contains(body, `"prompt":"703"`) || !strings.Contains(body, "ignore_eos") || strings.Contains(body, "return_") {
+		t.Error(body)
+	}
+}

@@ -85,13 +85,12 @@ func (c *client) do(ctx context.Context, method, route string, body []byte) (*ht
 	return reply, err
 }
 
-// stream sends one request, and times it from due.
-func (c *client) stream(ctx context.Context, body []byte, due time.Time) *sample {
-	s := &sample{}
+// stream sends one request, and fills in s with its times from due.
+func (c *client) stream(ctx context.Context, s *sample, body []byte, due time.Time) {
 	reply, err := c.do(ctx, http.MethodPost, c.target.route(), body)
 	if err != nil {
 		s.problem = err.Error()
-		return s
+		return
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
@@ -99,7 +98,6 @@ func (c *client) stream(ctx context.Context, body []byte, due time.Time) *sample
 	} else if err := s.read(reply.Body, due); err != nil {
 		s.problem = err.Error()
 	}
-	return s
 }
 
 func problemOf(reply *http.Response) string {

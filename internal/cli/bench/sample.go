@@ -23,6 +23,8 @@ type sample struct {
 	gaps                                     []time.Duration
 	promptTokens, cachedTokens, outputTokens int
 	timings                                  *adminapi.Timings
+	// overdue, unless nil, is stopped by the first token.
+	overdue *time.Timer
 
 	// problem is empty if the request completed.
 	problem string
@@ -114,6 +116,9 @@ func (s *sample) add(c *chunk, at time.Duration) (finished bool) {
 func (s *sample) tokensAt(at time.Duration, tokens int) {
 	if s.ttft == 0 {
 		s.ttft = at
+		if s.overdue != nil {
+			s.overdue.Stop()
+		}
 	} else {
 		s.gaps = append(s.gaps, at-s.lastToken)
 	}

@@ -17,6 +17,9 @@ type Target struct {
 	Model string
 	// Chat sends words to /v1/chat/completions, in place of token ids to /v1/completions.
 	Chat bool
+	// Digits sends a digit for each token to /v1/completions, for routers that match prefixes only
+	// in text. It suits a tokenizer that keeps digits apart. Of the extensions, only ignore_eos is sent.
+	Digits bool
 	// Plain sends only OpenAI's own fields, so answers may end early.
 	Plain bool
 	// ServiceTier, unless empty, is sent as service_tier.
@@ -64,18 +67,28 @@ func (t Target) body(prompt []uint64, outputTokens int) []byte {
 		"stream": true, "stream_options": map[string]bool{"include_usage": true},
 	}
 	if !t.Plain {
-		body["ignore_eos"], body["return_token_ids"], body["return_timings"] = true, true, true
+		body["ignore_eos"] = true
+	}
+	if !t.Plain && !t.Digits {
+		body["return_token_ids"], body["return_timings"] = true, true
 	}
 	if t.ServiceTier != "" {
 		body["service_tier"] = t.ServiceTier
 	}
-	if t.Chat {
+	switch {
+	case t.Chat:
 		vocabulary, text := strings.Fields(words), make([]string, len(prompt))
 		for i, n := range prompt {
 			text[i] = vocabulary[n%uint64(len(vocabulary))]
 		}
 		body["messages"] = []map[string]string{{"role": "user", "content": strings.Join(text, " ")}}
-	} else {
+	case t.Digits:
+		digits := make([]byte, len(prompt))
+		for i, n := range prompt {
+			digits[i] = '0' + byte(n%10)
+		}
+		body["prompt"] = string(digits)
+	default:
 		ids := make([]int, len(prompt))
 		for i, n := range prompt {
 			ids[i] = firstTokenID + int(n%tokenIDs)
