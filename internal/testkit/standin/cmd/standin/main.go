@@ -20,7 +20,8 @@ type cli struct {
 	Supervised bool   `help:"Exit when standard input closes."`
 
 	// Each command's Run is given the *cli.
-	VLLM vllmCmd `cmd:"" name:"vllm" help:"Stand in for vLLM."`
+	VLLM   vllmCmd   `cmd:"" name:"vllm" help:"Stand in for vLLM."`
+	SGLang sglangCmd `cmd:"" name:"sglang" help:"Stand in for SGLang."`
 }
 
 // face is an engine's HTTP server.
