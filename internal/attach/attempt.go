@@ -57,7 +57,6 @@ func (s *sidecar) serve(streamCtx context.Context, role stage.Role, spec *batonv
 	defer a.leave()
 	s.Acknowledge(spec)
 
-	a.useEngineName()
 	err = run(ctx, a)
 	// Offline work waits by design, which would mislead whatever reads the stages' times.
 	if !spec.GetOffline() {

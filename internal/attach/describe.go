@@ -58,7 +58,7 @@ func (c Config) describe(info driver.Info, t textFiles) *batonv1.DescribeRespons
 		Name: info.Name, Aliases: info.Aliases, Source: info.Source, WeightVersion: info.WeightVersion,
 		ContextLength: cmp.Or(uint32(info.ContextLength), capacity.GetMaxSequenceTokens()),
 		Fingerprint: &batonv1.Fingerprint{
-			Weights:   cmp.Or(c.WeightsName, weightsName(info.Source)),
+			Weights:   strings.ToLower(cmp.Or(c.WeightsName, weightsName(info.Source))),
 			KvLayout:  fmt.Sprintf("%s, %s", info.Engine.GetKind(), info.Transport),
 			Tokenizer: forwarded, ChatTemplate: forwarded,
 		},
@@ -95,7 +95,7 @@ func weightsName(source string) string {
 	if match := hubSnapshot.FindStringSubmatch(source); match != nil {
 		source = match[1]
 	}
-	return strings.ToLower(path.Base(source))
+	return path.Base(source)
 }
 
 // readConfig takes what it can from a config.json of any architecture.

@@ -39,20 +39,6 @@ func answerOf(forward *batonv1.Forward) answer {
 	return whole
 }
 
-// useEngineName renames the model in a forwarded request, if clients know it by a name that the engine does not.
-func (a *attempt) useEngineName() {
-	forward := a.spec.GetForward()
-	if forward == nil || a.spec.GetAdapter() != "" || a.engine.Info().Name == a.info.Name {
-		return
-	}
-	fields, err := driver.ParseFields(forward.GetBody())
-	if err != nil || fields["model"] == nil {
-		return // the driver refuses what is not JSON
-	}
-	fields.Set("model", a.engine.Info().Name)
-	forward.Body, _ = json.Marshal(fields) // it has just been parsed
-}
-
 // refusalOf returns the engine's reply if that blames the request.
 func refusalOf(err error) *driver.StatusError {
 	reply, ok := errors.AsType[*driver.StatusError](err)

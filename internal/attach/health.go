@@ -6,6 +6,9 @@ import "time"
 // itself have been suspended.
 const mutePolls = 2
 
+// probeTime is the least that a probe is given. SGLang answers one only after a second.
+const probeTime = 2 * time.Second
+
 // pulse is what one poll has found.
 type pulse struct {
 	// elapsed is the time since the poll before.
@@ -43,7 +46,7 @@ func (h *health) take(p pulse) {
 	if p.worked || p.answered {
 		h.unanswered = 0
 	}
-	patience := h.timeout * time.Duration(max(1, h.promptSteps))
+	patience := max(h.timeout*time.Duration(max(1, h.promptSteps)), h.timeout/2+probeTime)
 	h.frozen = !p.worked && (h.frozen || h.silence >= patience || h.unanswered >= mutePolls)
 }
 

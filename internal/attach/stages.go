@@ -1,12 +1,17 @@
 package attach
 
 import (
-	"slices"
 	"time"
 
 	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
+
+var stagesUntilOutput = map[stage.Role][]stage.Stage{
+	stage.Prefill: {stage.PrefillBootstrap, stage.PrefillWaiting, stage.PrefillForward, stage.PrefillTransfer},
+	stage.Decode:  {stage.DecodePrealloc, stage.DecodeTransfer, stage.DecodeWaiting},
+	stage.Unified: {stage.PrefillWaiting, stage.PrefillForward},
+}
 
 // course is what is known of an attempt's stages. The sidecar sees three moments: its call to the
 // engine, the first output and the end. The engine may report how long stages took, but not when
@@ -58,7 +63,7 @@ func (c *course) untilOutput(now time.Duration) (spans []stage.Span) {
 		}
 		return []stage.Span{{Stage: main, Role: c.role, Duration: now, WaitedFor: cause, Derived: c.role != stage.Prefill}}
 	}
-	order := slices.DeleteFunc(c.role.Stages(), func(s stage.Stage) bool { return s == stage.DecodeForward || s == stage.Retracted })
+	order := stagesUntilOutput[c.role]
 	var reported time.Duration
 	for _, s := range order {
 		reported += max(0, c.reported[s])

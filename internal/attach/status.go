@@ -3,6 +3,7 @@ package attach
 import (
 	"context"
 	"errors"
+	"net"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -36,10 +37,18 @@ func (a *attempt) status(ctx context.Context, err error) error {
 		}
 		a.metrics.ObserveFailure(phase)
 		code = codes.Aborted
+	case neverConnected(err):
+		// The engine has not seen the request, which therefore did not kill it.
+		code = codes.FailedPrecondition
 	case errors.Is(err, driver.ErrUnreachable):
 		code = codes.Unavailable
 	}
 	a.raiseDoubt()
 	a.node.Log.Warn("attempt failed", "request", a.spec.GetRequestId(), "attempt", a.spec.GetId(), "error", err)
 	return status.Error(code, member.Printable(err))
+}
+
+func neverConnected(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
 }

@@ -26,13 +26,11 @@ var (
 		"  def f(x):\n\treturn x**2  # 1234567\n\n",
 		"Grüße, 世界! Привет 🙂 नमस्ते",
 	}
-	sampleChats = []string{
-		`[{"role":"user","content":"Hello there"}]`,
-		`[{"role":"system","content":"Be brief."},{"role":"user","content":"Who ran first?"},` +
-			`{"role":"assistant","content":"Ada did."},{"role":"user","content":"And then?"}]`,
-	}
-	sampleTools = `[{"type":"function","function":{"name":"lap_time","description":"Time a lap.",` +
-		`"parameters":{"type":"object","properties":{"lane":{"type":"integer"}},"required":["lane"]}}}]`
+	sampleGreeting = []byte(`[{"role":"user","content":"Hello there"}]`)
+	sampleDialogue = []byte(`[{"role":"system","content":"Be brief."},{"role":"user","content":"Who ran first?"},` +
+		`{"role":"assistant","content":"Ada did."},{"role":"user","content":"And then?"}]`)
+	sampleTools = []byte(`[{"type":"function","function":{"name":"lap_time","description":"Time a lap.",` +
+		`"parameters":{"type":"object","properties":{"lane":{"type":"integer"}},"required":["lane"]}}}]`)
 )
 
 // textFiles is a model's tokenizer and template, and how far routers may rely on them.
@@ -97,6 +95,7 @@ func (s *sidecar) findText(ctx context.Context, info driver.Info) (string, error
 		ctx, cancel = context.WithTimeout(ctx, hubPatience)
 		defer cancel()
 	}
+	s.Log.Info("the engine answers; looking for its tokenizer", "source", source)
 	from := hub.FromEnv(os.Getenv)
 	from.NoWeights = true
 	return hub.Resolve(ctx, from, source)
@@ -114,8 +113,7 @@ func tokenizersAgree(ctx context.Context, engine driver.Driver, model *text.Mode
 
 // compareTemplates returns a reason to forward chats, if there is one.
 func compareTemplates(ctx context.Context, engine driver.Driver, model *text.Model) (string, error) {
-	samples := []driver.Sample{{Messages: []byte(sampleChats[0])}, {Messages: []byte(sampleChats[1])}, {Messages: []byte(sampleChats[0]), Tools: []byte(sampleTools)}}
-	for _, sample := range samples {
+	for _, sample := range []driver.Sample{{Messages: sampleGreeting}, {Messages: sampleDialogue}, {Messages: sampleGreeting, Tools: sampleTools}} {
 		theirs, err := engine.Tokenize(ctx, sample)
 		ours, renderErr := model.Template.Render(chat.Request{Messages: sample.Messages, Tools: sample.Tools, AddGenerationPrompt: true})
 		var agree bool

@@ -12,13 +12,14 @@ import (
 )
 
 const (
-	pollInterval = 250 * time.Millisecond
+	// pollInterval is long because vLLM writes its page on the loop that also sends its tokens.
+	pollInterval = 500 * time.Millisecond
 	pollTimeout  = 3 * time.Second
 )
 
 var (
 	errRestarted = errors.New("the engine has restarted, or serves something else")
-	errMute      = errors.New("the engine's port does not answer")
+	errMute      = errors.New("the engine does not give its gauges")
 )
 
 // watch reads the engine's gauges, and takes the worker out of service while the engine is frozen.
@@ -90,10 +91,10 @@ func (s *session) poll(ctx context.Context) (driver.Load, error) {
 		load, err = s.engine.Load(ctx) // one broken connection is no death
 	}
 	switch {
-	case err != nil && ctx.Err() != nil:
-		return load, errMute
-	case err != nil:
+	case err != nil && ctx.Err() == nil && showsAbsence(err):
 		return load, fmt.Errorf("the engine is gone: %w", err)
+	case err != nil:
+		return load, errMute
 	case load.Run != s.run:
 		return load, errRestarted
 	}
@@ -102,6 +103,12 @@ func (s *session) poll(ctx context.Context) (driver.Load, error) {
 		s.adapters = load.Adapters
 	})
 	return load, nil
+}
+
+// showsAbsence reports that nothing is at the engine's port, or something else. An engine that only
+// fails to give its gauges may still be serving.
+func showsAbsence(err error) bool {
+	return errors.Is(err, driver.ErrUnreachable) || errors.Is(err, driver.ErrMalformed) || driver.StatusOf(err)/100 == 4
 }
 
 func (s *session) countOutputs() (count uint64) {
