@@ -50,11 +50,15 @@ func (o *option) firstTokenAt(now float64) float64 { return now + o.wait + o.com
 func (p *Placer) choose(r *request, prefills, decodes []*worker) (to route, found bool) {
 	if locals, reason := p.mustRunLocally(r, prefills, decodes); len(locals) > 0 {
 		best, _ := p.bestTwo(r, locals)
-		if !p.startsSoon(r, best) {
+		switch {
+		case !p.startsSoon(r, best):
 			p.reserve(r, best)
-			return route{}, false
+		case !p.sparesStreams(r, best):
+			return localRoute(best.worker, best.cached, reason), true
+		case r.class == onTime:
+			p.reserve(r, best) // or shorter prompts would use up the streams' lead as it grows
 		}
-		return localRoute(best.worker, best.cached, reason), true
+		return route{}, false
 	}
 
 	best, second := p.bestTwo(r, prefills)

@@ -50,6 +50,16 @@ func (s *fleetStats) usualHandoffTime(r *request) float64 {
 	return s.handoff.current.dot(handoffSize(r.Tokens, recent[handoffStepTerm]/recent[handoffFixedTerm]))
 }
 
+// freedBeforeHandoff is how many tokens of a decode worker's pool come free before r needs any.
+// With a serial handoff, that is only after its prefill.
+func (w *worker) freedBeforeHandoff(r *request) int {
+	if !w.Engine.GetSerialHandoff() || !r.splittable {
+		return 0
+	}
+	ending := r.work / (w.stepTime() * w.stats.answers.mean)
+	return min(r.Tokens, int(ending*float64(w.reported.runningTokens)))
+}
+
 // timeToFirstToken predicts the time from dispatching r on a route to its first token.
 func (to route) timeToFirstToken(now float64, r *request) float64 {
 	prefill := to.prefiller.timeToFirstToken(now, r, to.cached)

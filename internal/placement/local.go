@@ -6,6 +6,10 @@ const (
 	// maxHarm is the most TPOT misses that a local prefill of average length may be expected
 	// to cause, when the queue is one TTFT limit long.
 	maxHarm = 0.2
+	// maxUnsplitHarm is the same for a prompt that has no prefill worker to go to instead, and
+	// lastChanceHarm the most for one that would be late if it waited any longer.
+	maxUnsplitHarm = 0.05
+	lastChanceHarm = 0.5
 	// ttftWeight is tiny, so that TTFT only decides between workers where the harm is equal.
 	ttftWeight = 1e-3
 )
@@ -49,4 +53,20 @@ func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, dec
 		to.reason = PrefixHit
 	}
 	return to, found
+}
+
+// sparesStreams reports that a prompt with no prefill worker should wait, until the streams on its
+// attached worker are far enough ahead of their TPOT limit to bear it. That spends time which the
+// prompt's own limit has to spare.
+func (p *Placer) sparesStreams(r *request, o option) bool {
+	w := o.worker
+	if !w.attached() || p.stats.slo.TPOT == 0 || r.pinned() || r.class == overdue {
+		return false
+	}
+	pressure := min(1, r.team.plan.queueSeconds/p.missCost())
+	bearable := maxUnsplitHarm * pressure * r.work / p.stats.meanWork()
+	if r.class == onTime && o.firstTokenAt(p.now)+dispatchAhead >= r.dueAt {
+		bearable = max(bearable, lastChanceHarm)
+	}
+	return w.harm(p.now, o.compute) > bearable
 }

@@ -169,7 +169,7 @@ func (w *worker) hasPagesFor(r *request) bool {
 	if w.Role == stage.Decode {
 		// The average stream is half done, and its last page is partly empty.
 		growth := w.stats.expectedTokens(r)/2 + float64(w.Capacity.GetPageSize())
-		needed += int(float64(sequences+1) * growth)
+		needed += int(float64(sequences+1)*growth) - w.freedBeforeHandoff(r)
 	}
 	lacking := needed - int(w.Capacity.GetKvTokens())
 	// On a full worker, a cached prefix is most likely in use, and so costs no pages.

@@ -74,10 +74,7 @@ type Entry struct {
 	// of that had been used before.
 	cached int
 	hitAge uint64
-	// startsAt is the earliest time at which the engine can have begun the prompt.
-	startsAt time.Duration
-	// credited is how many of its tokens were put down to the step of an earlier prompt.
-	credited int
+	sentAt time.Duration
 	// generated counts its tokens, the last of which came at lastToken.
 	generated int
 	lastToken time.Duration
@@ -174,6 +171,7 @@ func (l *Ledger) Send(now time.Duration, e *Entry) {
 // Tokens records that count more tokens of an answer have come. A count of 0 is a piece of an
 // answer whose length is unknown. It allocates nothing after an answer's first tokens.
 func (l *Ledger) Tokens(now time.Duration, e *Entry, count int) {
+	l.settle(now)
 	switch e.state {
 	case computing:
 		l.finishPrompt(now, e, nil)
@@ -194,6 +192,7 @@ func (l *Ledger) Tokens(now time.Duration, e *Entry, count int) {
 
 // Answered records that the engine's call has succeeded, with the engine's own figures.
 func (l *Ledger) Answered(now time.Duration, e *Entry, outcome driver.Outcome) {
+	l.settle(now)
 	if e.state == arrived || e.state >= inflight {
 		return
 	}

@@ -54,7 +54,6 @@ func (l *Ledger) tick(now time.Duration, e *Entry, count int) {
 		p.pacer = e
 	}
 	p.others = 0
-	l.settle(now)
 
 	decode := step{offlineSequences: l.runningOffline}
 	decode.sequences, decode.context = l.batch()

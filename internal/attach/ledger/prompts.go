@@ -1,20 +1,20 @@
 package ledger
 
 import (
-	"slices"
 	"time"
 
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
 // An engine computes prompts in order, so the time from one prompt's end to the next one's is the
-// work of the second. That stretch is reported as one step, however many chunks it had.
+// work of the second. The exception is a prompt that was there in time to share the other's last
+// step, for nothing shows how much of it did. Such prompts are timed together, as one stretch.
 
 const (
-	// Prompts that shared a step are answered within burstShare of its time, bounded by minBurst and maxBurst.
-	burstShare = 4
-	minBurst   = 3 * time.Millisecond
-	maxBurst   = 250 * time.Millisecond
+	// A stretch of longChunks is reported even if a step straddles its ends, as that matters little by then.
+	longChunks = 6
+	// sendingTime is how much later than another a prompt may be sent, and still start with it.
+	sendingTime = 3 * time.Millisecond
 	// guessedPerToken stands in for the time of a prompt token, in seconds, until one has been timed.
 	guessedPerToken = 1e-4
 	// perTokenMemory is counted in stretches.
@@ -27,57 +27,36 @@ type prompts struct {
 	queue []*Entry
 	// since is when the engine turned to the first of them, at the earliest.
 	since time.Duration
-	// begun says that a long gap between tokens has shown the engine to be at work on them.
+	// begun says that a long gap between tokens has shown the engine to be at work on that one.
 	begun bool
-	// spoilt says that the time from since on has work of an unknown size.
-	spoilt bool
 	// lastEnd is when a prompt last left the queue.
 	lastEnd time.Duration
-	// last is the latest stretch. While it is open, other prompts may turn out to have ended with it.
-	last stretch
+	stretch stretch
 	// perToken is the recent time of a prompt token, in seconds.
 	perToken float64
 }
 
-// stretch is a time in which the engine computed prompts.
+// stretch sums the prompts that have ended since the last report of one.
 type stretch struct {
 	step
-	open, spoilt bool
-	start, end   time.Duration
-	// closesAt is the latest that a prompt of its last step is answered.
-	closesAt time.Duration
-	// latestStart is the greatest startsAt of its prompts.
-	latestStart time.Duration
-}
-
-// add counts the tokens of a prompt between two positions.
-func (s *stretch) add(e *Entry, from, to int) {
-	tokens := max(0, to-from)
-	pairs := tokens*from + tokens*(tokens+1)/2
-	s.prefillTokens += tokens
-	s.prefillPairs += pairs
-	if e.attempt.Offline {
-		s.offlineTokens += tokens
-		s.offlinePairs += pairs
-	}
+	// straddled says that some of its work may have been done before it.
+	straddled bool
+	// spoilt says that it has work of an unknown size.
+	spoilt bool
 }
 
 func (l *Ledger) queuePrompt(now time.Duration, e *Entry) {
 	e.state = computing
-	e.startsAt = now
+	e.sentAt = now
 	p := &l.prompts
 	if len(p.queue) == 0 {
-		p.turnToNext(max(now, l.pace.stepEnd()))
+		p.since, p.begun = max(now, l.pace.stepEnd()), false
+		p.stretch = stretch{}
 	}
 	p.queue = append(p.queue, e)
 }
 
-func (p *prompts) turnToNext(now time.Duration) {
-	p.since = now
-	p.begun, p.spoilt = false, false
-}
-
-// teaches reports that e's tokens say how much work its prompt is.
+// teaches reports that e's tokens say how much work its prompt is, and that its end is seen.
 func (l *Ledger) teaches(e *Entry) bool {
 	seenToEnd := !e.attempt.Silent || e.attempt.Role == Prefill
 	return seenToEnd && (!e.attempt.Forwarded || l.standInsTeach)
@@ -85,110 +64,74 @@ func (l *Ledger) teaches(e *Entry) bool {
 
 // finishPrompt takes in the end of a prompt, and the engine's own times for it, if any.
 func (l *Ledger) finishPrompt(now time.Duration, e *Entry, stages map[stage.Stage]time.Duration) {
-	l.settle(now)
-	p, s := &l.prompts, &l.prompts.last
-	at := slices.Index(p.queue, e)
-	if at < 0 {
+	p, s := &l.prompts, &l.prompts.stretch
+	end := now - stages[stage.PrefillTransfer]
+	start := max(p.since, e.sentAt)
+	if forward := stages[stage.PrefillForward]; forward > 0 {
+		start = max(start, end-forward)
+	}
+	took := max(0, end-start)
+	chunks := l.addToStretch(e, took)
+
+	p.queue = without(p.queue, e)
+	p.since, p.begun, p.lastEnd = max(p.since, end), false, now
+	lastStep := end - took/time.Duration(chunks)
+	shared := len(p.queue) > 0 && p.queue[0].sentAt <= lastStep+sendingTime
+	long := s.prefillTokens >= longChunks*int(l.capacity.GetMaxStepTokens())
+	if shared && !long {
 		return
 	}
-	end := max(now-stages[stage.PrefillTransfer], e.startsAt)
-	if s.open && e.startsAt >= s.end {
-		l.closeStretch()
+	if !s.spoilt && s.duration > 0 && (long || !s.straddled) {
+		p.perToken += (s.duration.Seconds()/float64(s.prefillTokens) - p.perToken) / perTokenMemory
+		l.addStep(s.step)
 	}
-	if !s.open {
-		start := max(p.since, e.startsAt)
-		if forward := stages[stage.PrefillForward]; forward > 0 {
-			start = max(start, end-forward)
-		}
-		*s = stretch{open: true, start: start, closesAt: now + min(max((end-start)/burstShare, minBurst), maxBurst)}
-		if l.mixes {
-			s.sequences, s.context = l.batch()
-		}
-	}
-	s.end = max(s.end, end)
-	s.latestStart = max(s.latestStart, e.startsAt)
-	s.spoilt = s.spoilt || p.spoilt || !l.teaches(e)
-	s.add(e, e.cached+e.credited, e.attempt.Tokens)
-
-	p.queue = slices.Delete(p.queue, at, at+1)
-	p.lastEnd = now
-	p.turnToNext(s.end)
-	if len(p.queue) == 0 || !l.mayHaveShared(p.queue[0]) {
-		l.closeStretch()
-	}
+	*s = stretch{straddled: shared}
 }
 
-// mayHaveShared reports that e was there when the last step of the open stretch began.
-func (l *Ledger) mayHaveShared(e *Entry) bool {
-	s := &l.prompts.last
-	steps := time.Duration(l.chunksOf(s.prefillTokens))
-	return e.startsAt <= s.end-(s.end-s.start)/steps+minBurst
-}
-
-func (l *Ledger) chunksOf(tokens int) int {
-	return max(tokens-1, 0)/int(l.capacity.GetMaxStepTokens()) + 1
-}
-
-func (l *Ledger) closeStretch() {
-	p, s := &l.prompts, &l.prompts.last
-	s.open = false
-	if len(p.queue) > 0 {
-		l.creditNext(p.queue[0])
+// addToStretch counts a prompt that took some time, and returns the number of its chunks.
+func (l *Ledger) addToStretch(e *Entry, took time.Duration) (chunks int) {
+	s := &l.prompts.stretch
+	tokens := max(1, e.attempt.Tokens-e.cached)
+	pairs := tokens*e.cached + tokens*(tokens+1)/2
+	chunks = (tokens-1)/int(l.capacity.GetMaxStepTokens()) + 1
+	s.duration += took
+	s.spoilt = s.spoilt || !l.teaches(e)
+	s.prefillTokens += tokens
+	s.prefillPairs += pairs
+	if e.attempt.Offline {
+		s.offlineTokens += tokens
+		s.offlinePairs += pairs
 	}
-	if s.spoilt || s.end <= s.start || s.prefillTokens == 0 {
-		return
+	// A prompt that took no time of its own ended with the one before.
+	if l.mixes && (took > sendingTime || s.duration == took) {
+		sequences, context := l.batch()
+		s.sequences += chunks * sequences
+		s.context += chunks * context
 	}
-	s.duration = s.end - s.start
-	s.sequences *= l.chunksOf(s.prefillTokens)
-	s.context *= l.chunksOf(s.prefillTokens)
-	p.perToken += (s.duration.Seconds()/float64(s.prefillTokens) - p.perToken) / perTokenMemory
-	l.addStep(s.step)
-}
-
-// creditNext gives the open stretch the tokens of the next prompt that filled its last chunk.
-func (l *Ledger) creditNext(next *Entry) {
-	s := &l.prompts.last
-	if !l.mayHaveShared(next) && next.startsAt >= s.latestStart {
-		return
-	}
-	if next.startsAt < s.latestStart || !l.teaches(next) {
-		// It was passed or its size is unknown, so there is no telling how much of it is done.
-		s.spoilt, l.prompts.spoilt = true, true
-		return
-	}
-	room := l.chunksOf(s.prefillTokens)*int(l.capacity.GetMaxStepTokens()) - s.prefillTokens
-	// Had all of it fitted, it would have ended too. So it came too late after all.
-	if from := next.cached + next.credited; from+room < next.attempt.Tokens {
-		s.add(next, from, from+room)
-		next.credited += room
-	}
+	return chunks
 }
 
 // abandonPrompt takes a prompt off the queue whose end was not seen.
 func (l *Ledger) abandonPrompt(now time.Duration, e *Entry) {
 	p := &l.prompts
 	if p.queue[0] == e {
-		p.turnToNext(now)
-		p.spoilt = true
+		p.since, p.begun = now, false
+		p.stretch.spoilt = true
 	}
 	p.queue = without(p.queue, e)
 	p.lastEnd = now
 }
 
-// settle draws the conclusions that need only time to pass.
+// settle starts the silent attempts whose prompts have had the usual time, since nothing shows their end.
 func (l *Ledger) settle(now time.Duration) {
 	p := &l.prompts
-	if p.last.open && now > p.last.closesAt {
-		l.closeStretch()
-	}
-	for len(p.queue) > 0 {
-		// Nothing shows the end of a silent prompt, so it is given the usual time.
+	for len(p.queue) > 0 && p.queue[0].attempt.Silent && p.queue[0].attempt.Role != Prefill {
 		e := p.queue[0]
-		usual := time.Duration(p.perToken * float64(e.attempt.Tokens-e.cached) * float64(time.Second))
-		if !e.attempt.Silent || e.attempt.Role == Prefill || now < p.since+usual {
+		end := max(p.since, e.sentAt) + time.Duration(p.perToken*float64(e.attempt.Tokens-e.cached)*float64(time.Second))
+		if now < end {
 			return
 		}
-		l.abandonPrompt(p.since+usual, e)
+		l.abandonPrompt(end, e)
 		l.startRunning(e)
 	}
 }
