@@ -111,8 +111,8 @@ type nixl struct {
 	leases map[string]*lease
 }
 
-func startNIXL(engine *standin.Engine, config *connector, metrics *metrics) (*nixl, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func startNIXL(engine *standin.Engine, host string, config *connector, metrics *metrics) (*nixl, error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
 		return nil, fmt.Errorf("open the side channel: %w", err)
 	}

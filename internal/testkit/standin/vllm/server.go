@@ -39,6 +39,7 @@ type Config struct {
 	NoEnablePrefixCaching bool     `help:"Keep no prefixes."`
 	SchedulingPolicy      string   `enum:",fcfs,priority" default:"" help:"A request's priority counts only under priority."`
 	KVTransferConfig      string   `help:"The connector, as JSON."`
+	SideChannelHost       string   `env:"VLLM_NIXL_SIDE_CHANNEL_HOST" help:"IP address of the connector's side channel; by default 127.0.0.1."`
 
 	APIKey                    []string `env:"VLLM_API_KEY" help:"Keys for the routes under /v1."`
 	EnablePerRequestMetrics   bool     `help:"Put times in replies."`
@@ -95,7 +96,7 @@ func New(config Config) (*Server, error) {
 	}
 	s.metrics = newMetrics(s.engine, config.ServedModelName[0], connector)
 	if connector != nil {
-		if s.nixl, err = startNIXL(s.engine, connector, s.metrics); err != nil {
+		if s.nixl, err = startNIXL(s.engine, cmp.Or(config.SideChannelHost, "127.0.0.1"), connector, s.metrics); err != nil {
 			s.engine.Close()
 			return nil, err
 		}

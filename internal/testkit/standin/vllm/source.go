@@ -152,8 +152,8 @@ func (s *source) send(ctx context.Context, path string, tokens int) ([]byte, err
 		return nil, errors.New("kv_transfer_params is incomplete")
 	}
 	host, err := netip.ParseAddr(p.RemoteHost)
-	if err != nil || !host.IsLoopback() {
-		s.nixl.engine.Complain("the stand-in reads KV only over loopback, and not from %q", p.RemoteHost)
+	if err != nil || !host.IsLoopback() && s.nixl.address.IP.IsLoopback() {
+		s.nixl.engine.Complain("a stand-in on loopback does not read KV from %q", p.RemoteHost)
 		return nil, errors.New("remote_host is not on loopback")
 	}
 	var body bytes.Buffer

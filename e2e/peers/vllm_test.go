@@ -1,0 +1,32 @@
+//go:build peers
+
+package peers_test
+
+import (
+	"testing"
+
+	"github.com/baton-serving/baton/e2e/harness"
+	"github.com/baton-serving/baton/e2e/peers"
+	"github.com/baton-serving/baton/internal/testkit/standin/vllm"
+)
+
+func startVLLM(t *testing.T, role string) string {
+	config := vllm.Config{Config: model(), ServedModelName: []string{harness.ModelName}}
+	if role != "" {
+		config.KVTransferConfig = `{"kv_connector": "NixlConnector", "kv_role": "` + role + `"}`
+	}
+	engine, err := vllm.New(config)
+	return serve(t, engine, err)
+}
+
+func TestVLLMRouterUnsplit(t *testing.T) {
+	t.Parallel()
+	fleet := peers.Fleet{Decode: []string{startVLLM(t, "")}}
+	start(t, peers.VLLM, fleet, startVLLM(t, "")).check(t)
+}
+
+func TestVLLMRouterSplit(t *testing.T) {
+	t.Parallel()
+	fleet := peers.Fleet{Prefill: []peers.Prefill{{URL: startVLLM(t, "kv_producer")}}, Decode: []string{startVLLM(t, "kv_consumer")}}
+	start(t, peers.VLLM, fleet, startVLLM(t, "")).check(t)
+}
