@@ -102,6 +102,8 @@ type Ledger struct {
 	standInsTeach bool
 	// mixes says that the running streams share the steps that have prompt tokens. SGLang's do not.
 	mixes bool
+	// generates is false for an engine that only embeds or scores, whose replies end their prompts.
+	generates bool
 
 	entries []*Entry
 	// running counts the entries in that state, and runningOffline a part of them. runningTokens sums their lengths.
@@ -120,9 +122,9 @@ func New(info driver.Info) *Ledger {
 	capacity := Capacity(info)
 	return &Ledger{
 		capacity:      capacity,
-		standInsTeach: info.Engine.GetForwardAll() != "" || info.Engine.GetForwardChats() != "",
+		standInsTeach: !info.Generates || info.Engine.GetForwardAll() != "" || info.Engine.GetForwardChats() != "",
 		mixes:         info.Engine.GetKind() != "sglang",
-		prompts:       prompts{perToken: guessedPerToken},
+		generates:     info.Generates,
 		cache:         newCache(info.PrefixCache, capacity),
 	}
 }

@@ -15,8 +15,6 @@ const (
 	longChunks = 6
 	// sendingTime is how much later than another a prompt may be sent, and still start with it.
 	sendingTime = 3 * time.Millisecond
-	// guessedPerToken stands in for the time of a prompt token, in seconds, until one has been timed.
-	guessedPerToken = 1e-4
 	// perTokenMemory is counted in stretches.
 	perTokenMemory = 8
 )
@@ -32,8 +30,10 @@ type prompts struct {
 	// lastEnd is when a prompt last left the queue.
 	lastEnd time.Duration
 	stretch stretch
-	// perToken is the recent time of a prompt token, in seconds.
-	perToken float64
+	// perToken is the recent time of a prompt token, in seconds, from so many stretches. Before
+	// the first it is 0, since routers would hold work back for a guess that is too high.
+	perToken  float64
+	stretches int
 }
 
 // stretch sums the prompts that have ended since the last report of one.
@@ -56,15 +56,22 @@ func (l *Ledger) queuePrompt(now time.Duration, e *Entry) {
 	p.queue = append(p.queue, e)
 }
 
+// hidden reports that nothing shows the end of e's prompt, as an unseen answer follows it.
+func (l *Ledger) hidden(e *Entry) bool {
+	return e.attempt.Silent && e.attempt.Role != Prefill && l.generates
+}
+
 // teaches reports that e's tokens say how much work its prompt is, and that its end is seen.
 func (l *Ledger) teaches(e *Entry) bool {
-	seenToEnd := !e.attempt.Silent || e.attempt.Role == Prefill
-	return seenToEnd && (!e.attempt.Forwarded || l.standInsTeach)
+	return !l.hidden(e) && (!e.attempt.Forwarded || l.standInsTeach)
 }
 
 // finishPrompt takes in the end of a prompt, and the engine's own times for it, if any.
 func (l *Ledger) finishPrompt(now time.Duration, e *Entry, stages map[stage.Stage]time.Duration) {
 	p, s := &l.prompts, &l.prompts.stretch
+	for p.queue[0] != e && l.hidden(p.queue[0]) {
+		l.assumeComputed(p.since, p.queue[0])
+	}
 	end := now - stages[stage.PrefillTransfer]
 	start := max(p.since, e.sentAt)
 	if forward := stages[stage.PrefillForward]; forward > 0 {
@@ -82,7 +89,8 @@ func (l *Ledger) finishPrompt(now time.Duration, e *Entry, stages map[stage.Stag
 		return
 	}
 	if !s.spoilt && s.duration > 0 && (long || !s.straddled) {
-		p.perToken += (s.duration.Seconds()/float64(s.prefillTokens) - p.perToken) / perTokenMemory
+		p.stretches++
+		p.perToken += (s.duration.Seconds()/float64(s.prefillTokens) - p.perToken) / float64(min(p.stretches, perTokenMemory))
 		l.addStep(s.step)
 	}
 	*s = stretch{straddled: shared}
@@ -122,16 +130,20 @@ func (l *Ledger) abandonPrompt(now time.Duration, e *Entry) {
 	p.lastEnd = now
 }
 
-// settle starts the silent attempts whose prompts have had the usual time, since nothing shows their end.
+// settle starts the attempts whose hidden prompts have had the usual time.
 func (l *Ledger) settle(now time.Duration) {
 	p := &l.prompts
-	for len(p.queue) > 0 && p.queue[0].attempt.Silent && p.queue[0].attempt.Role != Prefill {
+	for len(p.queue) > 0 && l.hidden(p.queue[0]) {
 		e := p.queue[0]
 		end := max(p.since, e.sentAt) + time.Duration(p.perToken*float64(e.attempt.Tokens-e.cached)*float64(time.Second))
 		if now < end {
 			return
 		}
-		l.abandonPrompt(end, e)
-		l.startRunning(e)
+		l.assumeComputed(end, e)
 	}
+}
+
+func (l *Ledger) assumeComputed(end time.Duration, e *Entry) {
+	l.abandonPrompt(end, e)
+	l.startRunning(e)
 }

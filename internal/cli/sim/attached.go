@@ -25,7 +25,7 @@ type attached struct {
 
 func newAttached(w *worker, described *batonv1.Engine, capacity *batonv1.Capacity) *attached {
 	book := ledger.New(driver.Info{
-		Engine: described, PrefixCache: w.caches, PageSize: int(capacity.GetPageSize()), KVTokens: int(capacity.GetKvTokens()),
+		Engine: described, Generates: true, PrefixCache: w.caches, PageSize: int(capacity.GetPageSize()), KVTokens: int(capacity.GetKvTokens()),
 		MaxStepTokens: int(capacity.GetMaxStepTokens()),
 	})
 	return &attached{worker: w, engine: described, ledger: book, watcher: book.Watch()}
