@@ -67,6 +67,12 @@ func (w *worker) firmOffline() (sequences, kvTokens int) {
 	return w.offline.sequences(), w.offline.kvTokens()
 }
 
+// unobserved reports that a placed request should have tokens by now, and shows none because its
+// reply is forwarded whole.
+func (r *request) unobserved(now float64) bool {
+	return r.state == dispatched && r.firstToken < now && slices.Contains(r.Needs, feature.Forward)
+}
+
 // waitsForPrefillWorker reports that r, which has no candidates, lacks only a prefill worker.
 func (p *Placer) waitsForPrefillWorker(r *request) bool {
 	return !r.splittable && slices.ContainsFunc(p.decodes, func(w *worker) bool { return w.ready && w.fits(r) && !w.computes(r) })

@@ -65,6 +65,9 @@ func (w *worker) harm(now, stall float64) float64 {
 			}
 			continue
 		}
+		if stream.unobserved(now) {
+			continue
+		}
 		// gaps counts the stream's tokens after its first.
 		gaps := 0.0
 		if stream.state == streaming {

@@ -63,6 +63,9 @@ func (p *Placer) sparesStreams(r *request, o option) bool {
 	if !w.attached() || p.stats.slo.TPOT == 0 || r.pinned() || r.class == overdue {
 		return false
 	}
+	if len(w.requests) == 0 {
+		return false // the lead of other routers' streams is not seen to grow
+	}
 	pressure := min(1, r.team.plan.queueSeconds/p.missCost())
 	bearable := maxUnsplitHarm * pressure * r.work / p.stats.meanWork()
 	if r.class == onTime && o.firstTokenAt(p.now)+dispatchAhead >= r.dueAt {

@@ -30,9 +30,15 @@ func TestVersion1StaysReadable(t *testing.T) {
 
 func TestBuiltInProfileSurvivesSaving(t *testing.T) {
 	want, _ := Open(H100Llama8B)
-	data, _ := json.Marshal(want)
-	if got, err := Parse(data); err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, %v", got, err)
+	for _, want.Engine = range []*Engine{nil, VLLM(), SGLang()} {
+		data, _ := json.Marshal(want)
+		if got, err := Parse(data); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %+v, %v", got, err)
+		}
+		// Release 3e08e8c refuses fields that it does not know.
+		if want.Engine == nil && (strings.Contains(string(data), "engine") || strings.Contains(string(data), "link_seconds")) {
+			t.Errorf("a profile of Baton's own workers has new fields: %s", data)
+		}
 	}
 }
 
@@ -49,6 +55,9 @@ func TestBadProfilesAreRefusedByName(t *testing.T) {
 		"decode[0]: it has no prefill co": {`"prefill_`, `"other_`},
 		`unknown field "context_tokens"`:  {`"context_token"`, `"context_tokens"`},
 		`unknown field "link_bytes"`:      {`"link_bytes_per_second"`, `"link_bytes"`},
+		`engine.kind is "tgi"`:            {`"version": 1,`, `"version": 1, "engine": {"kind": "tgi"},`},
+		"must be true or false":           {`"version": 1,`, `"version": 1, "engine": {"kind": "vllm", "serial_handoff": 1},`},
+		"link_seconds_per_token is -1":    {`"version": 1,`, `"version": 1, "link_seconds_per_token": -1,`},
 		`unknown field "gpus"`:            {`"id"`, `"gpus": 2, "id"`},
 	} {
 		if _, err := Parse([]byte(strings.NewReplacer(edits...).Replace(saved(t)))); err == nil || !strings.Contains(err.Error(), want) {
