@@ -49,6 +49,24 @@ func forward(k *kong.Context, commandName string, withheld ...string) up.Command
 	return child
 }
 
+// typedFlags lists the visible flags on the command line. Variables are left out, as an image or a shell
+// may set them for other commands.
+func typedFlags(k *kong.Context) (flags []*kong.Flag) {
+	for _, step := range k.Path {
+		if step.Flag != nil && !step.Flag.Hidden && !step.Resolved {
+			flags = append(flags, step.Flag)
+		}
+	}
+	return flags
+}
+
+// takes reports whether a command has a flag.
+func takes(k *kong.Context, commandName, flagName string) bool {
+	return slices.ContainsFunc(k.Model.Leaves(true), func(command *kong.Node) bool {
+		return command.Name == commandName && slices.ContainsFunc(visibleFlags(command), func(flag *kong.Flag) bool { return flag.Name == flagName })
+	})
+}
+
 func variable(flag string) string {
 	return "BATON_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }

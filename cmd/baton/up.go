@@ -26,17 +26,24 @@ type upCmd struct {
 	Prefill uint `default:"1" help:"Prefill workers; 0 serves unsplit."`
 	Decode  uint `default:"1" help:"Decode workers."`
 
+	Attach []string    `group:"Attached engine" placeholder:"ROLE=URL" help:"Use a running vLLM or SGLang server as a prefill or decode worker, and start no worker. Repeat it for each server."`
+	Engine engineFlags `embed:""`
+
 	Worker workerFlags `embed:""`
 	Router routerFlags `embed:""`
 	Access accessFlags `embed:"" group:"Access within the cluster"`
+
+	TargetsFile string `group:"Metrics" placeholder:"FILE" help:"Keep a list of the workers' metrics pages in this file, for Prometheus's file_sd_configs."`
+	WorkerHost  string `group:"Metrics" placeholder:"HOST" help:"Address that workers listen on, for a Prometheus elsewhere (default: 127.0.0.1)."`
 }
 
 func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) error {
-	if c.Decode == 0 {
-		return errors.New("--decode must be at least 1")
+	plan, prepare := c.workers, c.download
+	if len(c.Attach) > 0 {
+		plan, prepare = c.sidecars, nil
 	}
-	c.Worker.Model = cmp.Or(c.Worker.Model, defaultModel)
-	if err := c.Worker.config().Validate(); err != nil {
+	workers, err := plan(k)
+	if err != nil {
 		return err
 	}
 	executable, err := os.Executable()
@@ -44,10 +51,6 @@ func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) erro
 		return err
 	}
 	secret, err := auth.ReadSecret("cluster-secret", c.Access.ClusterSecret, c.Access.ClusterSecretFile)
-	if err != nil {
-		return err
-	}
-	workers, err := c.workers(k)
 	if err != nil {
 		return err
 	}
@@ -59,14 +62,21 @@ func (c *upCmd) Run(ctx context.Context, log *slog.Logger, k *kong.Context) erro
 		c.announce(url, adminURL)
 	}
 	return up.Run(ctx, up.Config{
-		Executable: executable, Router: router, Workers: workers, Secret: secret,
+		Executable: executable, Router: router, Workers: workers, Secret: secret, TargetsFile: c.TargetsFile,
 		StopTimeout: max(c.Worker.DrainTimeout, c.Router.ShutdownDelay+c.Router.ShutdownTimeout) + 10*time.Second,
-		Prepare:     c.download, Ready: ready, Stderr: os.Stderr, Log: log,
+		Prepare:     prepare, Ready: ready, Stderr: os.Stderr, Log: log,
 	})
 }
 
 // workers gives each worker the user's flags and its share of the machine.
 func (c *upCmd) workers(k *kong.Context) ([]up.Command, error) {
+	if c.Decode == 0 {
+		return nil, errors.New("--decode must be at least 1")
+	}
+	c.Worker.Model = cmp.Or(c.Worker.Model, defaultModel)
+	if err := cmp.Or(refuseAttachFlags(k), c.Worker.config().Validate()); err != nil {
+		return nil, err
+	}
 	choice, err := open.Parse(c.Worker.Device)
 	if err != nil {
 		return nil, err
@@ -86,11 +96,10 @@ func (c *upCmd) workers(k *kong.Context) ([]up.Command, error) {
 		if i >= int(c.Prefill) {
 			role, index = "decode", i-int(c.Prefill)
 		}
-		w := forward(k, role, "host", "port", "cluster-secret-file", "model", "threads", "memory-share", "mem-fraction-static")
-		w.Name = role + "-" + strconv.Itoa(index)
+		w := c.worker(k, role, role+"-"+strconv.Itoa(index), "model", "threads", "memory-share", "mem-fraction-static")
 		// The model is in the cache by then, and a replacement must load the same revision.
 		w.Env = append(w.Env, "HF_HUB_OFFLINE=1")
-		w.Args = append(w.Args, "--port=0", "--kv-port=0", "--metrics-port=0", "--model="+c.Worker.Model,
+		w.Args = append(w.Args, "--kv-port=0", "--model="+c.Worker.Model,
 			fmt.Sprint("--threads=", cmp.Or(c.Worker.Threads, share.Threads)),
 			fmt.Sprint("--memory-share=", cmp.Or(c.Worker.MemoryShare, 1)*share.Memory))
 		if gpus > 0 {
@@ -100,6 +109,17 @@ func (c *upCmd) workers(k *kong.Context) ([]up.Command, error) {
 		workers = append(workers, w)
 	}
 	return workers, nil
+}
+
+// worker is the command line that workers and sidecars have in common.
+func (c *upCmd) worker(k *kong.Context, command, name string, withheld ...string) up.Command {
+	w := forward(k, command, append(withheld, "host", "port", "cluster-secret-file")...)
+	w.Name = name
+	w.Args = append(w.Args, "--port=0", "--metrics-port=0")
+	if c.WorkerHost != "" {
+		w.Args = append(w.Args, "--host="+c.WorkerHost)
+	}
+	return w
 }
 
 func (c *upCmd) download(ctx context.Context) error {

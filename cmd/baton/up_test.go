@@ -44,7 +44,7 @@ func TestUpGivesEachChildItsOwnFlags(t *testing.T) {
 		},
 		"worker": {
 			workers[1],
-			"decode|--log-level|warn|--served-model-name|a b=--c|--insecure|--device=cpu|--port=0|--kv-port=0|--metrics-port=0|--model=|--threads=3|--memory-share=0.5",
+			"decode|--log-level|warn|--served-model-name|a b=--c|--insecure|--device=cpu|--port=0|--metrics-port=0|--kv-port=0|--model=" + defaultModel + "|--threads=3|--memory-share=0.5",
 			"BATON_CONTEXT_LENGTH=500",
 		},
 	} {

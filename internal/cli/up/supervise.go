@@ -27,14 +27,17 @@ func (c *cluster) supervise(ctx, stop context.Context, command *Command, started
 			c.fail(fmt.Errorf("start %s: %w", command.Name, err))
 			return
 		}
+		c.names.Store(p.pid, command.Name)
 		wasUp := started(p)
 		<-p.exited
+		c.names.Delete(p.pid)
 		if ctx.Err() != nil {
 			return
 		}
-		// A process that cannot start would fail the same way again, unless it was killed
-		// from outside a cluster that has been seen to work.
-		if !wasUp && (!c.ready.Load() || !p.stoppedFromOutside()) {
+		// A process that cannot start would fail the same way again, unless the cluster has been
+		// seen to work and the cause is outside it: a signal, or an engine that came back wrong.
+		causeIsOutside := p.stoppedFromOutside() || command.Attached
+		if !wasUp && (!c.ready.Load() || !causeIsOutside) {
 			c.fail(fmt.Errorf("%s failed to start: %s", command.Name, p.reason()))
 			return
 		}

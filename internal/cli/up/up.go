@@ -1,5 +1,5 @@
 // Package up runs a whole cluster on one machine: etcd in this process, and a router
-// and each worker as a child process that cannot outlive it.
+// and each worker or sidecar as a child process that cannot outlive it.
 package up
 
 import (
@@ -31,7 +31,9 @@ type Config struct {
 	Secret string
 	// StopTimeout is how long a process may drain before it is killed.
 	StopTimeout time.Duration
-	// Prepare runs when the router has its port and before any worker starts.
+	// TargetsFile, if set, lists the workers' metrics pages for Prometheus.
+	TargetsFile string
+	// Prepare, if set, runs when the router has its port and before any worker starts.
 	Prepare func(context.Context) error
 	// Ready is called once, when every worker has joined.
 	Ready func(url, adminURL string)
@@ -47,6 +49,8 @@ type Command struct {
 	// Args can be read by every user of the machine, so secrets belong in Env.
 	Args []string
 	Env  []string
+	// Attached marks a sidecar. Whether it can start is up to its engine, which others may restart.
+	Attached bool
 }
 
 type cluster struct {
@@ -54,6 +58,8 @@ type cluster struct {
 	etcd  string
 	view  *discovery.View
 	ready atomic.Bool
+	// names has the Name of each running process, by its pid.
+	names sync.Map
 	// fail ends the cluster with an error.
 	fail context.CancelCauseFunc
 }
@@ -119,8 +125,16 @@ func (c *cluster) start(ctx context.Context, router, workers *crew) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if err := c.Prepare(ctx); err != nil {
-		return err
+	if c.TargetsFile != "" {
+		if err := c.writeTargets(nil); err != nil {
+			return err
+		}
+		workers.start(c.publishTargets)
+	}
+	if c.Prepare != nil {
+		if err := c.Prepare(ctx); err != nil {
+			return err
+		}
 	}
 	for _, worker := range c.Workers {
 		workers.start(func(stop context.Context) { c.superviseWorker(ctx, stop, worker) })
