@@ -111,7 +111,8 @@ func (s *setup) check(t *testing.T) {
 func (s *setup) checkWork(t *testing.T) {
 	decode, err := s.decode.State()
 	must(t, err)
-	if imported, computed := decode.ImportedTokens > 0, decode.ComputedTokens > 0; imported != s.split() || computed == s.split() {
+	// Each of a router's health checks makes SGLang compute one token, and the prompts have hundreds.
+	if imported, computed := decode.ImportedTokens > 0, decode.ComputedTokens > 100; imported != s.split() || computed == s.split() {
 		t.Errorf("the decode engine imported %d tokens and computed %d", decode.ImportedTokens, decode.ComputedTokens)
 	}
 }
