@@ -35,6 +35,18 @@ var rules = []rule{
 		reason: "routers and workers share these, so they may bring neither into the other",
 	},
 	{
+		packages: "internal/attach/...", forbidden: routerSide + " " + workerSide,
+		reason: "a sidecar reports facts about another program's engine, whatever its architecture",
+	},
+	{
+		packages: routerSide + " " + workerSide, forbidden: "internal/attach/...",
+		reason: "only a sidecar speaks an engine's dialect",
+	},
+	{
+		packages: "internal/testkit/standin/...", forbidden: "internal/attach/...",
+		reason: "a stand-in checks a driver, so it may not share its reading of the engine",
+	},
+	{
 		packages: "prefill", forbidden: "decode",
 		reason: "the two sides of a handoff meet only in kvtransfer",
 	},
@@ -59,7 +71,8 @@ var rules = []rule{
 		reason: "the engine sees token ids and a prepared device, never an architecture or text",
 	},
 	{
-		packages:  "internal/placement router/internal/failover internal/engine/scheduler internal/engine/kvcache internal/cli/sim",
+		packages:  "internal/placement router/internal/failover internal/engine/scheduler internal/engine/kvcache internal/cli/sim " +
+			"internal/attach/ledger internal/devicemodel",
 		forbidden: clock + " os/... net/... sync/... log/...", direct: true,
 		reason: "these have no clock, I/O or lock, so that the simulator and the seeded tests run the real code in virtual time",
 	},
