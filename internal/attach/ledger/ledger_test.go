@@ -404,6 +404,18 @@ func busyRig() (*rig, []*Entry) {
 	return r, streams
 }
 
+func TestAStepIsCountedOnceWhenThePacerEndsInIt(t *testing.T) {
+	r := newRig(engine(1e6))
+	first, second := r.send(prompt(Decode, 1, 100)), r.send(prompt(Decode, 2, 100))
+	r.token(10*ms, first, second)
+	r.token(10*ms, first, second)
+	r.token(10*ms, first)
+	r.End(r.now, first)
+	r.token(0, second)
+	r.token(10*ms, second)
+	r.expect(t, timing{0, 10 * ms}, timing{0, 10 * ms})
+}
+
 func TestATokenAllocatesNothing(t *testing.T) {
 	r, streams := busyRig()
 	if allocations := testing.AllocsPerRun(500, func() { r.token(10*ms, streams...) }); allocations > 0 {

@@ -18,6 +18,8 @@ const (
 type pace struct {
 	// pacer is the stream whose gaps are timed, or nil.
 	pacer *Entry
+	// midGap is the middle of the last gap that was counted as a step.
+	midGap time.Duration
 	// others counts the events of other streams since the pacer's last.
 	others int
 	// step is the recent time of a step without prompt tokens, and gaps how many it has been told from.
@@ -51,9 +53,12 @@ func (l *Ledger) tick(now time.Duration, e *Entry, count int) {
 		if p.others++; p.pacer != nil && p.others <= stalledSteps*l.running {
 			return
 		}
-		p.pacer = e
+		p.pacer, p.others = e, 0
+		if e.lastToken < p.midGap {
+			return // the last pacer has counted this step
+		}
 	}
-	p.others = 0
+	p.others, p.midGap = 0, (e.lastToken+now)/2
 
 	decode := step{offlineSequences: l.runningOffline}
 	decode.sequences, decode.context = l.batch()
