@@ -55,7 +55,7 @@ func (p *Placer) choose(r *request, prefills, decodes []*worker) (to route, foun
 			p.reserve(r, best)
 		case !p.sparesStreams(r, best):
 			return localRoute(best.worker, best.cached, reason), true
-		case r.class == onTime:
+		case r.class != late:
 			p.reserve(r, best) // or shorter prompts would use up the streams' lead as it grows
 		}
 		return route{}, false

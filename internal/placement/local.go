@@ -60,7 +60,11 @@ func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, dec
 // prompt's own limit has to spare.
 func (p *Placer) sparesStreams(r *request, o option) bool {
 	w := o.worker
-	if !w.attached() || p.stats.slo.TPOT == 0 || r.pinned() || r.class == overdue {
+	if !w.attached() || p.stats.slo.TPOT == 0 || r.pinned() {
+		return false
+	}
+	// One overdue prompt can make all of a worker's streams miss, so it waits a little longer too.
+	if p.now >= r.overdueAt+p.missCost() {
 		return false
 	}
 	if len(w.requests) == 0 {

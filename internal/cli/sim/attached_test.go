@@ -131,6 +131,16 @@ func TestUnsplitEnginesHoldNoPromptUnderALightLoad(t *testing.T) {
 	})
 }
 
+func TestOverduePromptsSpareTheStreamsOfUnsplitEngines(t *testing.T) {
+	onEachEngine(t, 0, 2, func(t *testing.T, cfg Config) {
+		requests := chat(600, 1)
+		got := Summarize(replay(t, cfg, requests.AtRate(Capacity(cfg, requests))).Outcomes, cfg.SLO)
+		if got.TTFT.P99 < 3 || got.TTFT.P99 > 4.5 || got.LateTPOT > 0.05 {
+			t.Errorf("want some overdue, none starved and the streams on time: %+v", got)
+		}
+	})
+}
+
 func TestEnginesRefuseEarlyUnderOverload(t *testing.T) {
 	onEachEngine(t, 1, 1, func(t *testing.T, cfg Config) {
 		cfg.Placement.Enforce = true
