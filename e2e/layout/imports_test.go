@@ -71,7 +71,7 @@ var rules = []rule{
 		reason: "the engine sees token ids and a prepared device, never an architecture or text",
 	},
 	{
-		packages:  "internal/placement router/internal/failover internal/engine/scheduler internal/engine/kvcache internal/cli/sim " +
+		packages: "internal/placement router/internal/failover internal/engine/scheduler internal/engine/kvcache internal/cli/sim " +
 			"internal/attach/ledger internal/devicemodel",
 		forbidden: clock + " os/... net/... sync/... log/...", direct: true,
 		reason: "these have no clock, I/O or lock, so that the simulator and the seeded tests run the real code in virtual time",

@@ -79,7 +79,7 @@ func (s *sidecar) live(stop context.Context) error {
 	for {
 		session, err := s.awaitEngine(stop)
 		if stop.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // a stop before there is an engine is a clean one
 		}
 		if err != nil {
 			return err

@@ -150,7 +150,7 @@ func (p *passage) sendWhole() error {
 	to.hold = p.hold
 	for _, piece := range pieces {
 		if to.write(piece) != nil {
-			break // the client is gone, and there is nobody to tell
+			return nil //nolint:nilerr // the client is gone, and there is nobody to tell
 		}
 	}
 	return nil

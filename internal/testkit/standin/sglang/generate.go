@@ -22,7 +22,7 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request) error {
 	params, err := parseParams(body.Params)
 	if err != nil {
 		writeJSON(w, http.StatusBadRequest, object{"error": err.Error()})
-		return nil
+		return nil //nolint:nilerr // this route has its own shape of error
 	}
 	in := &input{routing: body.routing, params: params, logprobs: body.logprobOptions}
 	in.prompts, in.batch = body.InputIDs.values, body.InputIDs.isList
@@ -41,7 +41,7 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request) error {
 		return err
 	} else if err != nil {
 		writeJSON(w, http.StatusBadRequest, object{"error": object{"message": err.Error()}})
-		return nil
+		return nil //nolint:nilerr // and here another
 	}
 	outputs := make([]output, len(requests))
 	for i, request := range requests {

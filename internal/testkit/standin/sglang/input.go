@@ -71,7 +71,7 @@ func (s *Server) check(in *input) error {
 }
 
 func (s *Server) checkPrompt(prompt []int32, maxTokens *int) error {
-	const tooLong = "This model's maximum context length is %d tokens on this server. The request has %d"
+	const tooLong = "the request is too long. This model's maximum context length is %d tokens on this server, and the request has %d"
 	context := s.engine.Limits.Context
 	switch {
 	case len(prompt) == 0:
