@@ -110,11 +110,13 @@ func ruleQueries(t *testing.T, prometheus string) (queries []string) {
 	return queries
 }
 
-// checkAgainstCatalog is for the queries that find series only where there is a GPU or a key file.
+var histogramSuffix = regexp.MustCompile(`_(bucket|sum|count)$`)
+
+// checkAgainstCatalog is for the queries that find series only in another kind of cluster, such as one with a GPU.
 func checkAgainstCatalog(t *testing.T, query string) {
 	catalog := metrics.Catalog()
-	for _, selector := range regexp.MustCompile(`(baton_\w+)(\{.*?\})?`).FindAllStringSubmatch(query, -1) {
-		i := slices.IndexFunc(catalog, func(d metrics.Description) bool { return d.Name == selector[1] })
+	for _, selector := range regexp.MustCompile(`(?:^|[^:])(baton_\w+)(\{.*?\})?`).FindAllStringSubmatch(query, -1) {
+		i := slices.IndexFunc(catalog, func(d metrics.Description) bool { return d.Name == histogramSuffix.ReplaceAllString(selector[1], "") })
 		if i < 0 {
 			t.Errorf("%s is not a metric: %s", selector[1], query)
 			continue
@@ -127,11 +129,8 @@ func checkAgainstCatalog(t *testing.T, query string) {
 	}
 }
 
-func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
-	c := harness.New(t)
-	p, d, r := c.Prefill(), c.Decode("--speculative-ngram=3"), c.Router("--slo-ttft=5s", "--slo-tpot=200ms")
-	pages := []string{r.URL + "/metrics", p.MetricsURL, d.MetricsURL}
-	prometheus := startPrometheus(t, pages...)
+// keepBusy sends requests until the test ends.
+func keepBusy(t *testing.T, r *harness.Router) {
 	var clients sync.WaitGroup
 	t.Cleanup(clients.Wait)
 	for client := range 2 {
@@ -142,7 +141,10 @@ func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
 			}
 		})
 	}
+}
 
+// awaitNumbers waits until every panel and rule finds a number, but for those of absent families.
+func awaitNumbers(t *testing.T, prometheus string, absent *regexp.Regexp) {
 	panels, rules := panelQueries(t), ruleQueries(t, prometheus)
 	t.Logf("%d panel queries, %d rules", len(panels), len(rules))
 	if len(panels) == 0 || len(rules) == 0 {
@@ -153,7 +155,7 @@ func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
 		queries = slices.DeleteFunc(queries, func(query string) bool {
 			var answer struct{ Result []struct{ Value [2]any } }
 			askPrometheus(t, prometheus+"/api/v1/query?query="+url.QueryEscape(query), &answer)
-			if strings.Contains(query, "baton_gpu_") || strings.Contains(query, "baton_cuda_") || strings.Contains(query, "baton_access_file_") {
+			if absent.MatchString(query) {
 				checkAgainstCatalog(t, query)
 				return true
 			}
@@ -164,6 +166,15 @@ func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
+	c := harness.New(t)
+	p, d, r := c.Prefill(), c.Decode("--speculative-ngram=3"), c.Router("--slo-ttft=5s", "--slo-tpot=200ms")
+	pages := []string{r.URL + "/metrics", p.MetricsURL, d.MetricsURL}
+	prometheus := startPrometheus(t, pages...)
+	keepBusy(t, r)
+	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(gpu_|cuda_|access_file_|engine_info|engine_needs_|stage_derived_)`))
 
 	for _, page := range pages {
 		promtool := exec.Command("promtool", "check", "metrics")

@@ -52,6 +52,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.model }} has no ready decode worker, so none of its requests is served."
+      # Decode engines such as SGLang's are ready, and yet serve nothing by themselves.
+      - alert: BatonNoPrefillWorker
+        expr: |-
+          (model_role:baton_workers_ready:max{role="prefill"}
+            and on (namespace, model) min by (namespace, model) (baton_engine_needs_prefill{role="decode"}) == 1) < 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} has no ready prefill worker, and its decode engines cannot compute a prompt."
       - alert: BatonRequestsFailing
         expr: model:baton_requests_failed:ratio_rate5m > 0.01
         for: 5m
@@ -94,7 +103,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Requests for {{ $labels.model }} lose their KV and compute it again. Add a decode worker or raise --max-total-tokens."
+          summary: "Requests for {{ $labels.model }} lose their KV and compute it again. Add a decode worker or enlarge the KV pools."
       - alert: BatonTransfersFailing
         expr: sum by (namespace, model, instance) (rate(baton_attempt_failures_total{reason=~"bootstrap|transfer"}[5m])) > 0.01
         for: 10m

@@ -51,7 +51,7 @@ tests:
         alertname: BatonRetracting
         exp_alerts:
           - exp_labels: {severity: warning, model: bad}
-            exp_annotations: {summary: Requests for bad lose their KV and compute it again. Add a decode worker or raise --max-total-tokens.}
+            exp_annotations: {summary: Requests for bad lose their KV and compute it again. Add a decode worker or enlarge the KV pools.}
       - eval_time: 40m
         alertname: BatonTransfersFailing
         exp_alerts:
@@ -89,6 +89,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: m, role: decode}
             exp_annotations: {summary: m needs 2 more decode workers than are ready.}
+
+  - name: prefill goes away, which is an outage only if no decode engine can do without
+    interval: 1m
+    input_series:
+      - {series: 'baton_workers{model="needy",role="prefill",state="ready"}', values: 1x4 0x10}
+      - {series: 'baton_engine_needs_prefill{model="needy",role="prefill",instance="p1"}', values: 0x15}
+      - {series: 'baton_engine_needs_prefill{model="needy",role="decode",instance="d1"}', values: 1x15}
+      - {series: 'baton_workers{model="mixed",role="prefill",state="ready"}', values: 1x4 0x10}
+      - {series: 'baton_engine_needs_prefill{model="mixed",role="decode",instance="d2"}', values: 1x15}
+      - {series: 'baton_engine_needs_prefill{model="mixed",role="decode",instance="d3"}', values: 0x15}
+      - {series: 'baton_workers{model="native",role="prefill",state="ready"}', values: 0x15}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BatonNoPrefillWorker}
+      - eval_time: 10m
+        alertname: BatonNoPrefillWorker
+        exp_alerts:
+          - exp_labels: {severity: critical, model: needy, role: prefill}
+            exp_annotations: {summary: "needy has no ready prefill worker, and its decode engines cannot compute a prompt."}
 
   - name: a long pause, slow clients and shed offline work are no faults, but a refused file is
     interval: 1m

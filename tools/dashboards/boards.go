@@ -60,7 +60,7 @@ func stages() board {
 	}
 	return board{"stages", "Stages", []row{
 		{"Where the time goes", []panel{
-			stacked("To the first token", "Mean time for each request. The stack is TTFT, less the network.", seconds,
+			stacked("To the first token", "Mean time for each request. The stack is TTFT, less the network. With attached engines that split, TTFT also includes the transfer.", seconds,
 				perRequest("tokenize|router_queue|prefill_bootstrap|prefill_waiting|prefill_forward")).Span(12),
 			stacked("After the first token", "Mean time for each request.", seconds,
 				perRequest("prefill_transfer|decode_waiting|decode_forward|retracted|failover")).Span(12),
@@ -80,6 +80,10 @@ func stages() board {
 				line{sum("role", series("baton_queue_tokens")), "{{role}}"}, line{sum("role", series("baton_queue_uncached_tokens")), "{{role}} uncached"}).Span(12),
 			graph("Running requests", "In the workers' batches. The offline ones are part of each role's total.", count,
 				line{sum("role", series("baton_running_requests")), "{{role}}"}, line{sum("", series("baton_offline_running_requests")), "offline"}).Span(12),
+		}},
+		{"Attached engines", []panel{
+			graph("Derived stages", "Share of each stage's times that the engine did not report, and that were timed from outside.", ratio,
+				line{sum("stage", rate("baton_stage_derived_total")) + " / (" + sum("stage", rate(stageTime+"_count")) + " > 0)", "{{stage}}"}).Span(24),
 		}},
 		{"Distributions", heatmaps},
 	}}
@@ -107,6 +111,8 @@ func workers() board {
 			each("Speculation", "Share of guessed tokens that were accepted. Empty without --speculative-ngram.", ratio,
 				share(worker, "baton_speculative_tokens_total", `outcome="accepted"`)),
 			stacked("Start-up", "The slowest worker's time in each phase.", seconds, line{aggregate("max", "phase", series("baton_startup_seconds")), "{{phase}}"}),
+			stacked("Attached engines", "By kind and version. For them the panels of steps, speculation, start-up and GPUs stay empty.", count,
+				line{sum("role, kind, version", series("baton_engine_info")), "{{role}}: {{kind}} {{version}}"}).Span(24),
 		}},
 		{"Transfer", []panel{
 			each("KV traffic", "Sent by prefill workers, received by decode workers.", bandwidth, sum(worker, rate("baton_kv_transfer_bytes_total"))),

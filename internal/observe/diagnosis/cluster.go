@@ -57,6 +57,7 @@ func FromCluster(c Cluster) Report {
 	}
 	var models []*facts
 	for _, name := range slices.Sorted(maps.Keys(byModel)) {
+		byModel[name].addEngines(c.Workers.Workers)
 		byModel[name].addRequests(slices.DeleteFunc(slices.Clone(requests), func(r adminapi.Request) bool { return r.Model != name }))
 		byModel[name].addRevisions(c.Workers.Revisions)
 		models = append(models, byModel[name])
@@ -210,6 +211,9 @@ func (f *facts) addRequests(requests []adminapi.Request) {
 		}
 	}
 	f.requests = float64(len(requests))
+	if f.server.attached {
+		f.company = meanCompany(requests)
+	}
 	for _, rare := range []stage.Stage{stage.Retracted, stage.Failover, stage.Grammar} {
 		reached[rare] = f.requests
 	}
@@ -235,8 +239,14 @@ func stageTotals(r adminapi.Request) map[stage.Stage]float64 {
 const ttftRow, e2eRow stage.Stage = "ttft", "e2e"
 
 func stageStats(requests []adminapi.Request) (stats []StageStats) {
-	samples := map[stage.Stage][]float64{}
+	samples, derived := map[stage.Stage][]float64{}, map[stage.Stage]bool{}
 	for _, r := range requests {
+		for _, s := range r.Stages {
+			// The engine reports its figures only when the request ends.
+			if s.Derived && r.Outcome == adminapi.Finished {
+				derived[stage.Stage(s.Stage)] = true
+			}
+		}
 		for s, seconds := range stageTotals(r) {
 			samples[s] = append(samples[s], seconds)
 		}
@@ -259,7 +269,7 @@ func stageStats(requests []adminapi.Request) (stats []StageStats) {
 		}
 		n := float64(len(values))
 		at := func(q float64) float64 { return values[int(math.Ceil(q*n))-1] }
-		stats = append(stats, StageStats{string(s), len(values), sum / n, at(0.5), at(0.9), at(0.99)})
+		stats = append(stats, StageStats{string(s), len(values), sum / n, at(0.5), at(0.9), at(0.99), derived[s]})
 	}
 	return stats
 }

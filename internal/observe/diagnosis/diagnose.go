@@ -36,7 +36,7 @@ func (f *facts) diagnose() Diagnosis {
 		return f.explainPause()
 	case f.decode.Workers == 0 && f.updatingDecode:
 		return Diagnosis{Bottleneck: Updating, Model: f.model, Summary: "requests wait for a decode worker that is taking new weights"}
-	case f.server.live && f.decode.Workers == 0:
+	case f.server.live && f.decode.Workers == 0, f.lacksPrefill():
 		return f.explain(delay{stage.RouterQueue, 0, NoWorkers, NoWorkers})
 	case total[worst] >= max(shortestWait, f.mean[stage.PrefillForward]/2):
 		d := f.explain(longest[worst])
@@ -54,6 +54,11 @@ func (f *facts) diagnose() Diagnosis {
 		return Diagnosis{Bottleneck: Idle, Model: f.model, Summary: "no request has been served yet, so there is nothing to diagnose"}
 	}
 	return f.explainNone()
+}
+
+// lacksPrefill reports that decode workers are ready, and can serve nothing by themselves.
+func (f *facts) lacksPrefill() bool {
+	return f.server.live && f.needsPrefill && f.decode.Workers > 0 && f.prefill.Workers == 0
 }
 
 // waitingStages lists the stages whose time is a delay. prefill_bootstrap and
@@ -112,6 +117,9 @@ func (f *facts) bottleneck(s stage.Stage, cause stage.Cause) Bottleneck {
 
 // usualCause is for time that nothing was blamed for, which in other servers is all of it.
 func (f *facts) usualCause(s stage.Stage) Bottleneck {
+	if lack := f.hiddenLack(s); lack != "" {
+		return lack
+	}
 	switch s {
 	case stage.RouterQueue:
 		if f.decode.KVUsage >= fullPool {

@@ -11,21 +11,6 @@ import (
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
 
-// server is what differs between the servers whose pages can be read.
-type server struct {
-	name string
-	// blames reports that the server says what each wait was for.
-	blames bool
-	// live reports that the facts cover every worker.
-	live bool
-	// The flags that enlarge the KV pool, the batch and the prefill budget.
-	poolFlag, batchFlag, chunkFlag string
-}
-
-func batonServer() server {
-	return server{name: "baton", blames: true, poolFlag: "--max-total-tokens", batchFlag: "--max-running-requests", chunkFlag: "--chunked-prefill-size"}
-}
-
 func (f *facts) explain(d delay) Diagnosis {
 	where := f.stageName(d.stage)
 	symptom := fmt.Sprintf("requests wait %s in %s", duration(d.seconds), where)
@@ -65,13 +50,7 @@ func (f *facts) reason(b Bottleneck) (because, remedy string) {
 	}
 	switch b {
 	case NoWorkers:
-		if f.decode.Workers > 0 {
-			return "no worker was ready for them", "see why workers restart or fail"
-		}
-		if f.cordonedDecode {
-			return "no decode worker is ready", "uncordon one, or start another with `baton decode`"
-		}
-		return "no decode worker is ready", "start one with `baton decode`"
+		return f.workersReason()
 	case DecodePages:
 		return f.poolReason(decodePools, f.decode, addDecode)
 	case PrefillPages:
@@ -83,7 +62,10 @@ func (f *facts) reason(b Bottleneck) (because, remedy string) {
 		}
 		remedy = "give the KV link more bandwidth, or put prefill and decode workers closer together"
 		if f.server.blames {
-			remedy = "give the KV link more bandwidth (--kv-advertise-host) or let decode workers prefill (--local-prefill auto)"
+			remedy = "give the KV link more bandwidth (" + f.server.linkFlag + ")"
+		}
+		if f.server.blames && !f.needsPrefill {
+			remedy += " or let decode workers prefill (--local-prefill auto)"
 		}
 		return because, remedy
 	case BatchSlots:
@@ -92,12 +74,36 @@ func (f *facts) reason(b Bottleneck) (because, remedy string) {
 		}
 		return "the running batch admits no more, though KV is free", "raise " + f.server.batchFlag + " or " + addDecode
 	case DecodeCompute:
+		if f.needsPrefill {
+			return "decode steps are long", addDecode
+		}
 		return "decode steps are long", addDecode + ", or lower " + f.server.chunkFlag + " if decode workers prefill"
 	}
 	if !f.split && !f.server.blames {
 		return "prefill compute cannot keep up", "add a replica, split prefill from decode, or raise " + f.server.chunkFlag
 	}
+	if !f.split && f.server.attached {
+		// An engine takes KV from a prefill worker only if it was started to.
+		return "prefill compute cannot keep up", addDecode + ", restart the engines as prefill and decode, or raise " + f.server.chunkFlag
+	}
 	return "prefill compute cannot keep up", "add a prefill worker"
+}
+
+func (f *facts) workersReason() (because, remedy string) {
+	const noDecode = "no decode worker is ready"
+	switch {
+	case f.lacksPrefill():
+		return "no prefill worker is ready, and the decode engines cannot prefill", "start a prefill engine, and `baton attach` in front of it"
+	case f.decode.Workers > 0:
+		return "no worker was ready for them", "see why workers restart or fail"
+	case f.server.attached && f.cordonedDecode:
+		return noDecode, "uncordon one, or attach another engine with `baton attach`"
+	case f.server.attached:
+		return noDecode, "start a decode engine, and `baton attach` in front of it"
+	case f.cordonedDecode:
+		return noDecode, "uncordon one, or start another with `baton decode`"
+	}
+	return noDecode, "start one with `baton decode`"
 }
 
 func (f *facts) poolReason(name string, pool Pool, add string) (because, remedy string) {
@@ -125,7 +131,10 @@ func (f *facts) evidence(d delay) (lines []string) {
 			lines = append(lines, fmt.Sprintf(format, args...))
 		}
 	}
-	forward := f.mean[stage.PrefillForward]
+	forward, computed := f.mean[stage.PrefillForward], "the first token"
+	if f.server.attached {
+		computed = "the prefill" // the first token is the decode engine's
+	}
 	say(d.seconds > 0 && forward > 0, "A request spends %s in %s and %s in its prefill, on average.", duration(f.mean[d.stage]), f.stageName(d.stage), duration(forward))
 	say(f.queued[d.stage] > 0, "%s there now.", plural(f.queued[d.stage], "request is", "requests are"))
 	say(d.root != d.waitedFor && d.root == Link, "They wait for room that is held by requests whose KV is on the link.")
@@ -143,10 +152,12 @@ func (f *facts) evidence(d delay) (lines []string) {
 		say(pool.FreeBytes > 0, "%s of memory was free after start-up.", byteSize(pool.FreeBytes))
 	case Link:
 		say(f.transferBytes > 0, "A transfer of %s takes %s, on average.", byteSize(f.transferBytes), duration(f.transferSeconds))
-		say(f.mean[stage.PrefillTransfer] > 0, "KV is still on its way %s after the first token.", duration(f.mean[stage.PrefillTransfer]))
+		say(f.mean[stage.PrefillTransfer] > 0, "KV is still on its way %s after %s.", duration(f.mean[stage.PrefillTransfer]), computed)
+		say(f.server.attached, "An engine may count a wait for room in its batch or its KV pool as part of the transfer.")
+		say(f.server.hidesBatchLimit, "A full batch is recognized only if `baton attach` has the same --max-num-seqs as vLLM.")
 	case PrefillCompute:
 		say(f.split && f.prefill.Workers > 0, "%s serving.", plural(f.prefill.Workers, "prefill worker is", "prefill workers are"))
-		say(f.mean[stage.PrefillTransfer] > 0, "The link adds %s after the first token.", duration(f.mean[stage.PrefillTransfer]))
+		say(f.mean[stage.PrefillTransfer] > 0, "The link adds %s after %s.", duration(f.mean[stage.PrefillTransfer]), computed)
 	case BatchSlots:
 		say(f.decode.MaxRunning > 0, "%d requests are running, of at most %d.", f.decode.Running, f.decode.MaxRunning)
 		say(f.decode.Workers > 0, "Requests hold %.0f%% of the KV.", 100*f.decode.KVUsage)

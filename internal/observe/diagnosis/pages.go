@@ -36,7 +36,10 @@ func FromPage(p page.Page) (Report, error) {
 		histograms := reader.stages(p)
 		for _, s := range append(pipeline(), ttftRow, e2eRow) {
 			if h := histograms[s]; h.Count > 0 {
-				report.Stages = append(report.Stages, StageStats{string(s), int(h.Count), h.Mean(), h.Quantile(0.5), h.Quantile(0.9), h.Quantile(0.99)})
+				report.Stages = append(report.Stages, StageStats{
+					Stage: string(s), Count: int(h.Count), Mean: h.Mean(), P50: h.Quantile(0.5), P90: h.Quantile(0.9), P99: h.Quantile(0.99),
+					Derived: p.Sum("baton_stage_derived_total", "stage="+string(s)) > 0,
+				})
 			}
 		}
 		return report, nil
@@ -145,6 +148,10 @@ func readBaton(f *facts, p page.Page) {
 	for _, sample := range p.Select("baton_queue_requests") {
 		f.queued[queueStage(sample.Labels["role"], sample.Labels["queue"])] += int(sample.Value)
 	}
+	for _, info := range p.Select("baton_engine_info") {
+		f.server.attach(info.Labels["kind"])
+	}
+	f.needsPrefill = p.Max("baton_engine_needs_prefill") > 0
 	f.paused, f.held = p.Max("baton_paused") > 0, int(p.Sum("baton_paused_requests"))
 	f.prefill, f.decode = batonPool(p, "prefill"), batonPool(p, "decode")
 	f.split = f.prefill.Workers > 0 || entries(stage.DecodeTransfer) > 0

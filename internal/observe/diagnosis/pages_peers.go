@@ -12,7 +12,6 @@ import (
 const unsplitOrPrefill, unsplitOrDecode = "engine_type=|unified|prefill", "engine_type=|unified|decode"
 
 func sglangReader() pageReader {
-	s := server{name: "sglang", poolFlag: "--max-total-tokens or --mem-fraction-static", batchFlag: "--max-running-requests", chunkFlag: "--chunked-prefill-size"}
 	stages := func(p page.Page) map[stage.Stage]page.Histogram {
 		all := map[stage.Stage]page.Histogram{
 			stage.PrefillWaiting: p.Histogram("sglang:queue_time_seconds", unsplitOrPrefill),
@@ -28,7 +27,7 @@ func sglangReader() pageReader {
 		}
 		return all
 	}
-	return pageReader{s, "model_name", stages, readSGLang}
+	return pageReader{sglangServer(), "model_name", stages, readSGLang}
 }
 
 func readSGLang(f *facts, p page.Page) {
@@ -69,7 +68,6 @@ func sglangPool(p page.Page, role, engine string) Pool {
 }
 
 func vllmReader() pageReader {
-	s := server{name: "vllm", poolFlag: "--gpu-memory-utilization", batchFlag: "--max-num-seqs", chunkFlag: "--max-num-batched-tokens"}
 	stages := func(p page.Page) map[stage.Stage]page.Histogram {
 		return map[stage.Stage]page.Histogram{
 			stage.PrefillWaiting: p.Histogram("vllm:request_queue_time_seconds"),
@@ -79,7 +77,7 @@ func vllmReader() pageReader {
 			e2eRow:               p.Histogram("vllm:e2e_request_latency_seconds"),
 		}
 	}
-	return pageReader{s, "model_name", stages, readVLLM}
+	return pageReader{vllmServer(), "model_name", stages, readVLLM}
 }
 
 func readVLLM(f *facts, p page.Page) {

@@ -78,6 +78,8 @@ type StageStats struct {
 	P50   float64 `json:"p50_seconds"`
 	P90   float64 `json:"p90_seconds"`
 	P99   float64 `json:"p99_seconds"`
+	// Derived says that attached engines did not report some of these times.
+	Derived bool `json:"derived,omitempty"`
 }
 
 // Pool is the workers of one role and one model.
@@ -106,6 +108,10 @@ type facts struct {
 	prefill, decode Pool
 	// split reports that prefill has workers of its own.
 	split bool
+	// needsPrefill reports that no decode worker can compute a prompt itself.
+	needsPrefill bool
+	// company is what a request found on its attached decode worker as it began to run, on average.
+	company batchSize
 	// estimated reports that the workers' stages come from a router's sums.
 	estimated bool
 	// cordonedDecode reports that a decode worker is up and could be given work.
@@ -157,7 +163,8 @@ func queueStage(role, queue string) stage.Stage {
 // assemble diagnoses each model, and reports the one that is worst off.
 func assemble(s server, models []*facts, warnings []string) Report {
 	report := Report{Source: s.name, Queues: []Queue{}, Stages: []StageStats{}, Pools: []Pool{}, Workers: []adminapi.Worker{}}
-	report.Diagnosis = Diagnosis{Bottleneck: NoWorkers, Summary: "no worker has joined: start one with `baton decode`", Remedy: "start one with `baton decode`"}
+	const start = "start one with `baton decode`, or with `baton attach` in front of a running engine"
+	report.Diagnosis = Diagnosis{Bottleneck: NoWorkers, Summary: "no worker has joined: " + start, Remedy: start}
 	queued := map[stage.Stage]int{}
 	var notes []string
 	for i, f := range models {

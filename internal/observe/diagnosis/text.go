@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 // WriteText prints the report for a terminal.
@@ -39,7 +42,11 @@ func (r Report) WriteText(w io.Writer) error {
 func (r Report) writeWorkers(row func(...any)) {
 	switch {
 	case len(r.Workers) > 0:
-		row("WORKER", "ROLE", "STATE", "MODEL", "REVISION", "DEVICE", "RUNNING", "QUEUED", "KV TOKENS", "KV USED")
+		heading := "DEVICE"
+		if slices.ContainsFunc(r.Workers, func(w adminapi.Worker) bool { return w.Engine != nil }) {
+			heading = "ENGINE"
+		}
+		row("WORKER", "ROLE", "STATE", "MODEL", "REVISION", heading, "RUNNING", "QUEUED", "KV TOKENS", "KV USED")
 		for _, w := range r.Workers {
 			queued := 0
 			for _, requests := range w.Queues {
@@ -92,12 +99,18 @@ func (r Report) writeStages(row func(...any)) {
 			now = ""
 		}
 		if s, ok := stats[string(name)]; ok {
+			if s.Derived {
+				name += "*"
+			}
 			row(name, now, number(float64(s.Count)), duration(s.Mean), duration(s.P50), duration(s.P90), duration(s.P99))
 		} else if isQueue {
 			row(name, now, 0, "-", "-", "-", "-")
 		}
 	}
 	row("Times are over " + r.Scope + ".")
+	if slices.ContainsFunc(r.Stages, func(s StageStats) bool { return s.Derived }) {
+		row("* Derived: the engine does not report this stage, so it was timed from outside.")
+	}
 	row()
 }
 

@@ -85,6 +85,8 @@ func workerFamilies() []family {
 	f := describer("model", "role")
 	return []family{
 		f(gauge, "baton_engine_info", "kind version", "Always 1. The labels name the attached engine.").when(attached),
+		f(gauge, "baton_engine_needs_prefill", "", "1 if the attached engine cannot compute a prompt itself.").when(attached),
+		f(counter, "baton_stage_derived_total", "stage", "Times that the attached engine did not report a stage, which was then timed from outside.").when(attached),
 		f(gauge, "baton_running_requests", "", "Requests in the running batch."),
 		f(gauge, "baton_offline_running_requests", "", "Those of them that are offline work."),
 		f(gauge, "baton_running_tokens", "", "Sum of the lengths of the running sequences."),

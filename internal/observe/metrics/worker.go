@@ -87,7 +87,7 @@ type Worker struct {
 	forward, transferTime, transferSize, transferBPS prometheus.Observer
 	compileTime, schemas, meanMask, longestMask      prometheus.Observer
 	transferBytes                                    prometheus.Counter
-	failures, grammars                               *prometheus.CounterVec
+	failures, grammars, derived                      *prometheus.CounterVec
 }
 
 // NewWorker creates every series of a worker that has finished starting.
@@ -104,6 +104,8 @@ func NewWorker(cfg WorkerConfig) *Worker {
 	if cfg.Engine == nil {
 		w.startSteps()
 		w.transfers.Do(w.startTransfers)
+	} else {
+		w.startDerived()
 	}
 	if cfg.Grammar {
 		w.startGrammar()
@@ -150,6 +152,13 @@ func (w *Worker) startAttempts() {
 	}
 }
 
+func (w *Worker) startDerived() {
+	w.derived = w.counter("baton_stage_derived_total")
+	for _, s := range w.cfg.Role.Stages() {
+		w.derived.WithLabelValues(w.cfg.Model, string(w.cfg.Role), string(s))
+	}
+}
+
 func (w *Worker) startGrammar() {
 	w.grammars = w.counter("baton_grammar_requests_total").MustCurryWith(w.own())
 	for _, result := range []GrammarResult{GrammarCompiled, GrammarCached, GrammarAborted} {
@@ -166,6 +175,9 @@ func (w *Worker) ObserveAttempt(spans []stage.Span, traceID string) {
 	var forward time.Duration
 	for _, span := range spans {
 		w.stages.observe(w.cfg.Model, span, traceID)
+		if span.Derived && w.derived != nil {
+			w.derived.WithLabelValues(w.cfg.Model, string(span.Role), string(span.Stage)).Inc()
+		}
 		if span.Stage == stage.PrefillForward || span.Stage == stage.DecodeForward {
 			forward += span.Duration
 		}

@@ -65,6 +65,7 @@ func (w *Worker) read(out emit) {
 	}
 	if w.cfg.Engine != nil {
 		own("baton_engine_info", 1, w.cfg.Engine.GetKind(), strings.ToValidUTF8(w.cfg.Engine.GetVersion(), "\uFFFD"))
+		own("baton_engine_needs_prefill", flag(w.cfg.Engine.GetNeedsPrefill()))
 		own = onlyKnown(own)
 	}
 	s := w.cfg.Snapshot()

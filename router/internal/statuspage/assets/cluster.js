@@ -8,6 +8,7 @@ const lanes = [
   ["decode", ["decode_prealloc", "decode_transfer", "decode_waiting", "decode_forward"]],
 ];
 const titles = { none: "Healthy", idle: "Idle", paused: "Paused", updating: "Updating weights" };
+const engineNames = { vllm: "vLLM", sglang: "SGLang" };
 const historyLength = 30;
 const history = new Map();
 
@@ -19,6 +20,8 @@ export function drawCluster(status) {
   byId("scope").textContent = `requests in each stage now; times over ${status.scope}`;
   byId("pipeline").replaceChildren(...lanes.map((lane) => laneView(lane, status)));
   draw(byId("workers"), workers, () => workers.map(workerRow));
+  byId("derived").hidden = !status.stages.some((stage) => stage.derived);
+  byId("device").textContent = workers.some((worker) => worker.engine) ? "Engine" : "Device";
   document.body.classList.toggle("revisions", revisions.length > 1);
   byId("revisions-section").hidden = revisions.length === 0;
   draw(byId("revisions"), revisions, () => revisions.map(revisionRow));
@@ -55,7 +58,7 @@ function stageView(stage, requests, status) {
   });
   const times = status.stages.find((entry) => entry.stage === stage);
   const quantile = (name) => el("span.quantile", el("small", name), times ? duration(times[`${name}_seconds`]) : "–");
-  const view = el("div.stage", el("span.name", stage.split("_")[1]), el("strong", number(requests)), el("div.spark", bars), quantile("p50"), quantile("p99"));
+  const view = el("div.stage", el("span.name", stage.split("_")[1], times?.derived && "*"), el("strong", number(requests)), el("div.spark", bars), quantile("p50"), quantile("p99"));
   view.dataset.stage = view.title = stage;
   view.classList.toggle("blamed", stage === status.diagnosis.stage);
   view.classList.toggle("empty", requests === 0);
@@ -89,11 +92,13 @@ function workerRow(worker) {
   state.dataset.state = worker.state_detail ?? worker.state;
   state.title = worker.problem ?? "";
   const gpu = worker.gpu ? `${Math.round(100 * worker.gpu.utilization)}% busy, ${Math.round(worker.gpu.temperature_celsius)} °C` : "";
+  const { engine } = worker;
+  const adapters = engine?.adapters ? `adapters: ${engine.adapters.join(", ")}` : "";
   const row = el("tr",
     el("td", el("code.id", worker.id)),
     el("td", state),
     el("td.revision", el("code", worker.revision ?? "–")),
-    el("td.device", worker.device, " ", el("small", gpu)),
+    el("td.device", engine ? `${engineNames[engine.kind] ?? engine.kind} ${engine.version}` : worker.device, " ", el("small", gpu || adapters)),
     el("td.number", worker.running_requests),
     el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),
     el("td", el("div.pool", meter, el("small", `${Math.round((100 * used) / (capacity || 1))}% of ${number(capacity)}`))));

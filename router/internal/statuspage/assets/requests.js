@@ -31,12 +31,17 @@ function heading(span) {
   return el("div.line.heading", el("span", "Request"), ["In", "Out", "TTFT", "Total"].map((name) => el("span.number", name)), el("div.axis", ticks));
 }
 
+function remarks(stage) {
+  return [stage.waited_for && `for ${words(stage.waited_for)}`, stage.derived && "derived"].filter(Boolean).join(", ");
+}
+
 function bar(stage, span) {
   const view = el(`i.bar.${tones[stage.stage] ?? "router"}`);
   view.style.left = percent(stage.start_seconds / span);
   view.style.width = percent(stage.seconds / span);
   view.hidden = stage.start_seconds > span;
-  view.title = `${stage.stage}: ${duration(stage.seconds)}${stage.waited_for ? `, for ${words(stage.waited_for)}` : ""}`;
+  view.title = `${stage.stage}: ${duration(stage.seconds)}${remarks(stage) && `, ${remarks(stage)}`}`;
+  view.classList.toggle("derived", Boolean(stage.derived));
   view.dataset.role = stage.role;
   return view;
 }
@@ -49,7 +54,7 @@ function requestView(request, span, shown) {
   const line = el("button.line",
     el("code.id",
       request.outcome !== "finished" && el("span.outcome", request.outcome),
-      [request.tenant, request.service_tier].filter(Boolean).map((text) => el("span.label", text)),
+      [request.tenant, request.service_tier, request.adapter, request.forwarded && "forwarded"].filter(Boolean).map((text) => el("span.label", text)),
       request.id),
     el("span.number", number(request.prompt_tokens)),
     el("span.number", number(request.completion_tokens)),
@@ -71,6 +76,8 @@ function details(request, span) {
   const facts = [
     request.error,
     request.tenant && `team ${request.tenant}`,
+    request.adapter && `adapter ${request.adapter}`,
+    request.forwarded && `forwarded as it came: ${request.forwarded}`,
     request.cached_tokens > 0 && `${number(request.cached_tokens)} prompt tokens cached`,
     request.transfer_bytes > 0 && `${(request.transfer_bytes / 2 ** 20).toFixed(1)} MB of KV moved in ${duration(request.transfer_seconds ?? 0)}`,
     request.predicted_ttft_seconds > 0 && `predicted TTFT ${duration(request.predicted_ttft_seconds)}`,
@@ -81,7 +88,7 @@ function details(request, span) {
   ];
   const stages = (request.stages ?? []).map((stage) => {
     const line = el("div.line",
-      el("span.what", stage.stage, " ", el("small", stage.waited_for ? `for ${words(stage.waited_for)}` : "")),
+      el("span.what", stage.stage, " ", el("small", remarks(stage))),
       el("span.number", duration(stage.seconds)),
       el("div.track", bar(stage, span)));
     line.title = `${stage.worker}, attempt ${stage.attempt}`;
