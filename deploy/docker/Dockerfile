@@ -17,7 +17,7 @@ ARG VERSION
 RUN CGO_ENABLED=1 go build -buildvcs=false -o /out/baton \
         -ldflags "-s -w -X github.com/baton-serving/baton/internal/cluster/version.release=${VERSION}" ./cmd/baton
 # A new volume takes its owner from the folder that it is mounted on.
-RUN mkdir -p /out/data/models /out/data/cache /out/data/secrets
+RUN mkdir -p /out/data/models /out/data/cache /out/data/secrets /out/data/targets
 
 FROM ${CPU_IMAGE} AS cpu
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -33,6 +33,11 @@ func TestChart(t *testing.T) {
 	t.Run("everything on", func(t *testing.T) {
 		everythingOn(t, newRelease(t, sh, k, "everything", "--values=e2e/deploy/testdata/everything.yaml"), n)
 	})
+	for _, kind := range []string{"vllm", "sglang"} {
+		t.Run(kind, func(t *testing.T) {
+			enginesInPods(t, newRelease(t, sh, k, kind, "--values=e2e/deploy/testdata/engines.yaml", "--set=workers.engine.kind="+kind), kind)
+		})
+	}
 }
 
 // pushImages leaves the images in a registry, from which the node has to pull them.
@@ -254,7 +259,19 @@ func TestChartRefusesBadValues(t *testing.T) {
 		{"decode.autoscaling.enabled=true", "needs keda.prometheusAddress"},
 		{"decode.autoscaling.minReplicas=0", "at least 1"},
 		{"prefill.autoscaling.minReplicas=9", "above maxReplicas"},
+		{"workers.engine.kind=tgi", "kind"},
+		{"workers.engine.kind=vllm", "needs workers.engine.image"},
+		{"workers.engine.gpus=2", "need workers.engine.kind"},
+		{withEngine("vllm", "decode.engine.kind=sglang"), "the same kind"},
+		{withEngine("vllm", "decode.engine.tensorParallelSize=2"), "above engine.gpus"},
+		{withEngine("vllm", "workers.engine.extraArgs={--port=1}"), "cannot have --port"},
+		{withEngine("vllm", "prefill.engine.extraArgs={--api_key,k}"), "engine.apiKeySecret"},
+		{withEngine("vllm", "model.weightsClaim=x"), "changed by a roll"},
+		{withEngine("sglang", "workers.engine.kvTransferConfig.a=b"), "is vLLM's"},
+		{withEngine("sglang", "workers.engine.apiKeySecret.name=k,workers.engine.extraArgs={--config,f}"), "one --config"},
+		{withEngine("sglang", "keda.prometheusAddress=http://p,prefill.autoscaling.enabled=true,prefill.autoscaling.minReplicas=0"), "cannot prefill"},
 	} {
 		sh.refuses(c.words, "helm", "template", chart, "--set="+c.set)
 	}
+	sh.refuses("Kubernetes 1.29", "helm", "template", chart, "--kube-version=1.28.0", "--set="+withEngine("vllm"))
 }

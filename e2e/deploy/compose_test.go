@@ -53,6 +53,7 @@ func TestCompose(t *testing.T) {
 	step("the GPU override never falls back to the CPU", gpuOverrideNeedsGPU)
 	step("the CUDA image needs NVRTC, and no particular driver", cudaImageSuitsAnyDriver)
 	step("a second start keeps the secret and the model", restartKeepsVolumes)
+	step("the attach override serves through engines on the host", attachOverrideServesEngines)
 	if n := hub.weightDownloads.Load(); n != 1 {
 		t.Errorf("the weights were downloaded %d times", n)
 	}

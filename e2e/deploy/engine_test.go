@@ -66,7 +66,7 @@ func startEngine(t *testing.T) shell {
 	t.Cleanup(func() {
 		_, _ = sh.try("sh", "-c", "docker ps -aq | xargs -r docker rm -f; docker network prune -f")
 	})
-	sh.run(append([]string{"e2e/deploy/testdata/standins.sh"}, goFolders...)...)
+	sh.run(append([]string{"e2e/deploy/testdata/standins.sh"}, append(goFolders, self)...)...)
 	return sh
 }
 

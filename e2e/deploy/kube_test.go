@@ -142,16 +142,17 @@ type pod struct {
 	Spec struct {
 		TerminationGracePeriodSeconds int
 		SecurityContext               struct{ RunAsUser, RunAsGroup int }
-		Containers                    []container
+		Containers, InitContainers    []container
 		Volumes                       []volume
 	}
 	Status struct{ Phase, PodIP, Message string }
 }
 
 type container struct {
-	Name, Image string
-	Args        []string
-	Env         []struct {
+	Name, Image   string
+	RestartPolicy string
+	Command, Args []string
+	Env           []struct {
 		Name, Value string
 		ValueFrom   struct {
 			FieldRef     struct{ FieldPath string }
@@ -166,12 +167,19 @@ type container struct {
 		Name, MountPath string
 		ReadOnly        bool
 	}
-	Resources                                   struct{ Limits map[string]string }
-	SecurityContext                             struct{ ReadOnlyRootFilesystem bool }
+	Resources       struct{ Limits map[string]string }
+	SecurityContext struct {
+		ReadOnlyRootFilesystem bool
+		RunAsUser              *int
+		Capabilities           struct{ Add []string }
+	}
 	StartupProbe, ReadinessProbe, LivenessProbe *probe
 }
 
-type probe struct{ HTTPGet struct{ Port, Path string } }
+type probe struct {
+	HTTPGet struct{ Port, Path string }
+	Exec    struct{ Command []string }
+}
 
 type volume struct {
 	Name   string

@@ -18,8 +18,12 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if filepath.Base(os.Args[0]) == runtimeName {
+	switch name := filepath.Base(os.Args[0]); name {
+	case runtimeName:
 		fmt.Fprintln(os.Stderr, runContainer(os.Args[1:]))
+		os.Exit(1)
+	case "vllm", "sglang":
+		fmt.Fprintln(os.Stderr, serveStandin(name))
 		os.Exit(1)
 	}
 	os.Exit(m.Run())

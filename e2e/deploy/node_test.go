@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -90,7 +91,21 @@ func (n *node) run(ctx context.Context, p pod) error {
 		}
 		defer n.gpus.Release(1)
 	}
-	args, err := n.dockerRun(p)
+	network, err := n.network(p)
+	if err != nil {
+		return err
+	}
+	for _, c := range p.Spec.InitContainers {
+		helper, err := n.startHelper(ctx, p, c, network)
+		if helper != "" {
+			defer n.stopHelper(p, helper)
+		}
+		if err != nil || ctx.Err() != nil {
+			return err
+		}
+		network = []string{"--network=container:" + helper}
+	}
+	args, err := n.dockerRun(p, p.Spec.Containers[0], network)
 	if err != nil {
 		return err
 	}
@@ -131,6 +146,39 @@ func (n *node) run(ctx context.Context, p pod) error {
 	return errors.Join(waitErr, logsErr)
 }
 
+// startHelper starts an init container that keeps running, and waits until it passes its probes.
+func (n *node) startHelper(ctx context.Context, p pod, c container, network []string) (id string, err error) {
+	if c.RestartPolicy != "Always" {
+		return "", fmt.Errorf("the init container %s would have to end before the others start", c.Name)
+	}
+	args, err := n.dockerRun(p, c, network)
+	if err != nil {
+		return "", err
+	}
+	if id, err = n.sh.try(args...); err != nil {
+		return "", err
+	}
+	for _, probe := range []*probe{c.StartupProbe, c.LivenessProbe} {
+		for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+			if _, err = n.sh.try(append([]string{"docker", "exec", id}, probe.Exec.Command...)...); err == nil {
+				break
+			} else if strings.Contains(err.Error(), "not running") {
+				return id, err
+			}
+		}
+	}
+	return id, nil
+}
+
+// stopHelper follows the end of the pod's main container, as a kubelet does.
+func (n *node) stopHelper(p pod, id string) {
+	if state, err := n.sh.try("docker", "inspect", "--format={{.State.Status}}", id); err == nil && state != "running" {
+		logs, _ := n.sh.try("sh", "-c", `docker logs "$0" 2>&1`, id)
+		n.t.Errorf("the init container of %s has exited:\n%s", p.Metadata.Name, tail(logs))
+	}
+	_, _ = n.sh.try("docker", "stop", id) // it may have exited
+}
+
 // probe reports the pod as ready whenever all of its probes pass, until ctx ends.
 func (n *node) probe(ctx context.Context, p pod) {
 	c, client := p.Spec.Containers[0], &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
@@ -165,33 +213,44 @@ func (n *node) report(p pod, phase string, ready bool, message string) {
 	}
 }
 
-// dockerRun is the command that starts the pod's container.
-func (n *node) dockerRun(p pod) ([]string, error) {
-	c, user := p.Spec.Containers[0], p.Spec.SecurityContext
+// network is the flags that give a pod's first container the pod's address and names.
+func (n *node) network(p pod) ([]string, error) {
+	names, err := n.serviceNames(p)
+	return append(names, "--network=pods", "--ip="+p.Status.PodIP, "--hostname="+p.Metadata.Name), err
+}
+
+// dockerRun is the command that starts one of the pod's containers.
+func (n *node) dockerRun(p pod, c container, network []string) ([]string, error) {
+	user := p.Spec.SecurityContext
+	if own := c.SecurityContext.RunAsUser; own != nil {
+		user.RunAsUser = *own
+	}
 	args := []string{
-		"docker", "run", "--detach", "--network=pods", "--ip=" + p.Status.PodIP, "--hostname=" + p.Metadata.Name,
+		"docker", "run", "--detach",
 		fmt.Sprintf("--user=%d:%d", user.RunAsUser, user.RunAsGroup), "--cap-drop=ALL",
 		"--read-only=" + strconv.FormatBool(c.SecurityContext.ReadOnlyRootFilesystem),
 	}
-	names, namesErr := n.serviceNames(p)
-	mounts, mountsErr := n.mounts(p)
-	env, envErr := n.environment(p)
-	args = append(append(args, names...), mounts...)
+	mounts, mountsErr := n.mounts(p, c)
+	env, envErr := n.environment(p, c)
+	args = append(append(args, network...), mounts...)
 	var references []string
 	for name, value := range env {
 		args = append(args, "--env="+name+"="+value)
 		references = append(references, "$("+name+")", value)
 	}
+	if len(c.Command) > 0 {
+		args = append(args, "--entrypoint=")
+	}
 	args = append(args, c.Image)
-	for _, arg := range c.Args {
+	for _, arg := range slices.Concat(c.Command, c.Args) {
 		args = append(args, strings.NewReplacer(references...).Replace(arg))
 	}
-	return args, errors.Join(namesErr, mountsErr, envErr)
+	return args, errors.Join(mountsErr, envErr)
 }
 
-func (n *node) environment(p pod) (map[string]string, error) {
+func (n *node) environment(p pod, c container) (map[string]string, error) {
 	env := map[string]string{}
-	for _, v := range p.Spec.Containers[0].Env {
+	for _, v := range c.Env {
 		env[v.Name] = v.Value
 		if v.ValueFrom.FieldRef.FieldPath == "status.podIP" {
 			env[v.Name] = p.Status.PodIP
@@ -207,7 +266,7 @@ func (n *node) environment(p pod) (map[string]string, error) {
 	return env, nil
 }
 
-func (n *node) mounts(p pod) (args []string, err error) {
+func (n *node) mounts(p pod, c container) (args []string, err error) {
 	folders := map[string]string{}
 	for _, v := range p.Spec.Volumes {
 		folder := n.podFolder(p, v)
@@ -218,7 +277,7 @@ func (n *node) mounts(p pod) (args []string, err error) {
 		err = errors.Join(err, os.MkdirAll(folder, 0o755), os.Chmod(folder, 0o777), n.writeSecret(p, v))
 		folders[v.Name] = folder
 	}
-	for _, m := range p.Spec.Containers[0].VolumeMounts {
+	for _, m := range c.VolumeMounts {
 		args = append(args, fmt.Sprintf("--mount=type=bind,source=%s,target=%s,readonly=%t", folders[m.Name], m.MountPath, m.ReadOnly))
 	}
 	return args, err

@@ -66,10 +66,10 @@ router:
     requests: {cpu: 500m, memory: 512Mi}
 
 # For both roles. The same keys under prefill or decode are merged over these, except that
-# the four "extra" lists are joined.
+# the "extra" lists are joined.
 workers:
   device: cuda # or cpu. A cuda worker that finds no GPU exits.
-  gpuResource: nvidia.com/gpu # each cuda worker asks for one
+  gpuResource: nvidia.com/gpu # each cuda worker asks for one, or for engine.gpus
   # How long the download and the loading may take before the pod is restarted.
   startupSeconds: 3600
   # How long a stopping worker goes on before it hands its streams over.
@@ -83,6 +83,28 @@ workers:
     requests: {cpu: 2, memory: 4Gi}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+  # Runs vLLM or SGLang in each worker's pod, with `baton attach` beside it. Needs Kubernetes 1.29.
+  # The engine then gets the device and the resources above, the sidecar gets extraArgs, and both
+  # get extraEnv and extraVolumeMounts.
+  engine:
+    kind: "" # vllm or sglang; default: Baton's own workers
+    image: "" # the engine's image, with its tag
+    command: [] # default: vllm serve, or sglang serve
+    extraArgs: [] # after the chart's own, such as --max-model-len=32768
+    extraEnv: []
+    gpus: 1 # for each pod
+    tensorParallelSize: 0 # default: gpus
+    sharedMemory: 16Gi # the limit of /dev/shm, through which the ranks talk
+    # What the RDMA device plugin offers. The engine then runs as root, with only IPC_LOCK.
+    rdma: {resource: "", count: 1}
+    # For vLLM: merged over {kv_connector: NixlConnector, kv_role: kv_producer or kv_consumer}.
+    kvTransferConfig: {}
+    # An existing Secret with a key that the engine asks for, and the sidecar sends.
+    apiKeySecret: {name: "", key: engine-key}
+    securityContext: {} # merged over the chart's
+    sidecarResources:
+      requests: {cpu: 500m, memory: 512Mi}
 
 prefill:
   replicas: 1 # 0 is an unsplit cluster
@@ -131,7 +153,7 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-body-size: 32m
 
-# Limits who may connect. gRPC, KV and etcd admit only this release's pods.
+# Limits who may connect. gRPC, KV, etcd and the engines' ports admit only this release's pods.
 networkPolicy:
   enabled: true
   # Who reaches the client routes. Empty means everyone.

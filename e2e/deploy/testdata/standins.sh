@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Assembles a stand-in for each image that would be pulled, under that image's own name:
-# standins.sh GOROOT GOMODCACHE GOCACHE
+# standins.sh GOROOT GOMODCACHE GOCACHE TEST_BINARY
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -46,6 +46,13 @@ for folder in bin lib lib64; do ln -s usr/$folder "$work/go/$folder"; done
 touch "$work/go/etc/ssl/certs/ca-certificates.crt"
 import go GO_IMAGE "ENV PATH=$1/bin:/usr/bin GOMODCACHE=$2 GOCACHE=$3 GOPROXY=off GOTOOLCHAIN=local" \
   "ENV HOST_FOLDERS=/usr:ro,/etc/alternatives:ro,$1:ro,$2:rw,$3:rw"
+
+# vLLM and SGLang: the test binary under their names, with this machine's shell and Python.
+mkdir -p "$work"/engine/{engine,tmp}
+chmod 1777 "$work/engine/tmp"
+for folder in bin lib lib64; do ln -s usr/$folder "$work/engine/$folder"; done
+for kind in vllm sglang; do ln -s "$4" "$work/engine/engine/$kind"; done
+tar -C "$work/engine" -c . | docker import --change 'ENV PATH=/engine:/usr/bin' --change "ENV HOST_FOLDERS=/usr:ro,$4:ro" - stand-in/engine:test
 
 # Prometheus: the real program, with the real image's user and folders.
 cp -a "$root" "$work/prometheus"

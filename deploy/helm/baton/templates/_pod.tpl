@@ -5,14 +5,14 @@ A pod's metadata and spec. Takes a dict of:
   settings   the user's values for this pod
   device     cpu or cuda, which picks the image
   grace      seconds between SIGTERM and SIGKILL
-  own        YAML with the component's args, env, ports, probes, volumeMounts and volumes
+  own        YAML with the component's args, env, ports, probes, volumeMounts, volumes and initContainers
 */}}
 {{- define "baton.pod" -}}
 {{- $ := .root }}
 {{- $settings := .settings }}
 {{- $own := fromYaml .own }}
 {{- with $own.Error }}{{ fail . }}{{ end }}
-{{- $container := omit $own "volumes" }}
+{{- $container := omit $own "volumes" "initContainers" }}
 {{- $_ := set $container "args" (concat $own.args ($settings.extraArgs | default list)) }}
 {{- $_ = set $container "env" (concat ($own.env | default list) ($settings.extraEnv | default list)) }}
 {{- $_ = set $container "volumeMounts" (concat (list (dict "name" "tmp" "mountPath" "/tmp")) ($own.volumeMounts | default list) ($settings.extraVolumeMounts | default list)) -}}
@@ -35,6 +35,9 @@ spec:
   {{- with get $settings $key }}
   {{- toYaml (dict $key .) | nindent 2 }}
   {{- end }}
+  {{- end }}
+  {{- with $own.initContainers }}
+  initContainers: {{- toYaml . | nindent 4 }}
   {{- end }}
   containers:
     - name: {{ .component }}

@@ -20,3 +20,28 @@
 {{- if lt (int .Values.decode.autoscaling.minReplicas) 1 }}
 {{- fail "decode.autoscaling.minReplicas must be at least 1: without a worker, routers know no model to scale for" }}
 {{- end }}
+
+{{- $kind := include "baton.engine.kind" . }}
+{{- range $role := list "prefill" "decode" }}
+{{- $engine := (include "baton.worker.settings" (list $ $role) | fromYaml).engine }}
+{{- if ne ($engine.kind | default "") $kind }}{{ fail (printf "%s.engine.kind: both roles must run the same kind, so set workers.engine.kind" $role) }}{{ end }}
+{{- if and $kind (not $engine.image) }}{{ fail "workers.engine.kind needs workers.engine.image: the image of vLLM or SGLang that you run" }}{{ end }}
+{{- if and (not $kind) (or $engine.image $engine.extraArgs $engine.rdma.resource (gt (int $engine.gpus) 1)) }}{{ fail "the values under engine need workers.engine.kind: vllm or sglang" }}{{ end }}
+{{- if gt (int $engine.tensorParallelSize) (int $engine.gpus) }}{{ fail "engine.tensorParallelSize is above engine.gpus" }}{{ end }}
+{{- if and $engine.kvTransferConfig (ne $kind "vllm") }}{{ fail "engine.kvTransferConfig is vLLM's: give SGLang its --disaggregation-* flags in engine.extraArgs" }}{{ end }}
+{{- range $engine.extraArgs }}
+{{- $flag := regexFind "^--[a-z_-]+" . | replace "_" "-" }}
+{{- if eq $flag "--port" }}{{ fail "engine.extraArgs cannot have --port: the sidecar and the probes use 8100" }}{{ end }}
+{{- if eq $flag "--api-key" }}{{ fail "engine.extraArgs cannot have --api-key: name a Secret in engine.apiKeySecret, which the sidecar reads too" }}{{ end }}
+{{- if and (eq $flag "--config") (eq $kind "sglang") $engine.apiKeySecret.name }}{{ fail "SGLang takes one --config, and engine.apiKeySecret uses it: give the file's settings as engine.extraArgs" }}{{ end }}
+{{- end }}
+{{- end }}
+{{- if $kind }}
+{{- if not (semverCompare ">=1.29.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail "workers.engine.kind needs Kubernetes 1.29 or later, which can stop an engine after its sidecar" }}
+{{- end }}
+{{- if .Values.model.weightsClaim }}{{ fail "model.weightsClaim is for Baton's own workers: an engine's weights are changed by a roll" }}{{ end }}
+{{- if and (eq $kind "sglang") .Values.prefill.autoscaling.enabled (lt (int .Values.prefill.autoscaling.minReplicas) 1) }}
+{{- fail "prefill.autoscaling.minReplicas must be at least 1: SGLang's decode engines cannot prefill" }}
+{{- end }}
+{{- end }}

@@ -8,6 +8,7 @@ spec:
     matchLabels: {{- include "baton.releaseSelector" $ | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
+    # Every port, since attached engines pick those of their KV transport as they start.
     - from:
         - podSelector:
             matchLabels: {{- include "baton.releaseSelector" $ | nindent 14 }}

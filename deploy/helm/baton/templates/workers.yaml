@@ -6,12 +6,54 @@
 {{- range list "extraArgs" "extraEnv" "extraVolumes" "extraVolumeMounts" }}
 {{- $_ := set $settings . (concat (get $shared . | default list) (get $own . | default list)) }}
 {{- end }}
-{{- if eq $settings.device "cuda" }}
-{{- $_ := merge $settings (dict "resources" (dict "limits" (dict $settings.gpuResource 1))) }}
-{{- end }}
 {{- /* After `helm upgrade --reuse-values` from an older chart, newer values are missing. */}}
 {{- $_ := set $settings "drainLimitSeconds" (max ($settings.drainLimitSeconds | default 300) $settings.drainSeconds) }}
+{{- $_ = merge $settings (dict "engine" (dict "gpus" 1 "sharedMemory" "16Gi" "rdma" (dict "count" 1) "apiKeySecret" (dict "key" "engine-key"))) }}
+{{- $engine := $settings.engine }}
+{{- range list "extraArgs" "extraEnv" }}
+{{- $_ := set $engine . (concat (dig "engine" . (list) $shared) (dig "engine" . (list) $own)) }}
+{{- end }}
+{{- if eq $settings.device "cuda" }}
+{{- $_ := merge $settings (dict "resources" (dict "limits" (dict $settings.gpuResource (int $engine.gpus)))) }}
+{{- end }}
+{{- with $engine.rdma.resource }}
+{{- $_ := merge $settings (dict "resources" (dict "limits" (dict . (int $engine.rdma.count)))) }}
+{{- end }}
 {{- toYaml $settings }}
+{{- end }}
+
+{{/* What Baton's own workers and sidecars share: list items for args, env and volumes. */}}
+{{- define "baton.worker.args" -}}
+{{- $settings := last . -}}
+- --drain-timeout={{ int $settings.drainSeconds }}s
+- --drain-limit={{ int $settings.drainLimitSeconds }}s
+- --advertise-host=$(POD_IP)
+- --metrics-port=8001
+- --port=8002
+{{ include "baton.member.args" (first .) }}
+{{- end }}
+
+{{- define "baton.worker.env" }}
+{{ include "baton.podAddress" "POD_IP" }}
+{{- if .Values.model.cache.readOnly }}
+- {name: HF_HUB_OFFLINE, value: "1"}
+{{- end }}
+{{- include "baton.member.env" . }}
+{{- include "baton.secretEnv" (list "HF_TOKEN" .Values.model.tokenSecret) }}
+{{- end }}
+
+{{- define "baton.worker.volumes" }}
+{{- $cache := .Values.model.cache }}
+{{- if or $cache.existingClaim $cache.create }}
+- name: models
+  persistentVolumeClaim:
+    claimName: {{ $cache.existingClaim | default (printf "%s-models" (include "baton.name" .)) | quote }}
+    readOnly: {{ $cache.readOnly }}
+{{- else }}
+- {name: models, emptyDir: {}}
+{{- end }}
+- {name: kernels, emptyDir: {}}
+{{- include "baton.member.volumes" . }}
 {{- end }}
 
 {{/* Takes (list $ role settings). */}}
@@ -19,32 +61,19 @@
 {{- $ := first . }}
 {{- $role := index . 1 }}
 {{- $settings := last . }}
-{{- $cache := $.Values.model.cache }}
 args:
 - {{ $role }}
 - {{ printf "--model=%s" $.Values.model.id | quote }}
 - {{ printf "--served-model-name=%s" (include "baton.servedName" $) | quote }}
 - --device={{ $settings.device }}
 - --kernel-cache-dir=/data/cache/kernels
-- --drain-timeout={{ int $settings.drainSeconds }}s
-- --drain-limit={{ int $settings.drainLimitSeconds }}s
-- --advertise-host=$(POD_IP)
-- --metrics-port=8001
-- --port=8002
 {{- if eq $role "prefill" }}
 - --kv-port=8003
 {{- end }}
-{{ include "baton.member.args" $ }}
+{{ include "baton.worker.args" . }}
 env:
-- name: POD_IP
-  valueFrom:
-    fieldRef: {fieldPath: status.podIP}
+{{- include "baton.worker.env" $ }}
 - {name: HF_HOME, value: /data/models}
-{{- if $cache.readOnly }}
-- {name: HF_HUB_OFFLINE, value: "1"}
-{{- end }}
-{{- include "baton.member.env" $ }}
-{{- include "baton.secretEnv" (list "HF_TOKEN" $.Values.model.tokenSecret) }}
 ports:
 - {name: metrics, containerPort: 8001}
 - {name: grpc, containerPort: 8002}
@@ -53,27 +82,18 @@ ports:
 {{- end }}
 {{ include "baton.probes" (list "metrics" "/ready" "/ready" $settings.startupSeconds) }}
 volumeMounts:
-- {name: models, mountPath: /data/models, readOnly: {{ $cache.readOnly }}}
+- {name: models, mountPath: /data/models, readOnly: {{ $.Values.model.cache.readOnly }}}
 - {name: kernels, mountPath: /data/cache}
 {{- if $.Values.model.weightsClaim }}
 - {name: new-weights, mountPath: /data/weights, readOnly: true}
 {{- end }}
 {{- include "baton.member.volumeMounts" $ }}
 volumes:
-{{- if or $cache.existingClaim $cache.create }}
-- name: models
-  persistentVolumeClaim:
-    claimName: {{ $cache.existingClaim | default (printf "%s-models" (include "baton.name" $)) | quote }}
-    readOnly: {{ $cache.readOnly }}
-{{- else }}
-- {name: models, emptyDir: {}}
-{{- end }}
-- {name: kernels, emptyDir: {}}
+{{- include "baton.worker.volumes" $ }}
 {{- with $.Values.model.weightsClaim }}
 - name: new-weights
   persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}
 {{- end }}
-{{- include "baton.member.volumes" $ }}
 {{- end }}
 
 {{- range $role := list "prefill" "decode" }}
@@ -96,6 +116,13 @@ spec:
   selector:
     matchLabels: {{- include "baton.selector" (list $ $role) | nindent 6 }}
   template:
-    {{- $own := include "baton.worker" (list $ $role $settings) }}
-    {{- include "baton.pod" (dict "root" $ "component" $role "settings" $settings "device" $settings.device "grace" (add $settings.drainLimitSeconds 30) "own" $own) | nindent 4 }}
+    {{- $pod := dict "root" $ "component" $role "settings" $settings "device" $settings.device "grace" (add $settings.drainLimitSeconds 30) }}
+    {{- $attached := ne (include "baton.engine.kind" $) "" }}
+    {{- $_ := set $pod "own" (include (ternary "baton.sidecar" "baton.worker" $attached) (list $ $role $settings)) }}
+    {{- if $attached }}
+    {{- /* The engine has taken the worker's device and resources. */}}
+    {{- $_ := set $pod "device" "cpu" }}
+    {{- $_ = set $settings "resources" $settings.engine.sidecarResources }}
+    {{- end }}
+    {{- include "baton.pod" $pod | nindent 4 }}
 {{- end }}
