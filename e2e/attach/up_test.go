@@ -81,9 +81,9 @@ func TestUpTakesItsEnginesFromAVariable(t *testing.T) {
 	t.Parallel()
 	model := harness.Model(t, nil)
 	one, other := startEngine(t, "vllm", model), startEngine(t, "vllm", model)
-	r := harness.Up(t, []string{"BATON_ATTACH=decode=" + one.URL + ", decode=" + other.URL})
+	r := harness.Up(t, []string{"BATON_ATTACH=decode=" + one.URL + ", decode=" + other.URL, "BATON_MAX_RUNNING_REQUESTS=7"})
 	r.Complete(greedy(harness.Prompt(1, 50), 5))
-	if len(r.Workers()) != 2 || !strings.Contains(r.Stdout(), "0 prefill and 2 decode") {
+	if len(r.Workers()) != 2 || r.Workers()[0].MaxRunningRequests != 7 || !strings.Contains(r.Stdout(), "0 prefill and 2 decode") {
 		t.Errorf("it has %+v, and said: %s", r.Workers(), r.Stdout())
 	}
 }
