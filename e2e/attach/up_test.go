@@ -13,6 +13,7 @@ import (
 
 	"github.com/baton-serving/baton/e2e/harness"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/observe/adminapi"
 )
 
 func startEngine(t *testing.T, kind, model string, flags ...string) *harness.Standin {
@@ -83,8 +84,13 @@ func TestUpTakesItsEnginesFromAVariable(t *testing.T) {
 	one, other := startEngine(t, "vllm", model), startEngine(t, "vllm", model)
 	r := harness.Up(t, []string{"BATON_ATTACH=decode=" + one.URL + ", decode=" + other.URL, "BATON_MAX_RUNNING_REQUESTS=7"})
 	r.Complete(greedy(harness.Prompt(1, 50), 5))
-	if len(r.Workers()) != 2 || r.Workers()[0].MaxRunningRequests != 7 || !strings.Contains(r.Stdout(), "0 prefill and 2 decode") {
+	if len(r.Workers()) != 2 || !strings.Contains(r.Stdout(), "0 prefill and 2 decode") {
 		t.Errorf("it has %+v, and said: %s", r.Workers(), r.Stdout())
+	}
+	var listed adminapi.Workers
+	r.Call("GET", "/admin/workers", nil, &listed)
+	if got := listed.Workers[0].MaxRunningRequests; got != 7 {
+		t.Errorf("a sidecar's batch limit is %d", got)
 	}
 }
 
