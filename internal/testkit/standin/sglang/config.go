@@ -38,6 +38,7 @@ type Config struct {
 	EnableMetrics              bool
 	EnableCacheReport          bool
 	IncrementalStreamingOutput bool
+	StreamInterval             int `help:"Tokens in each chunk after the first. Default: 1."`
 	ToolCallParser             string
 	LoraPaths                  map[string]string `placeholder:"NAME=PATH"`
 	EnableLora                 bool
@@ -66,6 +67,7 @@ func (c Config) orDefaults() Config {
 	c.ServedModelName = cmp.Or(c.ServedModelName, c.Model)
 	c.WeightVersion = cmp.Or(c.WeightVersion, "default")
 	c.PageSize = cmp.Or(c.PageSize, 1)
+	c.StreamInterval = max(c.StreamInterval, 1)
 	c.EnableLora = c.EnableLora || len(c.LoraPaths) > 0
 	c.DisaggregationMode = cmp.Or(c.DisaggregationMode, unsplit)
 	c.DisaggregationTransferBackend = cmp.Or(c.DisaggregationTransferBackend, "mooncake")

@@ -81,7 +81,7 @@ func (s *Server) arguments() object {
 		"abort_on_priority_when_disabled":    c.AbortOnPriorityWhenDisabled,
 
 		"enable_metrics": c.EnableMetrics, "enable_cache_report": c.EnableCacheReport,
-		"stream_interval": 1, "incremental_streaming_output": c.IncrementalStreamingOutput,
+		"stream_interval": c.StreamInterval, "incremental_streaming_output": c.IncrementalStreamingOutput,
 		"tool_call_parser": orNull(c.ToolCallParser), "reasoning_parser": nil, "preferred_sampling_params": nil,
 		"enable_lora": orNull(c.EnableLora), "lora_paths": adapters,
 

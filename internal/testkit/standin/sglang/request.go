@@ -1,6 +1,7 @@
 package sglang
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -127,8 +128,9 @@ func (r *request) follow(job *standin.Job, send func()) *finish {
 	text := r.server.engine.Model.NewText(r.prompt, standin.TextOptions{
 		Stops: p.Stop.values, IncludeStop: p.NoStopTrim, KeepSpecial: !p.SkipSpecialTokens,
 	})
-	for {
-		progress, abort := r.await(job, func(now standin.Progress) bool { return len(now.Tokens) > len(r.tokens) })
+	interval := cmp.Or(max(p.StreamInterval, 0), r.server.config.StreamInterval)
+	for wanted := 1; ; wanted = len(r.tokens) + interval {
+		progress, abort := r.await(job, func(now standin.Progress) bool { return len(now.Tokens) >= wanted })
 		end := abort
 		if end == nil {
 			end = r.take(progress, text)

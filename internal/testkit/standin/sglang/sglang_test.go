@@ -142,6 +142,14 @@ func TestStreamsRepeatThemselvesUnlessIncremental(t *testing.T) {
 	}
 }
 
+func TestAStreamIntervalGathersTheTokensAfterTheFirst(t *testing.T) {
+	e := start(t, Config{IncrementalStreamingOutput: true, StreamInterval: 100})
+	outputs := e.call("/generate", greedy(30, object{"stream": true})).tokens()
+	if want := e.engine.Model.Greedy("", somePrompt, 30); len(outputs) > 2 || !slices.Equal(slices.Concat(outputs...), want) {
+		t.Errorf("got %v, want %v in two chunks at most", outputs, want)
+	}
+}
+
 func TestReplies(t *testing.T) {
 	e := start(t, Config{ContextLength: 256, LoraPaths: map[string]string{"a": "/a"}, EnableMetrics: true})
 	sampling := func(params object) object { return greedy(1, object{"sampling_params": params}) }

@@ -236,7 +236,7 @@ func (g *generation) follow(ctx context.Context, c *choice, job *standin.Job, em
 		before := len(c.tokens)
 		wanted := before + 1
 		if before > 0 {
-			wanted = before + valueOr(o.StreamInterval, 1)
+			wanted = before + max(valueOr(o.StreamInterval, 1), g.server.config.StreamInterval)
 		}
 		if c.progress, err = job.Await(ctx, func(p standin.Progress) bool { return len(p.Tokens) >= wanted }); err != nil {
 			return err

@@ -44,6 +44,7 @@ type Config struct {
 	APIKey                    []string `env:"VLLM_API_KEY" help:"Keys for the routes under /v1."`
 	EnablePerRequestMetrics   bool     `help:"Put times in replies."`
 	EnablePromptTokensDetails bool     `help:"Put cached tokens in the usage."`
+	StreamInterval            int      `help:"Tokens in each chunk after the first."`
 	EnableAutoToolChoice      bool     `help:"Allow the tool choice auto."`
 	ToolCallParser            string   `help:"Any name allows tools."`
 	EnableLora                bool     `help:"Allow adapters."`
