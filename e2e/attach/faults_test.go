@@ -2,6 +2,7 @@ package attach
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -42,6 +43,44 @@ func TestARequestOutlivesAPrefillEngineThatDiesWithItsKV(t *testing.T) {
 		}
 		f.awaitFree()
 	})
+}
+
+// A sidecar lives on when its engine dies, which must not clear the request that killed it.
+func TestARequestThatKillsEnginesIsStopped(t *testing.T) {
+	for name, split := range map[string]bool{"unsplit": false, "split": true} {
+		t.Run(name, func(t *testing.T) {
+			eachKind(t, func(t *testing.T, f *fleet) {
+				for range 4 {
+					if split {
+						f.split(discovery.Prefill)
+					} else {
+						f.unsplit()
+					}
+				}
+				if split { // vLLM's decode engine gets the last try, by itself
+					f.split(discovery.Decode)
+					f.split(discovery.Decode)
+				}
+				living := slices.Clone(f.engines)
+				for _, a := range living {
+					must(t, a.engine.Hold(standin.Prefill))
+				}
+				pending := f.router.Begin(t.Context(), greedy(harness.Prompt(1, 100), 20))
+				for range 3 {
+					victim := awaitHeld(t, standin.Prefill, living...)
+					living = slices.DeleteFunc(living, func(a *attached) bool { return a == victim })
+					victim.engine.Kill()
+				}
+				for _, a := range living {
+					must(t, a.engine.Release(standin.Prefill))
+				}
+				if _, err := pending.Result(); err == nil || !strings.Contains(err.Error(), "request_kills_workers") {
+					t.Errorf("after it killed three engines, the request ended with %v", err)
+				}
+				f.awaitFree()
+			})
+		})
+	}
 }
 
 func TestARequestOutlivesAFrozenPrefillSidecar(t *testing.T) {

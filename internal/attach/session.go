@@ -26,7 +26,9 @@ type session struct {
 	// run is the engine's name for this run.
 	run string
 	// doubt asks for the engine to be looked at now.
-	doubt  chan struct{}
+	doubt chan struct{}
+	// death ends the session, for an attempt that has found the engine dead.
+	death  chan error
 	origin time.Time
 
 	mu       sync.Mutex
@@ -41,7 +43,8 @@ func (s *sidecar) newSession(engine driver.Driver, load driver.Load, t textFiles
 	info := s.cfg.amend(engine.Info(), t)
 	n := &session{
 		node: s.Node, engine: engine, info: info, description: s.cfg.describe(info, t), textFiles: t.files,
-		pages: http.NewServeMux(), run: load.Run, doubt: make(chan struct{}, 1), origin: time.Now(),
+		pages: http.NewServeMux(), run: load.Run, origin: time.Now(),
+		doubt: make(chan struct{}, 1), death: make(chan error, 1),
 		ledger: ledger.New(info), adapters: load.Adapters, attempts: map[*attempt]struct{}{},
 	}
 	n.metrics = metrics.NewWorker(metrics.WorkerConfig{

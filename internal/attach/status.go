@@ -19,6 +19,10 @@ func (a *attempt) status(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
+	if ctx.Err() == nil && !neverConnected(err) && a.endIfDead(ctx, err) {
+		// The worker must have left before a router hears of this, or it would seem to have survived.
+		<-ctx.Done()
+	}
 	if ctx.Err() != nil {
 		a.metrics.ObserveFailure(metrics.Aborted)
 		return member.EndStatus(ctx)

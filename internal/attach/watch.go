@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,8 @@ const (
 	// pollInterval is long because vLLM writes its page on the loop that also sends its tokens.
 	pollInterval = 500 * time.Millisecond
 	pollTimeout  = 3 * time.Second
+	// deathCheckTime is short because a dead engine fails a probe at once.
+	deathCheckTime = 500 * time.Millisecond
 )
 
 var (
@@ -39,6 +42,8 @@ func (s *sidecar) watch(ctx context.Context, session *session) error {
 		select {
 		case <-ticker.C:
 		case <-session.doubt:
+		case cause := <-session.death:
+			return fmt.Errorf("the engine has died: %w", cause)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -109,6 +114,28 @@ func (s *session) poll(ctx context.Context) (driver.Load, error) {
 // fails to give its gauges may still be serving.
 func showsAbsence(err error) bool {
 	return errors.Is(err, driver.ErrUnreachable) || errors.Is(err, driver.ErrMalformed) || driver.StatusOf(err)/100 == 4
+}
+
+// endIfDead ends the session if an attempt's failure was the engine's death, and reports that. The
+// gauges cannot tell, since vLLM still serves them for a while after its scheduler has crashed.
+func (s *session) endIfDead(ctx context.Context, failure error) bool {
+	if !mayBeDeath(failure) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, deathCheckTime)
+	defer cancel()
+	if err := s.engine.Probe(ctx); !mayBeDeath(err) || ctx.Err() != nil {
+		return false
+	}
+	select {
+	case s.death <- failure:
+	default:
+	}
+	return true
+}
+
+func mayBeDeath(err error) bool {
+	return errors.Is(err, driver.ErrUnreachable) || driver.StatusOf(err) >= http.StatusInternalServerError && !errors.Is(err, driver.ErrBusy)
 }
 
 func (s *session) countOutputs() (count uint64) {

@@ -28,6 +28,10 @@ func (s service) Describe(context.Context, *batonv1.DescribeRequest) (*batonv1.D
 	if m == nil {
 		return nil, ErrStarting
 	}
+	// A router takes an answer as proof that the worker has survived its requests.
+	if s.node.state.isLost(m) {
+		return nil, errLost
+	}
 	return m.offer.Description, nil
 }
 

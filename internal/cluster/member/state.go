@@ -86,6 +86,12 @@ func (s *state) current() *membership {
 	return s.member
 }
 
+func (s *state) isLost(m *membership) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return m.lost
+}
+
 // condition is what a load report says of the worker's state.
 type condition struct {
 	state  batonv1.WorkerState
