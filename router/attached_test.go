@@ -196,3 +196,29 @@ func TestWantedWeightsDoNotCordonEngines(t *testing.T) {
 	c.add(discovery.Decode, attach)
 	c.post(completionsPath, obj{"prompt": "a"}).json()
 }
+
+func TestReasoningIsWhereTheEnginesClientsLookForIt(t *testing.T) {
+	t.Parallel()
+	for key, short := range map[string]bool{"reasoning": true, "reasoning_content": false} {
+		c, _ := engine(t, saying(t, "<think>Hmm.</think>Yes"), func(w *worker) { w.Description.Engine.ShortReasoningKey = short })
+		equal(t, at(c.post(chatPath, chatting(nil)).json(), "choices.0.message"), obj{"role": "assistant", "content": "Yes", key: "Hmm."})
+		equal(t, joined(c.post(chatPath, chatting(obj{"stream": true})).chunks(), "choices.0.delta."+key), "Hmm.")
+	}
+}
+
+func TestAnEngineThatCannotPairIsGivenARemedy(t *testing.T) {
+	t.Parallel()
+	for want, edit := range map[string]func(*batonv1.Model){
+		`("sglang" and "vllm"): run one kind`:   func(m *batonv1.Model) { m.Fingerprint.KvLayout = "sglang" },
+		"give them one --weights-name":          func(m *batonv1.Model) { m.Fingerprint.Weights = "other" },
+		"start the engines with the same model": func(m *batonv1.Model) { m.Fingerprint.Architecture = "other" },
+		"give them one --served-model-name":     func(m *batonv1.Model) { m.Name = "other" },
+	} {
+		c, _ := engine(t)
+		c.add(discovery.Prefill, attach, func(w *worker) { edit(w.Description.Model) })
+		workers := admin[adminapi.Workers](c, "/admin/workers").Workers
+		if decode, prefill := workers[0].Problem, workers[1].Problem; decode != "" || !strings.Contains(prefill, want) {
+			t.Errorf("the problems are %q and %q, want %q in the second", decode, prefill, want)
+		}
+	}
+}

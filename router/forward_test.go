@@ -168,7 +168,7 @@ func TestClientsCannotSpeakOfTheHandoff(t *testing.T) {
 		"kv_transfer_params":     `"kv_transfer_params": {"remote_host": "a"}, "kv_transfer_params": null`,
 		"ec_transfer_params":     `"vllm_xargs": {"deep": [{"ec_transfer_params" : {}}]}`,
 		"bootstrap_host":         `"bootstrap\u005fhost": "a"`,
-		"bootstrap_room":         `"bootstrap_room": null`,
+		"bootstrap_room":         `"bootstrap_room": 0`,
 		"Bootstrap_Port":         `"sampling_params": {"custom_params": {"Bootstrap_Port": 1}}, "sampling_params": {}`,
 		"disagg_prefill_dp_rank": `"disagg_prefill_dp_rank": 0`,
 		"encoder_urls":           `"encoder_urls": ["a"]`,
@@ -178,6 +178,8 @@ func TestClientsCannotSpeakOfTheHandoff(t *testing.T) {
 		}
 	}
 	equal(t, len(d.Attempts()), 0)
+
+	c.post(chatPath, chatting(obj{"kv_transfer_params": nil, "bootstrap_room": nil})).json()
 
 	// The client's own data may say anything.
 	schema := obj{"properties": obj{"bootstrap_host": obj{}}}

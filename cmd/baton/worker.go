@@ -30,7 +30,7 @@ type workerFlags struct {
 
 	MaxTotalTokens     size          `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`
 	PageSize           size          `group:"Engine" default:"16" help:"Tokens in a KV page."`
-	ChunkedPrefillSize size          `group:"Engine" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
+	ChunkedPrefillSize size          `group:"Engine" aliases:"max-num-batched-tokens" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
 	MaxRunningRequests size          `group:"Engine" aliases:"max-num-seqs" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
 	MaxWaitingRequests size          `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
 	SpeculativeNgram   int           `group:"Engine" placeholder:"N" help:"Guess up to N tokens a step by n-gram lookup (default: off)."`

@@ -158,7 +158,7 @@ func TestAFrozenEngineIsNoticedAndRecovers(t *testing.T) {
 			must(t, engine.Control.Freeze())
 			return func() { must(t, engine.Thaw()) }
 		}},
-		"it is suspended": {[]string{"--stall-timeout=1h"}, func(_ *testing.T, engine *harness.Standin) func() { return engine.Process.Freeze() }},
+		"it is suspended": {nil, func(_ *testing.T, engine *harness.Standin) func() { return engine.Process.Freeze() }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachKind(t, func(t *testing.T, f *fleet) {

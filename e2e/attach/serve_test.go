@@ -76,13 +76,19 @@ func TestAnUnsplitEngineGivesItsOwnAnswers(t *testing.T) {
 		}
 		f.wantNoComplaints()
 		f.wantSameChat(a.engine.URL, constrained)
+		// Only vLLM joins these as Baton does.
+		parts := []harness.JSON{{"type": "text", "text": "Who has"}, {"type": "text", "text": "the baton?"}}
+		chat := f.wantSameChat(a.engine.URL, harness.JSON{"messages": []harness.JSON{{"role": "user", "content": parts}}})
+		if forwarded := chat.Timings.Forwarded; (forwarded != "") != (f.kind == "sglang") {
+			t.Errorf("a message of two parts was forwarded because %q", forwarded)
+		}
 		f.awaitFree()
 
 		page := a.sidecar.Metrics()
 		if got := page.Sum("baton_decode_tokens_total"); got < 40 {
 			t.Errorf("the sidecar has counted %v tokens", got)
 		}
-		if page.Sum("baton_engine_info", "kind="+f.kind) != 1 || page.Sum("baton_stage_duration_seconds", "stage=decode_forward") != 3 {
+		if page.Sum("baton_engine_info", "kind="+f.kind) != 1 || page.Sum("baton_stage_duration_seconds", "stage=decode_forward") != 4 {
 			t.Error("the sidecar's page lacks its engine or its attempts")
 		}
 		for _, unknown := range []string{"baton_memory_bytes", "baton_step_duration_seconds", "baton_retracted_tokens_total"} {
@@ -175,4 +181,7 @@ func TestWorkersOfDifferentKindsNeverPair(t *testing.T) {
 	if answer := f.complete(harness.Prompt(1, 200), 10); answer.Timings.Attempts != 1 || answer.Timings.Worker("decode_transfer") != "" {
 		t.Errorf("the request was split: %+v", answer.Timings)
 	}
+	harness.Await(t, "the router names the remedy", func() bool {
+		return strings.Contains(f.router.Output(), "run one kind and version of engine")
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
+	"github.com/baton-serving/baton/internal/testkit/standin"
 )
 
 func TestAMistakeIsOneSentenceWithItsRemedy(t *testing.T) {
@@ -27,7 +28,7 @@ func TestAMistakeIsOneSentenceWithItsRemedy(t *testing.T) {
 		}{
 			{nil, "--url is required"},
 			{[]string{"--url=ftp://127.0.0.1"}, "http://127.0.0.1:8000"},
-			{[]string{"--url=" + closed.URL, "--engine-wait=1ms"}, "check --url"},
+			{[]string{"--url=" + closed.URL, "--engine-wait=1ms"}, "check the URL"},
 			{[]string{"--url=" + stranger.URL}, "the engine itself"},
 			{[]string{url}, "--engine-api-key"},
 			{[]string{url, "--engine-api-key=not-" + key}, "refuses the key"},
@@ -59,4 +60,16 @@ func TestASidecarWaitsForAnEngineThatIsLoading(t *testing.T) {
 		f.Rejoined(&harness.Worker{Process: sidecar})
 		f.complete(harness.Prompt(1, 20), 5)
 	})
+}
+
+func TestASidecarWaitsForItsTurnOnABusyEngine(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "vllm")
+	engine := f.Standin(f.kind)
+	must(t, engine.Hold(standin.Queue))
+	sidecar := f.StartSidecar(engine.URL, "--engine-wait=1s")
+	harness.Await(t, "the sidecar says what it waits for", func() bool { return strings.Contains(sidecar.Output(), "the engine is busy") })
+	must(t, engine.Release(standin.Queue))
+	f.Rejoined(&harness.Worker{Process: sidecar})
+	f.complete(harness.Prompt(1, 20), 5)
 }

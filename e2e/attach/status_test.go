@@ -76,7 +76,7 @@ func TestStatusShowsTheEngineItsDerivedStagesAndAMissingPrefill(t *testing.T) {
 		return strings.Contains(output, "\ndecode_transfer* ")
 	})
 	_, output := harness.Run(t, nil, "status", "--url="+f.router.URL)
-	for _, want := range []string{`ENGINE`, ` sglang \d`, `\nprefill_forward\* `, `\ntokenize `, `\n\* Derived`} {
+	for _, want := range []string{`ENGINE`, ` sglang \d\S* at ` + decode.engine.URL, `\nprefill_forward\* `, `\ntokenize `, `\n\* Derived`} {
 		if !regexp.MustCompile(want).MatchString(output) {
 			t.Errorf("no %s in:\n%s", want, output)
 		}

@@ -37,6 +37,7 @@ func (c Config) amend(info driver.Info, t textFiles) driver.Info {
 	info.Engine = proto.CloneOf(info.Engine)
 	info.Engine.ForwardAll = strings.ToValidUTF8(t.forwardAll, "\uFFFD")
 	info.Engine.ForwardChats = strings.ToValidUTF8(t.forwardChats, "\uFFFD")
+	info.Engine.ForwardParts = strings.ToValidUTF8(t.forwardParts, "\uFFFD")
 	info.Warnings = slices.Clone(info.Warnings)
 	switch {
 	case t.forwardAll != "" && info.Generates:

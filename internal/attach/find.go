@@ -15,9 +15,12 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/auth"
 )
 
-// inspectTimeout bounds each round of questions to an engine. One that is starting may accept a
-// connection long before it answers.
-const inspectTimeout = 10 * time.Second
+const (
+	// inspectTimeout bounds the questions that need no step of the engine.
+	inspectTimeout = 10 * time.Second
+	// openTimeout is long because a driver may ask for a token, which waits in the engine's queue.
+	openTimeout = 5 * time.Minute
+)
 
 type kind struct {
 	// flag is its value of --engine.
@@ -44,7 +47,7 @@ func (s *sidecar) awaitEngine(ctx context.Context) (*session, error) {
 		}
 		if !errors.Is(err, driver.ErrOtherKind) {
 			detail := strings.TrimPrefix(err.Error(), driver.ErrUnreachable.Error()+": ")
-			err = fmt.Errorf("no engine answers at %s (%s): check --url, or wait for the engine to load its model", s.client.URL(), detail)
+			err = fmt.Errorf("no engine answers at %s (%s): check the URL, or wait for the engine to load its model", s.client.URL(), detail)
 		}
 		if first && s.cfg.EngineWait > 0 && time.Since(began) >= s.cfg.EngineWait {
 			return nil, err
@@ -76,8 +79,11 @@ func (s *sidecar) inspect(ctx context.Context) (*session, error) {
 }
 
 func (s *sidecar) open(ctx context.Context) (driver.Driver, driver.Load, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, inspectTimeout, fmt.Errorf("it is silent for %v", inspectTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, fmt.Errorf("it gave no token in %v", openTimeout))
 	defer cancel()
+	defer time.AfterFunc(inspectTimeout+time.Second, func() {
+		s.Log.Info("the engine is busy, so a trial request waits in its queue", "url", s.client.URL())
+	}).Stop()
 	options := driver.Options{Role: s.cfg.Role, BootstrapHost: s.bootstrapHost()}
 	var names []string
 	for _, kind := range kindsFor(s.cfg.Engine) {
@@ -114,7 +120,7 @@ func (e otherKindError) Unwrap() error { return driver.ErrOtherKind }
 
 func (e otherKindError) Error() string {
 	if len(e.tried) == 1 {
-		return fmt.Sprintf("the server at %s is not %s: check --url, or leave --engine out", e.url, e.tried[0])
+		return fmt.Sprintf("the server at %s is not %s: check the URL, or leave --engine out", e.url, e.tried[0])
 	}
-	return fmt.Sprintf("the server at %s is neither %s: give --url the address of the engine itself, not of a router", e.url, strings.Join(e.tried, " nor "))
+	return fmt.Sprintf("the server at %s is neither %s: give the address of the engine itself, not of a router", e.url, strings.Join(e.tried, " nor "))
 }

@@ -47,3 +47,11 @@ func TestOnlyWorkThawsAnEngine(t *testing.T) {
 		t.Error("it is still frozen")
 	}
 }
+
+func TestASilentPortGetsAThirdOfTheStallTimeout(t *testing.T) {
+	for stall, want := range map[time.Duration]time.Duration{time.Second: 6 * time.Second, 5 * time.Minute: 100 * time.Second} {
+		if got := mutePolls * pollTimeout(stall); got != want {
+			t.Errorf("with %v it gets %v, want %v", stall, got, want)
+		}
+	}
+}

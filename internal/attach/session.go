@@ -41,6 +41,7 @@ type session struct {
 
 func (s *sidecar) newSession(engine driver.Driver, load driver.Load, t textFiles) (*session, error) {
 	info := s.cfg.amend(engine.Info(), t)
+	info.Engine.Url = s.client.URL()
 	n := &session{
 		node: s.Node, engine: engine, info: info, description: s.cfg.describe(info, t), textFiles: t.files,
 		pages: http.NewServeMux(), run: load.Run, origin: time.Now(),

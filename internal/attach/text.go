@@ -29,6 +29,7 @@ var (
 	sampleGreeting = []byte(`[{"role":"user","content":"Hello there"}]`)
 	sampleDialogue = []byte(`[{"role":"system","content":"Be brief."},{"role":"user","content":"Who ran first?"},` +
 		`{"role":"assistant","content":"Ada did."},{"role":"user","content":"And then?"}]`)
+	sampleParts = []byte(`[{"role":"user","content":[{"type":"text","text":"On your marks"},{"type":"text","text":"Go"}]}]`)
 	sampleTools = []byte(`[{"type":"function","function":{"name":"lap_time","description":"Time a lap.",` +
 		`"parameters":{"type":"object","properties":{"lane":{"type":"integer"}},"required":["lane"]}}}]`)
 )
@@ -38,8 +39,8 @@ type textFiles struct {
 	// files and model are nil if forwardAll is set.
 	files map[string][]byte
 	model *text.Model
-	// forwardAll and forwardChats are reasons, as in batonv1.Engine.
-	forwardAll, forwardChats string
+	// These are reasons, as in batonv1.Engine.
+	forwardAll, forwardChats, forwardParts string
 	// unchecked says that the engine does not tell its own ids.
 	unchecked bool
 }
@@ -76,7 +77,11 @@ func (s *sidecar) checkText(ctx context.Context, engine driver.Driver) (textFile
 	case !agrees:
 		return textFiles{forwardAll: fmt.Sprintf("the tokenizer in %s differs from the engine's; give the engine's own with --model", dir)}, nil
 	case t.model.Template != nil:
-		t.forwardChats, err = compareTemplates(ctx, engine, t.model)
+		t.forwardChats, err = compareChats(ctx, engine, t.model, "the engine's chat template differs from the one in the model's files",
+			driver.Sample{Messages: sampleGreeting}, driver.Sample{Messages: sampleDialogue}, driver.Sample{Messages: sampleGreeting, Tools: sampleTools})
+		if err == nil {
+			t.forwardParts, err = compareChats(ctx, engine, t.model, "the engine joins the parts of a message in its own way", driver.Sample{Messages: sampleParts})
+		}
 	}
 	if t.model.Template == nil {
 		t.forwardChats = "the model's files have no chat template"
@@ -111,9 +116,9 @@ func tokenizersAgree(ctx context.Context, engine driver.Driver, model *text.Mode
 	return true, nil
 }
 
-// compareTemplates returns a reason to forward chats, if there is one.
-func compareTemplates(ctx context.Context, engine driver.Driver, model *text.Model) (string, error) {
-	for _, sample := range []driver.Sample{{Messages: sampleGreeting}, {Messages: sampleDialogue}, {Messages: sampleGreeting, Tools: sampleTools}} {
+// compareChats returns a reason to forward chats like the samples, if there is one.
+func compareChats(ctx context.Context, engine driver.Driver, model *text.Model, ifDifferent string, samples ...driver.Sample) (string, error) {
+	for _, sample := range samples {
 		theirs, err := engine.Tokenize(ctx, sample)
 		ours, renderErr := model.Template.Render(chat.Request{Messages: sample.Messages, Tools: sample.Tools, AddGenerationPrompt: true})
 		var agree bool
@@ -133,7 +138,7 @@ func compareTemplates(ctx context.Context, engine driver.Driver, model *text.Mod
 			agree = slices.Equal(theirs, model.Tokenizer.Encode(ours, false))
 		}
 		if !agree {
-			return "the engine's chat template differs from the one in the model's files", nil
+			return ifDifferent, nil
 		}
 	}
 	return "", nil

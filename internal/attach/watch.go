@@ -15,7 +15,8 @@ import (
 const (
 	// pollInterval is long because vLLM writes its page on the loop that also sends its tokens.
 	pollInterval = 500 * time.Millisecond
-	pollTimeout  = 3 * time.Second
+	// minPollTimeout is the least that a poll is given, and a probe too.
+	minPollTimeout = 3 * time.Second
 	// deathCheckTime is short because a dead engine fails a probe at once.
 	deathCheckTime = 500 * time.Millisecond
 )
@@ -50,7 +51,7 @@ func (s *sidecar) watch(ctx context.Context, session *session) error {
 		// Time in which the sidecar did not look is not held against the engine.
 		elapsed := min(time.Since(last), 2*interval)
 		last = time.Now()
-		load, err := session.poll(ctx)
+		load, err := session.poll(ctx, pollTimeout(s.cfg.StallTimeout))
 		if err != nil && !errors.Is(err, errMute) {
 			return err
 		}
@@ -87,9 +88,12 @@ func (s *sidecar) setFrozen(frozen bool) {
 	}
 }
 
+// pollTimeout makes a port that is silent too count as frozen after a third of the stall timeout.
+func pollTimeout(stall time.Duration) time.Duration { return max(minPollTimeout, stall/3/mutePolls) }
+
 // poll gives the ledger the engine's gauges. Any error but errMute ends the session.
-func (s *session) poll(ctx context.Context) (driver.Load, error) {
-	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+func (s *session) poll(ctx context.Context, timeout time.Duration) (driver.Load, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	load, err := s.engine.Load(ctx)
 	if err != nil {
@@ -170,7 +174,7 @@ func (p *prober) begin(ctx context.Context) {
 	}
 	p.running.Go(func() {
 		defer p.busy.Store(false)
-		ctx, cancel := context.WithTimeout(ctx, max(p.timeout, pollTimeout))
+		ctx, cancel := context.WithTimeout(ctx, max(p.timeout, minPollTimeout))
 		defer cancel()
 		if p.engine.Probe(ctx) == nil {
 			p.passed.Add(1)

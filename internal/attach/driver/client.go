@@ -143,6 +143,10 @@ func (c *Client) Call(ctx context.Context, r Request, into any) error {
 // Recognize is Call for a route by which an engine is known. It returns [ErrOtherKind] for a
 // server that lacks the route, and a *[SetupError] for one that refuses the key.
 func (c *Client) Recognize(ctx context.Context, r Request, into any) error {
+	// A server that is starting may accept a connection long before it answers.
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("it is silent for %v", patience))
+	defer cancel()
 	err := c.Call(ctx, r, into)
 	switch status := StatusOf(err); {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
@@ -139,7 +140,7 @@ func (c *cluster) start(ctx context.Context, router, workers *crew) error {
 	for _, worker := range c.Workers {
 		workers.start(func(stop context.Context) { c.superviseWorker(ctx, stop, worker) })
 	}
-	if err := awaitReady(ctx, addresses.URL); err != nil {
+	if err := c.awaitReady(ctx, addresses.URL); err != nil {
 		return err
 	}
 	c.ready.Store(true)
@@ -162,7 +163,11 @@ func (c *cluster) joined(p *process) bool {
 	}
 }
 
-func awaitReady(ctx context.Context, url string) error {
+// awaitReady says from time to time what the router still lacks.
+func (c *cluster) awaitReady(ctx context.Context, url string) error {
+	reminders := time.NewTicker(15 * time.Second)
+	defer reminders.Stop()
+	var refusal struct{ Error struct{ Message string } }
 	// The router is our own child, and its certificate need not name this address.
 	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{
 		DisableKeepAlives: true,
@@ -174,6 +179,7 @@ func awaitReady(ctx context.Context, url string) error {
 			return fmt.Errorf("the router's address: %w", err)
 		}
 		if response, err := client.Do(request); err == nil {
+			_ = json.NewDecoder(response.Body).Decode(&refusal) // it is only for the log
 			response.Body.Close()
 			if response.StatusCode == http.StatusOK {
 				return nil
@@ -182,6 +188,8 @@ func awaitReady(ctx context.Context, url string) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
+		case <-reminders.C:
+			c.Log.Info("not ready yet", "reason", refusal.Error.Message)
 		case <-time.After(50 * time.Millisecond):
 		}
 	}

@@ -76,6 +76,8 @@ type Engine struct {
 	// Kind is vllm or sglang.
 	Kind    string `json:"kind"`
 	Version string `json:"version"`
+	// URL is where the sidecar reaches it.
+	URL string `json:"url,omitempty"`
 	// NeedsPrefill marks a decode engine that cannot compute a prompt itself.
 	NeedsPrefill bool `json:"needs_prefill,omitempty"`
 	// ForwardAll says why every request is passed on as the client wrote it, and ForwardChats why chats are.

@@ -53,7 +53,11 @@ func (r Report) writeWorkers(row func(...any)) {
 				queued += requests
 			}
 			capacity := float64(w.KVTokens.Used + w.KVTokens.Evictable + w.KVTokens.Free)
-			row(w.ID, w.Role, cmp.Or(w.StateDetail, string(w.State)), w.Model, cmp.Or(w.Revision, "-"), w.Device,
+			device := w.Device
+			if w.Engine != nil && w.Engine.URL != "" {
+				device += " at " + w.Engine.URL
+			}
+			row(w.ID, w.Role, cmp.Or(w.StateDetail, string(w.State)), w.Model, cmp.Or(w.Revision, "-"), device,
 				w.RunningRequests, queued, number(capacity), percent(ratio(float64(w.KVTokens.Used), capacity)))
 		}
 		row()

@@ -21,6 +21,8 @@ const (
 type Conversation struct {
 	Messages, Tools, Kwargs                   json.RawMessage
 	AddGenerationPrompt, ContinueFinalMessage bool
+	// JoinsParts says that some message's content has several parts.
+	JoinsParts bool
 }
 
 // ToolUse says which calls an answer may hold.
@@ -49,7 +51,7 @@ func readConversation(f fields) Input {
 		budget.spend(f, name, scanValue(f.get(name)))
 	}
 	if c.Messages != nil {
-		checkMessages(f, value(c.Messages), budget)
+		c.JoinsParts = checkMessages(f, value(c.Messages), budget)
 	}
 	if tools := f.array("tools"); !tools.isEmpty() {
 		c.Tools = json.RawMessage(tools)
@@ -78,13 +80,13 @@ func (b *valueBudget) spend(f fields, name string, part extent) {
 	}
 }
 
-func checkMessages(f fields, messages value, budget *valueBudget) {
+func checkMessages(f fields, messages value, budget *valueBudget) (joinsParts bool) {
 	if messages.isEmpty() {
 		f.invalid("messages", "must not be empty")
 	}
 	for i, element := range messages.elements() {
 		if f.failed() {
-			return
+			break
 		}
 		message := f.open(indexed("messages", i), element)
 		message.require("role")
@@ -93,10 +95,14 @@ func checkMessages(f fields, messages value, budget *valueBudget) {
 			message.require("content")
 		}
 		checkContent(message)
+		if content := message.get("content"); content.isArray() && content.count() > 1 {
+			joinsParts = true
+		}
 		checkCalls(message, budget)
 		message.refuse("audio", "function_call")
 		message.leaveToEngine("reasoning", "tools", "task")
 	}
+	return joinsParts
 }
 
 func checkContent(message fields) {

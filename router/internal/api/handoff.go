@@ -7,10 +7,13 @@ import (
 
 // CheckHandoff refuses a body that speaks of the handoff between engines. Such fields make an
 // engine connect to the hosts that they name, or read another request's KV. Every key counts,
-// whatever its value or its depth, except in what only the model reads. A parser must have
+// whatever its depth, except in what only the model reads. A parser must have
 // accepted the body.
 func CheckHandoff(body []byte) error {
 	for name, member := range trimBody(body).members() {
+		if string(member) == "null" { // as typed clients send for every field that they know
+			continue
+		}
 		if !isHandoffField(name) {
 			name = handoffFieldIn(name, member)
 		}

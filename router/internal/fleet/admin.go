@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc/status"
@@ -79,7 +78,7 @@ func (w *worker) describe() adminapi.Worker {
 	}
 	if engine := w.description.GetEngine(); engine != nil {
 		view.Engine = &adminapi.Engine{
-			Kind: engine.GetKind(), Version: engine.GetVersion(), NeedsPrefill: engine.GetNeedsPrefill(),
+			Kind: engine.GetKind(), Version: engine.GetVersion(), URL: engine.GetUrl(), NeedsPrefill: engine.GetNeedsPrefill(),
 			ForwardAll: engine.GetForwardAll(), ForwardChats: engine.GetForwardChats(), Adapters: w.report.GetAdapters(),
 		}
 	}
@@ -96,15 +95,10 @@ func (w *worker) describe() adminapi.Worker {
 		view.Problem = "gets no work, because it lacks the wanted weights (DELETE /admin/weights forgets them)"
 	case view.State == adminapi.Ready && w.Role == discovery.Decode && w.unfed():
 		view.Problem = "gets no work, because its engine cannot compute a prompt and no prefill worker is ready"
-	case len(view.Mismatch) > 0 && w.unpaired():
-		view.Problem = "cannot pair with the decode workers of this model, which differ in " + strings.Join(view.Mismatch, ", ")
+	default:
+		view.Problem = w.pairingProblem()
 	}
 	return view
-}
-
-// unpaired reports that a ready prefill worker has no decode worker to hand its KV to.
-func (w *worker) unpaired() bool {
-	return w.Role == discovery.Prefill && w.state() == adminapi.Ready && w.pool.bareFor(w.fleet.now()) > 0
 }
 
 // describeRevisions lists what the workers serve, and each revision's part of its model's new requests.

@@ -173,6 +173,7 @@ func (f *Fleet) sweep() {
 		if w.silence++; w.silence >= frozenAfter {
 			w.frozen()
 		}
+		w.warnIfUnpaired()
 		// A worker that has left may still be finishing its streams.
 		if !w.listed && w.inFlight == 0 {
 			f.cfg.Log.Info("worker left", "worker", id)

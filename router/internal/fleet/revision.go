@@ -64,6 +64,9 @@ func newRevision(p *pool, worker *batonv1.DescribeResponse, files *textFiles) *R
 	if engine.GetForwardChats() != "" {
 		identity = append(identity, "forwards chats")
 	}
+	if engine.GetForwardParts() != "" {
+		identity = append(identity, "forwards parts")
+	}
 	// The layout of pages changes no logit.
 	logits := proto.CloneOf(model.GetFingerprint())
 	if logits != nil {

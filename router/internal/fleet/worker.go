@@ -53,6 +53,8 @@ type worker struct {
 	listed   bool
 	// stale says that the worker has missed an update, and so counts as cordoned.
 	stale bool
+	// warned is the last pairing problem that was logged.
+	warned string
 	// placed says that the pool's placer knows the worker.
 	placed bool
 	// report is the latest on the present load stream; nil while there is none.

@@ -29,6 +29,8 @@ func CheckText(revision *fleet.Revision, input api.Input) error {
 		return &MustForward{engine.GetForwardAll()}
 	case input.Conversation != nil && engine.GetForwardChats() != "":
 		return &MustForward{engine.GetForwardChats()}
+	case input.Conversation != nil && input.Conversation.JoinsParts && engine.GetForwardParts() != "":
+		return &MustForward{engine.GetForwardParts()}
 	}
 	return nil
 }

@@ -186,8 +186,12 @@ func (o *openAI) message(opening string, d *output.Delta) {
 		o.text(`"content":`, d.Text)
 	}
 	if len(d.Reasoning) > 0 {
+		key := `"reasoning_content":`
+		if o.header.ShortReasoningKey {
+			key = `"reasoning":`
+		}
 		o.comma()
-		o.text(`"reasoning_content":`, d.Reasoning)
+		o.text(key, d.Reasoning)
 	}
 	if len(d.Calls) > 0 {
 		o.comma()

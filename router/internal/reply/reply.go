@@ -34,6 +34,8 @@ type Header struct {
 	ID, Model string
 	// Created is in Unix seconds.
 	Created int64
+	// ShortReasoningKey puts reasoning under "reasoning", where some engines' clients look for it.
+	ShortReasoningKey bool
 }
 
 // New returns the encoder for a request's format.

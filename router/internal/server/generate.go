@@ -135,7 +135,10 @@ func (e *exchange) settle() bool {
 // newEncoder needs the final plan.
 func (e *exchange) newEncoder(to *reply.Writer) reply.Encoder {
 	revision := e.call.Revision
-	header := reply.Header{ID: e.origin.ID, Model: cmp.Or(e.call.Request.Model, revision.Model.GetName()), Created: e.origin.Arrived.Unix()}
+	header := reply.Header{
+		ID: e.origin.ID, Model: cmp.Or(e.call.Request.Model, revision.Model.GetName()), Created: e.origin.Arrived.Unix(),
+		ShortReasoningKey: revision.Engine.GetShortReasoningKey(),
+	}
 	return reply.New(to, e.call.Request, header, revision.Text.Tokenizer)
 }
 

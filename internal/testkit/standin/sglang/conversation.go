@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -65,18 +66,18 @@ func (s *Server) flatten(message map[string]json.RawMessage) (images []string, e
 	if len(content) > 0 && json.Unmarshal(content, &parts) != nil {
 		return nil, malformed("1 validation error: a message's content is a string or a list of parts")
 	}
-	text := ""
+	var texts []string
 	for _, part := range parts {
 		switch {
 		case part.Type == "text":
-			text += part.Text
+			texts = append(texts, part.Text)
 		case part.Type == "image_url" && s.config.EnableMultimodal:
 			images = append(images, part.Image.URL)
 		default:
 			return nil, fmt.Errorf("the model only supports text input; received unsupported content type '%s'", part.Type)
 		}
 	}
-	message["content"], err = json.Marshal(text)
+	message["content"], err = json.Marshal(strings.Join(texts, " "))
 	return images, err
 }
 

@@ -94,11 +94,12 @@ function workerRow(worker) {
   const gpu = worker.gpu ? `${Math.round(100 * worker.gpu.utilization)}% busy, ${Math.round(worker.gpu.temperature_celsius)} °C` : "";
   const { engine } = worker;
   const adapters = engine?.adapters ? `adapters: ${engine.adapters.join(", ")}` : "";
+  const about = [engine?.url, adapters].filter(Boolean).join(", ");
   const row = el("tr",
     el("td", el("code.id", worker.id)),
     el("td", state),
     el("td.revision", el("code", worker.revision ?? "–")),
-    el("td.device", engine ? `${engineNames[engine.kind] ?? engine.kind} ${engine.version}` : worker.device, " ", el("small", gpu || adapters)),
+    el("td.device", engine ? `${engineNames[engine.kind] ?? engine.kind} ${engine.version}` : worker.device, " ", el("small", gpu || about)),
     el("td.number", worker.running_requests),
     el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),
     el("td", el("div.pool", meter, el("small", `${Math.round((100 * used) / (capacity || 1))}% of ${number(capacity)}`))));
