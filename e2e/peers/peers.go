@@ -30,7 +30,7 @@ type Fleet struct {
 	Decode []string
 }
 
-// Prefill is a prefill engine. Only SGLang's has a BootstrapPort.
+// Prefill is a prefill engine. SGLang's has a BootstrapPort, and so has vLLM's with Mooncake.
 type Prefill struct {
 	URL           string
 	BootstrapPort int

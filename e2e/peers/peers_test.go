@@ -59,9 +59,9 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func start(t *testing.T, kind peers.Kind, fleet peers.Fleet, direct string) *setup {
+func start(t *testing.T, kind peers.Kind, fleet peers.Fleet, direct string, flags ...string) *setup {
 	s := &setup{
-		router: harness.NewClient(t, peers.Start(t, kind, fleet).URL),
+		router: harness.NewClient(t, peers.Start(t, kind, fleet, flags...).URL),
 		direct: harness.NewClient(t, direct),
 		decode: standin.Control{URL: fleet.Decode[0]},
 	}

@@ -30,3 +30,18 @@ func TestVLLMRouterSplit(t *testing.T) {
 	fleet := peers.Fleet{Prefill: []peers.Prefill{{URL: startVLLM(t, "kv_producer")}}, Decode: []string{startVLLM(t, "kv_consumer")}}
 	start(t, peers.VLLM, fleet, startVLLM(t, "")).check(t)
 }
+
+func TestVLLMRouterSplitWithMooncake(t *testing.T) {
+	t.Parallel()
+	startRole := func(role string) (url string, bootstrapPort int) {
+		config := vllm.Config{Config: model(), ServedModelName: []string{harness.ModelName}}
+		config.KVTransferConfig = `{"kv_connector": "MooncakeConnector", "kv_role": "` + role + `"}`
+		engine, err := vllm.New(config)
+		url = serve(t, engine, err)
+		return url, int(engine.BootstrapPort())
+	}
+	prefill, port := startRole("kv_producer")
+	decode, _ := startRole("kv_consumer")
+	fleet := peers.Fleet{Prefill: []peers.Prefill{{URL: prefill, BootstrapPort: port}}, Decode: []string{decode}}
+	start(t, peers.VLLM, fleet, startVLLM(t, ""), "--kv-connector", "mooncake").check(t)
+}

@@ -31,6 +31,8 @@ type generation struct {
 	choices  []*choice
 	// source is the prefill engine that has the prompt's KV, or nil.
 	source *source
+	// fault is the connector's objection to the request, or nil.
+	fault error
 }
 
 // choice is one sequence of a generation.
@@ -69,10 +71,12 @@ func (s *Server) newGeneration(r *http.Request, o *options, idPrefix string, n i
 	g.base.Score, g.base.Recompute = o.PromptLogprobs != nil, true
 	switch params := o.KVTransferParams; {
 	case params == nil:
-	case s.nixl == nil:
+	case s.protocol == nil:
 		s.engine.Complain("vLLM ignores kv_transfer_params when it has no connector")
-	case params.DoRemotePrefill:
-		g.source = s.nixl.newSource(params)
+	default:
+		if g.fault = s.protocol.check(params); g.fault == nil && params.DoRemotePrefill {
+			g.source = &source{channel: s.channel, peer: s.protocol.peer(params)}
+		}
 	}
 	return g
 }
@@ -135,6 +139,9 @@ func (g *generation) addPrompt(id string, prompt []int32, limitName string, limi
 
 // checkForEngine makes the last checks, and settles what a constraint lets the engine say.
 func (g *generation) checkForEngine() (script []int32, err error) {
+	if g.fault != nil {
+		return nil, g.fault
+	}
 	model := g.server.engine.Model
 	if err := g.options.checkForEngine(model, g.logprobs); err != nil {
 		return nil, err
@@ -183,7 +190,7 @@ func (g *generation) run(ctx context.Context, emit func(delta)) error {
 
 func (g *generation) exports() bool {
 	params := g.options.KVTransferParams
-	return g.server.nixl != nil && params != nil && params.DoRemoteDecode
+	return g.server.protocol != nil && params != nil && params.DoRemoteDecode
 }
 
 func (g *generation) runChoice(ctx context.Context, c *choice, request standin.Request, emit func(delta)) error {
@@ -198,7 +205,7 @@ func (g *generation) runChoice(ctx context.Context, c *choice, request standin.R
 	}
 	s.metrics.observe(g.arrived, c)
 	if g.exports() {
-		c.exported = s.nixl.export(c, job)
+		c.exported = s.protocol.export(g.options.KVTransferParams, c, job)
 	} else {
 		job.Close()
 	}

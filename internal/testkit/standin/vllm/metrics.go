@@ -25,7 +25,7 @@ type metrics struct {
 	finished                                  *prometheus.CounterVec
 	firstToken, whole, queue, prefill, decode prometheus.Histogram
 
-	// These are nil without a connector.
+	// These are nil without NixlConnector.
 	transferTime, transferBytes                                      prometheus.Histogram
 	failedTransfers, failedNotifications, expired, lateNotifications prometheus.Counter
 }
@@ -56,7 +56,7 @@ func newMetrics(engine *standin.Engine, model string, connector *connector) *met
 	for _, reason := range []string{"stop", "length", "abort", "error", "repetition"} {
 		m.finished.WithLabelValues(reason)
 	}
-	if connector != nil {
+	if connector != nil && connector.Name == nixlName {
 		m.transferTime = histogram("nixl_xfer_time_seconds", transferBuckets)
 		m.transferBytes = histogram("nixl_bytes_transferred", prometheus.ExponentialBuckets(2048, 4, 12))
 		m.failedTransfers = counter("nixl_num_failed_transfers_total")

@@ -2,189 +2,34 @@ package vllm
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"slices"
-	"sync"
+	"net/netip"
 	"time"
 
 	"github.com/baton-serving/baton/internal/testkit/standin"
 )
 
-// connector is the flag --kv-transfer-config.
-type connector struct {
-	Name              string `json:"kv_connector"`
-	Role              string `json:"kv_role"`
-	LoadFailurePolicy string `json:"kv_load_failure_policy"`
-	Extra             struct {
-		LeaseSeconds float64 `json:"kv_lease_duration"`
-	} `json:"kv_connector_extra_config"`
-}
+const heartbeatPath = "/heartbeat"
 
-func parseConnector(flag string) (*connector, error) {
-	if flag == "" {
-		return nil, nil
-	}
-	c := &connector{LoadFailurePolicy: "fail"}
-	c.Extra.LeaseSeconds = 30
-	switch err := json.Unmarshal([]byte(flag), c); {
-	case err != nil:
-		return nil, err
-	case c.Name != "NixlConnector":
-		return nil, errors.New("kv_connector must be NixlConnector")
-	case !slices.Contains([]string{"kv_producer", "kv_consumer", "kv_both"}, c.Role):
-		return nil, errors.New("kv_role must be kv_producer, kv_consumer or kv_both")
-	case c.lease() < time.Millisecond:
-		return nil, errors.New("kv_lease_duration must be positive")
-	}
-	return c, nil
-}
+// nixl is NixlConnector. Whatever its role, an engine can both export and import.
+type nixl struct{ *channel }
 
-func (c *connector) lease() time.Duration {
-	return time.Duration(c.Extra.LeaseSeconds * float64(time.Second))
-}
+func (nixl) check(*transferParams) error { return nil }
 
-// transferParams is the field kv_transfer_params, of a request or a reply.
-type transferParams struct {
-	DoRemotePrefill           bool      `json:"do_remote_prefill"`
-	DoRemoteDecode            bool      `json:"do_remote_decode"`
-	RemoteBlockIDs            [][]int32 `json:"remote_block_ids"`
-	RemoteEngineID            string    `json:"remote_engine_id"`
-	RemoteRequestID           string    `json:"remote_request_id"`
-	RemoteHost                string    `json:"remote_host"`
-	RemotePort                uint16    `json:"remote_port"`
-	TPSize                    int       `json:"tp_size"`
-	DCPSize                   int       `json:"dcp_size"`
-	PPSize                    int       `json:"pp_size"`
-	RemoteNumTokens           int       `json:"remote_num_tokens"`
-	RemoteBlocksExpiryTime    *float64  `json:"remote_blocks_expiry_time"`
-	TransferMode              string    `json:"transfer_mode"`
-	RemotePrefillCachedTokens *int      `json:"remote_prefill_cached_tokens"`
-}
-
-// message is what a decode engine sends over the side channel, to one of three paths.
-type message struct {
-	Engine, Request string
-	// Tokens is how many a read moves.
-	Tokens int
-}
-
-const (
-	readPath      = "/read"
-	releasePath   = "/release"
-	heartbeatPath = "/heartbeat"
-)
-
-// blocks is the answer to a read.
-type blocks struct {
-	KV standin.KV
-	// Stale says that the lease had ended. The real engine cannot tell.
-	Stale bool
-}
-
-// lease holds a finished prefill's pages for the decode engine.
-type lease struct {
-	job     *standin.Job
-	kv      standin.KV
-	expires time.Time
-	timer   *time.Timer
-}
-
-// nixl is the connector. Whatever its role, an engine can both export and import.
-type nixl struct {
-	engine  *standin.Engine
-	config  *connector
-	metrics *metrics
-	id      string
-	address *net.TCPAddr
-	server  *http.Server
-	client  *http.Client
-	// ctx ends with the engine, and so does all in background.
-	ctx        context.Context
-	cancel     context.CancelFunc
-	background sync.WaitGroup
-
-	mu     sync.Mutex
-	leases map[string]*lease
-}
-
-func startNIXL(engine *standin.Engine, host string, config *connector, metrics *metrics) (*nixl, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
-	if err != nil {
-		return nil, fmt.Errorf("open the side channel: %w", err)
-	}
-	n := &nixl{
-		engine: engine, config: config, metrics: metrics, id: randomID(), address: listener.Addr().(*net.TCPAddr),
-		client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}},
-		leases: map[string]*lease{},
-	}
-	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.server = &http.Server{Handler: n}
-	n.background.Go(func() { _ = n.server.Serve(listener) })
-	return n, nil
-}
-
-func (n *nixl) close() {
-	n.mu.Lock()
-	n.cancel()
-	for _, l := range n.leases {
-		l.timer.Stop()
-	}
-	n.mu.Unlock()
-	_ = n.server.Close()
-	n.background.Wait()
-	n.client.CloseIdleConnections()
-}
-
-// spawn runs a task that close waits for, unless close has begun.
-func (n *nixl) spawn(task func()) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.ctx.Err() == nil {
-		n.background.Go(task)
-	}
-}
-
-// export takes over a finished job, and returns what a decode engine needs to read its KV.
-func (n *nixl) export(c *choice, job *standin.Job) *transferParams {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.leases[c.id] = &lease{
-		job: job, kv: c.progress.KV, expires: time.Now().Add(n.config.lease()),
-		timer: time.AfterFunc(n.config.lease(), func() { n.expire(c.id) }),
-	}
+func (n nixl) export(_ *transferParams, c *choice, job *standin.Job) *transferParams {
+	n.hold(c.id, c, job, n.config.lease(), n.metrics.expired.Inc)
 	return &transferParams{
 		DoRemotePrefill: true, RemoteBlockIDs: [][]int32{append([]int32{}, c.progress.Pages...)},
-		RemoteEngineID: n.id, RemoteRequestID: c.id, RemoteHost: n.address.IP.String(), RemotePort: uint16(n.address.Port),
+		RemoteEngineID: n.id, RemoteRequestID: c.id, RemoteHost: n.address.Addr().String(), RemotePort: n.address.Port(),
 		TPSize: 1, DCPSize: 1, PPSize: 1, TransferMode: "pull",
 		RemoteNumTokens: len(c.prompt), RemotePrefillCachedTokens: new(c.progress.Cached),
 	}
 }
 
-func (n *nixl) expire(id string) {
-	if n.release(id) != nil {
-		n.metrics.expired.Inc()
-	}
-}
-
-// release ends a lease and returns it, or nil if it had ended.
-func (n *nixl) release(id string) *lease {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	l := n.leases[id]
-	if l != nil {
-		delete(n.leases, id)
-		l.timer.Stop()
-		l.job.Close()
-	}
-	return l
-}
-
 // extend makes a lease last at least two thirds of its length from now.
-func (n *nixl) extend(id string) {
+func (n nixl) extend(id string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	extension := n.config.lease() * 2 / 3
@@ -195,10 +40,9 @@ func (n *nixl) extend(id string) {
 }
 
 // ServeHTTP is the prefill engine's end of the side channel.
-func (n *nixl) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var m message
-	if err := json.NewDecoder(r.Body).Decode(&m); err != nil || m.Engine != n.id {
-		http.Error(w, "the handshake failed", http.StatusBadRequest)
+func (n nixl) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	m, ok := n.receive(w, r)
+	if !ok {
 		return
 	}
 	switch r.URL.Path {
@@ -209,17 +53,80 @@ func (n *nixl) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			n.metrics.lateNotifications.Inc()
 		}
 	case readPath:
-		if n.engine.Pass(r.Context(), standin.Transfer) == nil && standin.SleepUntil(r.Context(), n.engine.ReserveLink(m.Tokens)) == nil {
+		if n.move(r.Context(), m.Tokens) == nil {
 			encode(w, n.read(m.Request))
 		}
 	}
 }
 
 // read ends a lease. Nothing checks a read of memory, so one that comes too late gets other bytes.
-func (n *nixl) read(id string) blocks {
+func (n nixl) read(id string) blocks {
 	if l := n.release(id); l != nil {
 		return blocks{KV: l.kv}
 	}
 	n.metrics.lateNotifications.Inc()
 	return blocks{KV: n.engine.Model.Start(id), Stale: true}
+}
+
+func (n nixl) peer(params *transferParams) peer { return nixlPeer{n.channel, params} }
+
+type nixlPeer struct {
+	from   *channel
+	params *transferParams
+}
+
+func (p nixlPeer) keepAlive(ctx context.Context) {
+	ticker := time.NewTicker(p.from.config.lease() / 6)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			p.notify(p.from.ctx, heartbeatPath)
+		case <-ctx.Done():
+			return
+		case <-p.from.ctx.Done():
+			return
+		}
+	}
+}
+
+func (p nixlPeer) read(ctx context.Context, tokens int) (standin.KV, error) {
+	engine, metrics, started := p.from.engine, p.from.metrics, time.Now()
+	var got blocks
+	if err := p.send(ctx, readPath, tokens, &got); err != nil {
+		if ctx.Err() == nil {
+			metrics.failedTransfers.Inc()
+		}
+		return 0, err
+	}
+	if got.Stale {
+		engine.Complain("KV was read after its lease had ended")
+	}
+	metrics.transferTime.Observe(time.Since(started).Seconds())
+	metrics.transferBytes.Observe(float64(tokens) * float64(engine.Profile.KVBytesPerToken))
+	return got.KV, nil
+}
+
+func (p nixlPeer) release(ctx context.Context) { p.notify(ctx, releasePath) }
+
+func (p nixlPeer) notify(ctx context.Context, path string) {
+	ctx, cancel := context.WithTimeout(ctx, notifyTimeout)
+	defer cancel()
+	if p.send(ctx, path, 0, nil) != nil {
+		p.from.metrics.failedNotifications.Inc()
+	}
+}
+
+func (p nixlPeer) send(ctx context.Context, path string, tokens int, into any) error {
+	to := p.params
+	if len(to.RemoteBlockIDs) == 0 || to.RemoteEngineID == "" || to.RemoteRequestID == "" || to.RemotePort == 0 {
+		p.from.engine.Complain("do_remote_prefill without a prefill engine's kv_transfer_params would hang or crash vLLM")
+		return errors.New("kv_transfer_params is incomplete")
+	}
+	host, err := p.from.mayReach(to.RemoteHost)
+	if err != nil {
+		return err
+	}
+	url := fmt.Sprint("http://", netip.AddrPortFrom(host, to.RemotePort), path)
+	return p.from.call(ctx, url, &message{Engine: to.RemoteEngineID, Request: to.RemoteRequestID, Tokens: tokens}, into)
 }

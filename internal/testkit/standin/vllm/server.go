@@ -1,4 +1,4 @@
-// Package vllm is a stand-in for vLLM 0.32's OpenAI server, with the NIXL connector's pull protocol.
+// Package vllm is a stand-in for vLLM 0.32's OpenAI server, with NixlConnector's pull protocol and MooncakeConnector.
 //
 // It refuses what vLLM refuses, in vLLM's shapes. What vLLM lets pass in silence, and what it
 // would act on but the stand-in does not model, becomes a complaint that a test can read.
@@ -40,6 +40,7 @@ type Config struct {
 	SchedulingPolicy      string   `enum:",fcfs,priority" default:"" help:"A request's priority counts only under priority."`
 	KVTransferConfig      string   `help:"The connector, as JSON."`
 	SideChannelHost       string   `env:"VLLM_NIXL_SIDE_CHANNEL_HOST" help:"IP address of the connector's side channel; by default 127.0.0.1."`
+	MooncakeBootstrapPort uint16   `env:"VLLM_MOONCAKE_BOOTSTRAP_PORT" help:"Port of Mooncake's bootstrap server; by default a free one."`
 
 	APIKey                    []string `env:"VLLM_API_KEY" help:"Keys for the routes under /v1."`
 	EnablePerRequestMetrics   bool     `help:"Put times in replies."`
@@ -60,8 +61,9 @@ type Server struct {
 	config  Config
 	engine  *standin.Engine
 	metrics *metrics
-	// nixl is nil without a connector.
-	nixl *nixl
+	// channel and protocol are nil without a connector.
+	channel  *channel
+	protocol protocol
 	// unfinished counts the sequences of the requests under way.
 	unfinished atomic.Int64
 
@@ -97,8 +99,8 @@ func New(config Config) (*Server, error) {
 	}
 	s.metrics = newMetrics(s.engine, config.ServedModelName[0], connector)
 	if connector != nil {
-		if s.nixl, err = startNIXL(s.engine, cmp.Or(config.SideChannelHost, "127.0.0.1"), connector, s.metrics); err != nil {
-			s.engine.Close()
+		if err := s.connect(connector); err != nil {
+			s.Close()
 			return nil, err
 		}
 	}
@@ -106,10 +108,23 @@ func New(config Config) (*Server, error) {
 	return s, nil
 }
 
+func (s *Server) connect(c *connector) error {
+	s.channel = newChannel(s.engine, c, s.metrics)
+	s.protocol = nixl{s.channel}
+	var port uint16
+	if c.Name == mooncakeName {
+		s.protocol, port = mooncake{s.channel}, s.config.MooncakeBootstrapPort
+	}
+	return s.channel.listen(cmp.Or(s.config.SideChannelHost, "127.0.0.1"), port, s.protocol)
+}
+
+// BootstrapPort is that of an engine with MooncakeConnector.
+func (s *Server) BootstrapPort() uint16 { return s.channel.address.Port() }
+
 // Close stops the engine and its side channel.
 func (s *Server) Close() {
-	if s.nixl != nil {
-		s.nixl.close()
+	if s.channel != nil {
+		s.channel.close()
 	}
 	s.engine.Close()
 }
@@ -191,10 +206,14 @@ func (s *Server) serverInfo(w http.ResponseWriter, r *http.Request) error {
 		"parallel_config":    object{"tensor_parallel_size": 1, "pipeline_parallel_size": 1, "data_parallel_size": 1},
 		"kv_transfer_config": nil,
 	}
-	if s.nixl != nil {
-		settings["kv_transfer_config"] = s.nixl.config
+	variables := object{"VLLM_MOONCAKE_BOOTSTRAP_PORT": 8998}
+	if s.channel != nil {
+		settings["kv_transfer_config"] = s.channel.config
 	}
-	info := object{"vllm_config": settings, "vllm_env": object{}, "system_env": object{}}
+	if _, has := s.protocol.(mooncake); has {
+		variables["VLLM_MOONCAKE_BOOTSTRAP_PORT"] = s.BootstrapPort()
+	}
+	info := object{"vllm_config": settings, "vllm_env": variables, "system_env": object{}}
 	if r.URL.Query().Get("config_format") != "json" {
 		info["vllm_config"] = fmt.Sprintf("model='%s', max_seq_len=%d", s.config.Model, limits.Context)
 	}
