@@ -20,7 +20,8 @@ type engineFlags struct {
 	EngineAPIKey     string        `group:"Attached engine" name:"engine-api-key" placeholder:"KEY" help:"The engine's --api-key (default: VLLM_API_KEY)."`
 	EngineAPIKeyFile string        `group:"Attached engine" name:"engine-api-key-file" placeholder:"FILE" help:"File that holds that key."`
 	EngineWait       time.Duration `group:"Attached engine" placeholder:"DURATION" help:"How long to wait for the engine's first answer (default: for ever)."`
-	BootstrapHost    string        `group:"Attached engine" placeholder:"HOST" help:"Address at which SGLang's decode engines reach this prefill engine (default: that of --url, or the advertised one)."`
+	KVConnector      string        `group:"Attached engine" name:"kv-connector" enum:"auto,nixl,mooncake" default:"auto" help:"vLLM's KV connector, if the engine does not show it: ${enum}. nixl also suits any other that hands over by kv_transfer_params alone."`
+	BootstrapHost    string        `group:"Attached engine" placeholder:"HOST" help:"Address at which decode engines reach this prefill engine's bootstrap server, with SGLang or Mooncake (default: that of --url, or the advertised one)."`
 	Revision         string        `group:"Attached engine" placeholder:"REVISION" help:"Revision on the hub of the engine's tokenizer and chat template."`
 	WeightsName      string        `group:"Attached engine" placeholder:"NAME" help:"Engines pair only if this is equal (default: the last part of the engine's model path)."`
 }
@@ -30,6 +31,8 @@ type attachCmd struct {
 	URL    string      `group:"Attached engine" aliases:"engine-url" env:"BATON_ENGINE_URL,BATON_URL" placeholder:"URL" help:"Address of a vLLM or SGLang server."`
 	Role   string      `group:"Attached engine" placeholder:"ROLE" help:"prefill, or decode, which also serves unsplit (default: the engine's)."`
 	Engine engineFlags `embed:""`
+	// That of up is a list.
+	BootstrapPort uint16 `group:"Attached engine" placeholder:"PORT" help:"A Mooncake prefill engine's VLLM_MOONCAKE_BOOTSTRAP_PORT (default: what it tells, or 8998)."`
 
 	Model           string `group:"Model" placeholder:"MODEL" help:"Hub id or folder of the tokenizer and chat template (default: the engine's)."`
 	ServedModelName string `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: the engine's)."`
@@ -53,7 +56,8 @@ func (c *attachCmd) Run(ctx context.Context, log *slog.Logger) error {
 	}
 	return attach.Run(ctx, attach.Config{
 		URL: c.URL, Role: stage.Role(c.Role), Engine: engine.Engine, EngineKey: cmp.Or(key, os.Getenv("VLLM_API_KEY")),
-		EngineWait: engine.EngineWait, BootstrapHost: engine.BootstrapHost, StallTimeout: c.StallTimeout,
+		EngineWait: engine.EngineWait, StallTimeout: c.StallTimeout,
+		KVConnector: engine.KVConnector, BootstrapHost: engine.BootstrapHost, BootstrapPort: c.BootstrapPort,
 		Model: c.Model, Revision: engine.Revision, ServedModelName: c.ServedModelName, WeightsName: engine.WeightsName,
 		MaxTotalTokens: int(c.MaxTotalTokens), ChunkedPrefillSize: int(c.ChunkedPrefillSize), MaxRunningRequests: int(c.MaxRunningRequests),
 		Metrics: metrics.Options{Dialect: listen.MetricsDialect, Pprof: listen.Pprof},

@@ -26,8 +26,9 @@ type upCmd struct {
 	Prefill uint `default:"1" help:"Prefill workers; 0 serves unsplit."`
 	Decode  uint `default:"1" help:"Decode workers."`
 
-	Attach []string    `group:"Attached engine" placeholder:"ROLE=URL" help:"Use a running vLLM or SGLang server as a prefill or decode worker, and start no worker. Repeat it for each server."`
-	Engine engineFlags `embed:""`
+	Attach        []string    `group:"Attached engine" placeholder:"ROLE=URL" help:"Use a running vLLM or SGLang server as a prefill or decode worker, and start no worker. Repeat it for each server."`
+	Engine        engineFlags `embed:""`
+	BootstrapPort []uint16    `group:"Attached engine" placeholder:"PORT" help:"The Mooncake prefill engines' VLLM_MOONCAKE_BOOTSTRAP_PORT: one for all, or one for each in the order of --attach (default: what they tell, or 8998)."`
 
 	Worker workerFlags `embed:""`
 	Router routerFlags `embed:""`

@@ -5,6 +5,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/baton-serving/baton/internal/attach/driver"
 	"github.com/baton-serving/baton/internal/cli/up"
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
@@ -16,6 +17,9 @@ const attachGroup = "Attached engine"
 func (c *upCmd) sidecars(k *kong.Context) ([]up.Command, error) {
 	engines, err := up.ParseEngines(c.Attach, c.Router.Host, c.Router.Port)
 	if err != nil {
+		return nil, err
+	}
+	if err := up.SetBootstrapPorts(engines, c.BootstrapPort, driver.Connector(c.Engine.KVConnector)); err != nil {
 		return nil, err
 	}
 	for _, flag := range typedFlags(k) {
@@ -34,8 +38,11 @@ func (c *upCmd) sidecars(k *kong.Context) ([]up.Command, error) {
 		if engine.Role == stage.Prefill {
 			count = &c.Prefill
 		}
-		sidecar := c.worker(k, "attach", fmt.Sprint(engine.Role, "-", *count))
+		sidecar := c.worker(k, "attach", fmt.Sprint(engine.Role, "-", *count), "bootstrap-port")
 		sidecar.Args = append(sidecar.Args, "--role="+string(engine.Role), "--url="+engine.URL.String())
+		if engine.BootstrapPort != 0 {
+			sidecar.Args = append(sidecar.Args, fmt.Sprint("--bootstrap-port=", engine.BootstrapPort))
+		}
 		sidecar.Attached = true
 		sidecars = append(sidecars, sidecar)
 		*count++

@@ -26,7 +26,7 @@ func TestAStreamOutlivesItsDecodeEngine(t *testing.T) {
 }
 
 func TestARequestOutlivesAPrefillEngineThatDiesWithItsKV(t *testing.T) {
-	eachKind(t, func(t *testing.T, f *fleet) {
+	eachTransport(t, func(t *testing.T, f *fleet) {
 		first, d := f.split(discovery.Prefill), f.split(discovery.Decode)
 		must(t, first.engine.Hold(standin.Transfer))
 		prompt := harness.Prompt(1, 100)
@@ -98,14 +98,17 @@ func TestARequestOutlivesAFrozenPrefillSidecar(t *testing.T) {
 	})
 }
 
-// longLease keeps an engine from freeing KV by itself within a test's patience, as SGLang's timeouts do.
-var longLease = map[string][]string{
-	"vllm": {`--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":"kv_producer","kv_connector_extra_config":{"kv_lease_duration":600}}`},
+// longLease keeps NIXL from freeing KV by itself within a test's patience. The others' timeouts are long.
+func (f *fleet) longLease() []string {
+	if f.kind != "vllm" || f.mooncake {
+		return nil
+	}
+	return []string{`--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":"kv_producer","kv_connector_extra_config":{"kv_lease_duration":600}}`}
 }
 
 func TestACancelInEachStageFreesTheKV(t *testing.T) {
-	eachKind(t, func(t *testing.T, f *fleet) {
-		p, d := f.split(discovery.Prefill, longLease[f.kind]...), f.split(discovery.Decode)
+	eachTransport(t, func(t *testing.T, f *fleet) {
+		p, d := f.split(discovery.Prefill, f.longLease()...), f.split(discovery.Decode)
 		for i, c := range []struct {
 			at    *attached
 			stage standin.Stage
@@ -130,8 +133,12 @@ func TestACancelInEachStageFreesTheKV(t *testing.T) {
 // The decode sidecar hears of the cancel and of the handoff at once, when it is thawed.
 func TestACancelBetweenVLLMsTwoCallsFreesTheKV(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, "vllm")
-	p, d := f.split(discovery.Prefill, longLease[f.kind]...), f.split(discovery.Decode)
+	t.Run("nixl", func(t *testing.T) { cancelBetweenCalls(t, newFleet(t, "vllm")) })
+	withMooncake(t, cancelBetweenCalls)
+}
+
+func cancelBetweenCalls(t *testing.T, f *fleet) {
+	p, d := f.split(discovery.Prefill, f.longLease()...), f.split(discovery.Decode)
 	for i := range 4 {
 		must(t, p.engine.Hold(standin.Prefill))
 		pending := f.router.Begin(t.Context(), greedy(harness.Prompt(i, 100), 30000))

@@ -21,6 +21,8 @@ type fleet struct {
 	router  *harness.Router
 	model   *standin.Model
 	engines []*attached
+	// mooncake says that split engines have that connector.
+	mooncake bool
 }
 
 // attached is a stand-in and its sidecar.
@@ -39,6 +41,12 @@ func eachKind(t *testing.T, test func(*testing.T, *fleet)) {
 			test(t, newFleet(t, kind))
 		})
 	}
+}
+
+// eachTransport is eachKind, and once more for vLLM's other connector.
+func eachTransport(t *testing.T, test func(*testing.T, *fleet)) {
+	eachKind(t, test)
+	withMooncake(t, test)
 }
 
 func newFleet(t *testing.T, kind string) *fleet {
@@ -71,7 +79,11 @@ func (f *fleet) unsplit(sidecarFlags ...string) *attached {
 
 func (f *fleet) split(role discovery.Role, engineFlags ...string) *attached {
 	f.t.Helper()
-	return f.attach(f.Standin(f.kind, append(harness.SplitFlags(f.kind, role), engineFlags...)...))
+	flags := harness.SplitFlags(f.kind, role)
+	if f.mooncake {
+		flags = mooncakeFlags(role)
+	}
+	return f.attach(f.Standin(f.kind, append(flags, engineFlags...)...))
 }
 
 // greedy is a streamed completion whose tokens the stand-ins' model foretells.

@@ -35,6 +35,7 @@ func TestAMistakeIsOneSentenceWithItsRemedy(t *testing.T) {
 			{[]string{url, withKey, "--engine=" + otherKind}, "--engine"},
 			{[]string{url, withKey, "--role=unified"}, "prefill or decode"},
 			{[]string{url, withKey, "--role=prefill"}, splitOption},
+			{[]string{url, withKey, "--role=decode", "--kv-connector=nixl"}, "leave --kv-connector"},
 			{[]string{url, withKey, "--model=" + t.TempDir() + "/absent"}, "no such folder"},
 		} {
 			args := append([]string{"attach", "--etcd=" + f.Etcd.Address(), "--log-level=error"}, c.flags...)

@@ -98,6 +98,7 @@ func TestUpRefusesAMistakeInOneSentence(t *testing.T) {
 	t.Parallel()
 	engine := startEngine(t, "vllm", harness.Model(t, nil), "--api-key=right")
 	decode, port := "--attach=decode="+engine.URL, engine.URL[strings.LastIndex(engine.URL, ":")+1:]
+	twoPrefills := " --attach=prefill=" + engine.URL + "/a --attach=prefill=" + engine.URL + "/b"
 	for args, says := range map[string]string{
 		"--attach=" + engine.URL:                           "prefill=URL or decode=URL",
 		"--attach=both=" + engine.URL:                      "prefill=URL or decode=URL",
@@ -109,6 +110,8 @@ func TestUpRefusesAMistakeInOneSentence(t *testing.T) {
 		decode + " --prefill=2":                            "--attach prefill=URL",
 		decode + " --device=cpu":                           "--device is for Baton's own workers",
 		decode + " --max-model-len=99":                     "--context-length is for Baton's own workers",
+		decode + " --bootstrap-port=1,2":                   "one for all, or one for each",
+		decode + twoPrefills + " --kv-connector=mooncake":  "a port for each",
 		"--engine-api-key=hush":                            "is for attached engines",
 		decode + " --engine-api-key=hush":                  "--engine-api-key",
 		decode + " --targets-file=" + t.TempDir() + "/a/b": "--targets-file",

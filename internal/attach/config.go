@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
+	"github.com/baton-serving/baton/internal/attach/driver"
 	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/observe/stage"
@@ -21,7 +23,9 @@ type Config struct {
 	EngineKey string
 	// EngineWait is how long to wait for the engine's first answer. 0 is for ever.
 	EngineWait    time.Duration
+	KVConnector   string
 	BootstrapHost string
+	BootstrapPort uint16
 	// StallTimeout is how long a step of the engine may take.
 	StallTimeout time.Duration
 
@@ -48,6 +52,9 @@ func (c Config) Validate() error {
 	if len(kindsFor(c.Engine)) == 0 {
 		problems = append(problems, fmt.Errorf("--engine must be auto, vllm or sglang, got %q", c.Engine))
 	}
+	if !slices.Contains([]driver.Connector{"", driver.NIXL, driver.Mooncake}, c.connector()) {
+		problems = append(problems, fmt.Errorf("--kv-connector must be auto, nixl or mooncake, got %q", c.KVConnector))
+	}
 	return errors.Join(append(problems,
 		member.CheckRange("engine-wait", c.EngineWait, math.MaxInt64),
 		member.CheckRange("stall-timeout", c.StallTimeout, math.MaxInt64),
@@ -56,6 +63,14 @@ func (c Config) Validate() error {
 		member.CheckRange("max-running-requests", c.MaxRunningRequests, 1<<16),
 		c.Node.Validate(),
 	)...)
+}
+
+// connector is empty if it is to be found.
+func (c Config) connector() driver.Connector {
+	if c.KVConnector == "auto" {
+		return ""
+	}
+	return driver.Connector(c.KVConnector)
 }
 
 func (c Config) withDefaults() Config {

@@ -84,7 +84,7 @@ func (s *sidecar) open(ctx context.Context) (driver.Driver, driver.Load, error) 
 	defer time.AfterFunc(inspectTimeout+time.Second, func() {
 		s.Log.Info("the engine is busy, so a trial request waits in its queue", "url", s.client.URL())
 	}).Stop()
-	options := driver.Options{Role: s.cfg.Role, BootstrapHost: s.bootstrapHost()}
+	options := driver.Options{Role: s.cfg.Role, Connector: s.cfg.connector(), BootstrapHost: s.bootstrapHost(), BootstrapPort: s.cfg.BootstrapPort}
 	var names []string
 	for _, kind := range kindsFor(s.cfg.Engine) {
 		engine, err := kind.open(ctx, s.client, options)

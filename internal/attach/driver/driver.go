@@ -103,6 +103,23 @@ type Sample struct {
 type Options struct {
 	// Role is empty if it is to be found.
 	Role stage.Role
-	// BootstrapHost is where other SGLang engines reach a prefill engine.
+	// Connector is empty if it is to be found.
+	Connector Connector
+	// BootstrapHost is where decode engines reach a prefill engine's bootstrap server.
 	BootstrapHost string
+	// BootstrapPort is that server's port, for Mooncake. SGLang tells its own.
+	BootstrapPort uint16
 }
+
+// DefaultBootstrapPort is the default of VLLM_MOONCAKE_BOOTSTRAP_PORT.
+const DefaultBootstrapPort = 8998
+
+// Connector is a way in which vLLM engines hand KV over, by its value of --kv-connector.
+type Connector string
+
+const (
+	// NIXL also stands for any other connector that needs only its kv_transfer_params passed on.
+	NIXL Connector = "nixl"
+	// Mooncake is vLLM's own MooncakeConnector.
+	Mooncake Connector = "mooncake"
+)

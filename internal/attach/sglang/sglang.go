@@ -80,6 +80,9 @@ func Open(ctx context.Context, client *driver.Client, options driver.Options) (d
 	if model.Path == "" {
 		return nil, driver.ErrOtherKind
 	}
+	if options.Connector != "" || options.BootstrapPort != 0 {
+		return nil, driver.Setupf("the engine at %s is SGLang, which tells its own transfer backend and port: leave --kv-connector and --bootstrap-port out", client.URL())
+	}
 	e := &engine{client: client, bootstrapHost: cmp.Or(options.BootstrapHost, client.Host())}
 	if err := e.checkRoutes(ctx); err != nil {
 		return nil, err

@@ -119,8 +119,9 @@ func (f *forwarded) split(params json.RawMessage) {
 	}
 }
 
-func (f *forwarded) prefillRequest() *driver.Request {
-	f.split(prefillParams)
+// prefillFor makes the request the first call.
+func (f *forwarded) prefillFor(t *transfer) {
+	f.split(t.params)
 	for _, name := range []string{"stream", "stream_options", "min_tokens", "max_completion_tokens"} {
 		delete(f.fields, name)
 	}
@@ -128,7 +129,18 @@ func (f *forwarded) prefillRequest() *driver.Request {
 	if f.Path == responsesPath {
 		f.fields.Set("store", false)
 	}
-	return &f.Request
+	if t.mustNotStop {
+		f.dropStops()
+	}
+}
+
+func (f *forwarded) dropStops() {
+	for _, name := range []string{"stop", "stop_token_ids", "stop_sequences"} {
+		delete(f.fields, name)
+	}
+	if f.Path != messagesPath { // it has no such field
+		f.fields.Set("ignore_eos", true)
+	}
 }
 
 // forward generates on the forward path.
@@ -151,6 +163,7 @@ func (e *engine) forward(ctx context.Context, c *call) (batonv1.Result, error) {
 // inspect finds the failures and the figures in a forwarded reply. It decodes only the few events
 // that have either. Quotes in a text are escaped, so no text can pass for them.
 func (c *call) inspect(data []byte) error {
+	c.accepted = true
 	switch {
 	case bytes.HasPrefix(data, []byte(`{"error"`)):
 		return driver.EventError(data)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"time"
@@ -21,13 +22,30 @@ const (
 	handshakeTime = 2 * time.Second
 )
 
-var (
-	// prefillParams asks an engine to keep a prompt's blocks for another.
-	prefillParams = json.RawMessage(`{"do_remote_decode":true,"do_remote_prefill":false}`)
-	// nothingHeld is the handoff that leaves the prompt to the decode engine. Any other is the
-	// prefill engine's kv_transfer_params.
-	nothingHeld = driver.Handoff("{}")
-)
+// connector is the part of a handoff that depends on the engine's KV connector.
+type connector interface {
+	// newTransfer prepares the first call, to a route. It is nil if that cannot be split.
+	newTransfer(path string) *transfer
+	// deliveryTime is how long the second call goes on at least, even if it is cancelled.
+	deliveryTime() time.Duration
+	// needsRelease reports whether to free the blocks after a second call that ended without output.
+	needsRelease(ctx context.Context, c *call, err error) bool
+}
+
+// transfer is one prompt's way from the prefill engine.
+type transfer struct {
+	// params and header ask the engine to keep the prompt's blocks for another.
+	params json.RawMessage
+	header http.Header
+	// mustNotStop says that they are kept only if the answer ends by its length.
+	mustNotStop bool
+	// handoff makes the decode engine's kv_transfer_params.
+	handoff func(*prefillReply) (driver.Handoff, error)
+}
+
+// nothingHeld is the handoff that leaves the prompt to the decode engine. Any other is that
+// engine's kv_transfer_params.
+var nothingHeld = driver.Handoff("{}")
 
 func paramsOf(handoff driver.Handoff) json.RawMessage {
 	if len(handoff) == 0 || bytes.Equal(handoff, nothingHeld) {
@@ -36,59 +54,90 @@ func paramsOf(handoff driver.Handoff) json.RawMessage {
 	return json.RawMessage(handoff)
 }
 
+// prefillReply is the answer to a first call, on any route.
+type prefillReply struct {
+	Params json.RawMessage `json:"kv_transfer_params"`
+	figures
+
+	// Each route says in one of these how the answer ended.
+	Choices []struct {
+		FinishReason string `json:"finish_reason"`
+	} `json:"choices"`
+	Status     string `json:"status"`
+	StopReason string `json:"stop_reason"`
+}
+
+func (r *prefillReply) endedByLength() bool {
+	if len(r.Choices) > 0 {
+		return r.Choices[0].FinishReason == "length"
+	}
+	return r.Status == "incomplete" || r.StopReason == "max_tokens"
+}
+
+// heldBlocks is the part of a reply's kv_transfer_params that is not opaque.
+type heldBlocks struct {
+	Ready  bool `json:"do_remote_prefill"`
+	Cached *int `json:"remote_prefill_cached_tokens"`
+}
+
+func (r *prefillReply) held() (held heldBlocks) {
+	_ = json.Unmarshal(r.Params, &held) // anything else names no blocks
+	return held
+}
+
 func (e *engine) Prefill(ctx context.Context, attempt *batonv1.Attempt, offer func(driver.Handoff)) (driver.Outcome, error) {
-	request, err := e.prefillRequest(attempt)
+	request, t, err := e.prefillRequest(attempt)
 	if err != nil {
 		return driver.Outcome{}, err
 	}
-	if request == nil {
+	if t == nil {
 		offer(nothingHeld)
 		return driver.Outcome{}, nil
 	}
+	maps.Copy(request.Header, t.header)
 	// Once it answers, the engine holds blocks that cannot be freed without the reply.
-	data, err := e.client.ReadOnceBegun(ctx, *request, cleanupTimeout)
+	data, err := e.client.ReadOnceBegun(ctx, request, cleanupTimeout)
 	if err != nil {
 		return driver.Outcome{}, classify(err)
 	}
-	var head struct {
-		Params json.RawMessage `json:"kv_transfer_params"`
-		figures
-	}
-	if err := json.Unmarshal(data, &head); err != nil {
+	var reply prefillReply
+	if err := json.Unmarshal(data, &reply); err != nil {
 		return driver.Outcome{}, fmt.Errorf("%w: %w", driver.ErrMalformed, err)
 	}
-	var held struct {
-		Ready  bool `json:"do_remote_prefill"`
-		Cached *int `json:"remote_prefill_cached_tokens"`
+	handoff, err := t.handoff(&reply)
+	if err != nil {
+		return driver.Outcome{}, err
 	}
-	if json.Unmarshal(head.Params, &held) != nil || !held.Ready {
-		return driver.Outcome{}, fmt.Errorf("%w: the prefill engine's reply has no kv_transfer_params", driver.ErrTransfer)
-	}
-	offer(driver.Handoff(head.Params))
-	outcome := head.ofPrefill()
+	offer(handoff)
+	outcome := reply.ofPrefill()
 	if outcome.CachedTokens == nil {
-		outcome.CachedTokens = held.Cached
+		outcome.CachedTokens = reply.held().Cached
 	}
 	return outcome, nil
 }
 
-// prefillRequest is nil for an attempt that cannot use another engine's KV.
-func (e *engine) prefillRequest(attempt *batonv1.Attempt) (*driver.Request, error) {
+// prefillRequest returns no transfer for an attempt that cannot use another engine's KV.
+func (e *engine) prefillRequest(attempt *batonv1.Attempt) (driver.Request, *transfer, error) {
 	if attempt.GetForward() != nil {
 		f, err := e.newForwarded(attempt)
 		if err != nil || !f.splits() {
-			return nil, err
+			return driver.Request{}, nil, err
 		}
-		return f.prefillRequest(), nil
+		t := e.connector.newTransfer(f.Path)
+		if t != nil {
+			f.prefillFor(t)
+		}
+		return f.Request, t, nil
 	}
 	// vLLM counts on the decode engine to compute such a prompt again. For a recurrent model, the
 	// state that the prefill engine keeps is then one token too far on.
 	if attempt.GetSampling().GetPromptLogprobs() {
-		return nil, nil
+		return driver.Request{}, nil, nil
 	}
-	body := e.newCompletion(attempt, prefillParams)
+	t := e.connector.newTransfer(completionsPath)
+	body := e.newCompletion(attempt, t.params) // it has no stops
 	body.MaxTokens = 1
-	return &driver.Request{Path: completionsPath, Body: body, Header: header(attempt)}, nil
+	return driver.Request{Path: completionsPath, Body: body, Header: header(attempt)}, t, nil
 }
 
 // Release sends the decode engine a request that it must refuse. vLLM then tells the prefill
@@ -108,23 +157,46 @@ func (e *engine) Release(ctx context.Context, handoff driver.Handoff) error {
 	return classify(err)
 }
 
-// abandon sees to the prefill engine's blocks after a call that failed before its first output,
-// and returns the call's error.
-func (e *engine) abandon(ctx context.Context, c *call, err error) error {
+// takeOver makes the second call, and sees to the prefill engine's blocks if that has no output.
+func (e *engine) takeOver(ctx context.Context, c *call) (batonv1.Result, error) {
+	if ctx.Err() != nil {
+		e.abandon(ctx, c)
+		return 0, context.Cause(ctx)
+	}
+	calling, stop := lastingAtLeast(ctx, e.connector.deliveryTime())
+	defer stop()
+	result, err := e.generate(calling, c)
 	switch {
+	case err == nil || c.answered:
 	case driver.StatusOf(err) >= http.StatusInternalServerError:
 		// This is all that vLLM says of a read that failed.
-		return fmt.Errorf("%w: %w", driver.ErrTransfer, err)
-	case c.accepted && ctx.Err() != nil:
-		// The scheduler has the request, and frees the blocks as it drops it.
-		e.wakeSoon()
+		err = fmt.Errorf("%w: %w", driver.ErrTransfer, err)
+	case e.connector.needsRelease(ctx, c, err):
+		e.abandon(ctx, c)
 	default:
-		// If the engine has freed them already, its peer only logs the second notice.
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-		defer cancel()
-		_ = e.Release(cleanup, driver.Handoff(c.params)) // the lease remains
+		e.wakeSoon()
 	}
-	return err
+	return result, err
+}
+
+// lastingAtLeast returns a context that ends with ctx, but not before some time has passed.
+func lastingAtLeast(ctx context.Context, least time.Duration) (_ context.Context, stop func()) {
+	earliest := time.Now().Add(least)
+	lasting, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	detach := context.AfterFunc(ctx, func() {
+		time.AfterFunc(time.Until(earliest), func() { cancel(context.Cause(ctx)) })
+	})
+	return lasting, func() {
+		detach()
+		cancel(nil)
+	}
+}
+
+// abandon frees the blocks of a call whose context may have ended.
+func (e *engine) abandon(ctx context.Context, c *call) {
+	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	_ = e.Release(cleanup, driver.Handoff(c.params)) // the lease remains
 }
 
 // wakeSoon makes sure of a step after the latest release. The first notice to a prefill engine

@@ -27,13 +27,18 @@ func TestKVThatIsNotReadIsFreed(t *testing.T) {
 			_, err := x.decode.Generate(t.Context(), greedy(1000), h, nil)
 			return driver.StatusOf(err) == http.StatusBadRequest
 		},
+		"refused in the stream": func(x *pair, h driver.Handoff) bool {
+			attempt := greedy(5)
+			attempt.Tokens[0] = 1 << 30
+			_, err := x.decode.Generate(t.Context(), attempt, h, nil)
+			return driver.StatusOf(err) == http.StatusBadRequest
+		},
 		"refused by the schema": func(x *pair, h driver.Handoff) bool {
 			_, err := x.decode.Generate(t.Context(), forwarded("/v1/completions", `{"prompt":"a","max_tokens":"many"}`), h, nil)
 			return driver.StatusOf(err) == http.StatusBadRequest
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			x := servePair(t)
+		eachConnector(t, name, func(t *testing.T, x *pair) {
 			handoff, _ := x.handOff(t, greedy(5))
 			x.p.await("the blocks are held", func(s standin.State) bool { return s.Exporting == 1 })
 			if !drop(x, handoff) {
@@ -54,8 +59,7 @@ func TestACancelEmptiesBothEngines(t *testing.T) {
 			onPrefill bool
 			stage     standin.Stage
 		}{{true, standin.Queue}, {true, standin.Prefill}, {false, standin.Queue}, {false, standin.Transfer}, {false, standin.Decode}} {
-			t.Run(name+"/"+string(c.stage), func(t *testing.T) {
-				x := servePair(t)
+			eachConnector(t, name+"/"+string(c.stage), func(t *testing.T, x *pair) {
 				held := x.d
 				if c.onPrefill {
 					held = x.p

@@ -114,7 +114,12 @@ func (s *server) tryOpen(key string, options driver.Options) (driver.Driver, err
 
 func (s *server) open() driver.Driver {
 	s.t.Helper()
-	d, err := s.tryOpen("", driver.Options{})
+	return s.openWith(driver.Options{})
+}
+
+func (s *server) openWith(options driver.Options) driver.Driver {
+	s.t.Helper()
+	d, err := s.tryOpen("", options)
 	check(s.t, err)
 	return d
 }

@@ -17,7 +17,7 @@ const modelsPath = "/v1/models"
 
 // Open finds out what a vLLM server is and can do. That costs it one token.
 func Open(ctx context.Context, client *driver.Client, options driver.Options) (driver.Driver, error) {
-	e := &engine{client: client}
+	e := &engine{client: client, connector: nixl{}}
 	if err := e.identify(ctx); err != nil {
 		return nil, err
 	}
@@ -27,7 +27,8 @@ func Open(ctx context.Context, client *driver.Client, options driver.Options) (d
 	}
 	config := readConfig(ctx, client)
 	e.measure(metrics, config)
-	if err := e.takeRole(options.Role, findConnector(metrics, config, e.info.Engine.GetVersion())); err != nil {
+	options.BootstrapPort = cmp.Or(options.BootstrapPort, config.bootstrapPort, driver.DefaultBootstrapPort)
+	if err := e.connect(ctx, options, findEvidence(metrics, config, e.info.Engine.GetVersion())); err != nil {
 		return nil, err
 	}
 	if err := e.findProbe(ctx); err != nil {
@@ -101,6 +102,10 @@ type config struct {
 		Sequences  int `json:"max_num_seqs"`
 	} `json:"scheduler_config"`
 	Transfer transferConfig `json:"kv_transfer_config"`
+	// bootstrapPort is Mooncake's, from the engine's variables.
+	bootstrapPort uint16
+	// shown says that the engine has answered.
+	shown bool
 }
 
 func readConfig(ctx context.Context, client *driver.Client) config {
@@ -108,11 +113,15 @@ func readConfig(ctx context.Context, client *driver.Client) config {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	var reply struct {
-		Config config `json:"vllm_config"`
+		Config    config `json:"vllm_config"`
+		Variables struct {
+			BootstrapPort uint16 `json:"VLLM_MOONCAKE_BOOTSTRAP_PORT"`
+		} `json:"vllm_env"`
 	}
 	if client.Call(ctx, driver.Request{Path: "/server_info?config_format=json"}, &reply) != nil {
 		return config{}
 	}
+	reply.Config.shown, reply.Config.bootstrapPort = true, reply.Variables.BootstrapPort
 	return reply.Config
 }
 
@@ -124,7 +133,7 @@ func (e *engine) measure(metrics page, c config) {
 	info.MaxRunningRequests = c.Scheduler.Sequences * max(1, len(ranks))
 	info.PrefixCache = true
 	if !metrics.has(running) {
-		e.warn("the engine runs with --disable-log-stats, so its queues, its KV pool and its KV connector cannot be seen")
+		e.warn("the engine runs with --disable-log-stats, so its queues and its KV pool cannot be seen, and it splits requests only with --kv-connector")
 	}
 	if len(ranks) == 0 {
 		return

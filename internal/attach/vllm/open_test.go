@@ -107,7 +107,7 @@ func TestMistakesNameTheirRemedy(t *testing.T) {
 	}{
 		"no key":            {flags: []string{"--api-key=secret"}, want: "--engine-api-key-file"},
 		"no connector":      {role: stage.Prefill, want: "--kv-transfer-config"},
-		"another connector": {change: transfer(`{"kv_connector":"MooncakeConnector"}`), role: stage.Prefill, want: "MooncakeConnector"},
+		"another connector": {change: transfer(`{"kv_connector":"LMCacheConnectorV1"}`), role: stage.Prefill, want: "--kv-connector nixl"},
 		"a producer":        {flags: []string{producer}, role: stage.Decode, want: "--role prefill"},
 		"a consumer":        {change: transfer(`{"kv_connector":"NixlConnector","kv_role":"kv_consumer"}`), role: stage.Prefill, want: "--role decode"},
 		"no token ids": {

@@ -1,8 +1,9 @@
 // Package vllm is the driver for vLLM's OpenAI server.
 //
-// A split request is two calls in series. The prefill engine is asked for one token, and answers
-// with kv_transfer_params, which name the blocks that it now holds on a lease. The decode engine
-// gets the whole request with those parameters, reads the blocks, and so frees them.
+// A split request is two calls in series. The prefill engine is asked for one token, and then holds
+// the prompt's blocks on a lease. The decode engine gets the whole request with kv_transfer_params
+// that name the blocks, reads them, and so frees them. Where those parameters come from depends on
+// the engines' connector.
 package vllm
 
 import (
@@ -27,6 +28,8 @@ const (
 type engine struct {
 	client *driver.Client
 	info   driver.Info
+	// connector is not used if the engine serves unsplit.
+	connector connector
 	// probe is the smallest request that the engine serves.
 	probe driver.Request
 	// priorities says that a priority other than 0 is accepted, if only to be ignored.
@@ -43,21 +46,26 @@ func (e *engine) Probe(ctx context.Context) error {
 
 func (e *engine) Generate(ctx context.Context, attempt *batonv1.Attempt, handoff driver.Handoff, emit func(*batonv1.AttemptEvent) error) (driver.Outcome, error) {
 	c := &call{attempt: attempt, params: paramsOf(handoff), emit: emit}
-	generate := e.stream
-	if attempt.GetForward() != nil {
-		generate = e.forward
+	generate := e.generate
+	if c.params != nil {
+		generate = e.takeOver
 	}
 	result, err := generate(ctx, c)
 	if err != nil {
-		err = classify(err)
-		if c.params != nil && !c.answered {
-			err = e.abandon(ctx, c, err)
-		}
 		return driver.Outcome{}, err
 	}
 	outcome := c.figures.ofGenerate(len(handoff) > 0)
 	outcome.Result = result
 	return outcome, nil
+}
+
+func (e *engine) generate(ctx context.Context, c *call) (batonv1.Result, error) {
+	path := e.stream
+	if c.attempt.GetForward() != nil {
+		path = e.forward
+	}
+	result, err := path(ctx, c)
+	return result, classify(err)
 }
 
 // call is the state of one Generate.

@@ -17,6 +17,8 @@ import (
 type Engine struct {
 	Role stage.Role
 	URL  *url.URL
+	// BootstrapPort is 0 unless it was given.
+	BootstrapPort uint16
 }
 
 // ParseEngines reads the values of --attach. The router will listen on routerHost and routerPort.
@@ -53,7 +55,33 @@ func parseEngine(value string) (Engine, error) {
 	if err != nil {
 		return Engine{}, fmt.Errorf("--attach %s: %w", role, err)
 	}
-	return Engine{role, parsed}, nil
+	return Engine{Role: role, URL: parsed}, nil
+}
+
+// SetBootstrapPorts gives the prefill engines the values of --bootstrap-port.
+func SetBootstrapPorts(engines []Engine, ports []uint16, connector driver.Connector) error {
+	var prefill []*Engine
+	for i := range engines {
+		if engines[i].Role == stage.Prefill {
+			prefill = append(prefill, &engines[i])
+		}
+	}
+	if len(ports) > 1 && len(ports) != len(prefill) {
+		return fmt.Errorf("--bootstrap-port has %d ports, but the prefill engines are %d: give one for all, or one for each", len(ports), len(prefill))
+	}
+	// A sidecar cannot tell that a bootstrap server is another engine's.
+	taken := map[string]bool{}
+	for i, engine := range prefill {
+		if len(ports) > 0 {
+			engine.BootstrapPort = ports[i%len(ports)]
+		}
+		server := net.JoinHostPort(engine.host(), fmt.Sprint(cmp.Or(engine.BootstrapPort, driver.DefaultBootstrapPort)))
+		if taken[server] && (connector == driver.Mooncake || len(ports) > 0) {
+			return fmt.Errorf("two prefill engines cannot both have the bootstrap server at %s: give --bootstrap-port a port for each, in the order of --attach", server)
+		}
+		taken[server] = true
+	}
+	return nil
 }
 
 func (e Engine) isSameServer(other Engine) bool {
@@ -62,11 +90,15 @@ func (e Engine) isSameServer(other Engine) bool {
 
 // address is the host and port, spelt one way.
 func (e Engine) address() string {
+	return net.JoinHostPort(e.host(), cmp.Or(e.URL.Port(), map[string]string{"http": "80", "https": "443"}[e.URL.Scheme]))
+}
+
+func (e Engine) host() string {
 	host := strings.ToLower(e.URL.Hostname())
 	if isThisMachine(host) {
-		host = "localhost"
+		return "localhost"
 	}
-	return net.JoinHostPort(host, cmp.Or(e.URL.Port(), map[string]string{"http": "80", "https": "443"}[e.URL.Scheme]))
+	return host
 }
 
 func isThisMachine(host string) bool {
