@@ -15,7 +15,9 @@ services:
     environment:
       BATON_ATTACH: ${BATON_ATTACH:?name the engines, as in BATON_ATTACH=decode=http://host.docker.internal:8100}
       BATON_ENGINE_API_KEY:
+      BATON_KV_CONNECTOR:
       BATON_BOOTSTRAP_HOST:
+      BATON_BOOTSTRAP_PORT:
       BATON_MODEL:
       BATON_SERVED_MODEL_NAME:
       BATON_MAX_RUNNING_REQUESTS:

@@ -99,6 +99,20 @@ func TestChartTellsTheSidecarTheLimitsThatVLLMHides(t *testing.T) {
 	}
 }
 
+func TestChartTellsTheSidecarsOfMooncake(t *testing.T) {
+	const mooncake, flag = "workers.engine.kvTransferConfig.kv_connector=MooncakeConnector", "--kv-connector=mooncake"
+	pods := workerPods(t, withEngine("vllm", mooncake))
+	prefill, decode := pods[0].Spec.Containers[0].Args, pods[1].Spec.Containers[0].Args
+	if !slices.Contains(prefill, flag) || !slices.Contains(prefill, "--bootstrap-host=$(POD_IP)") || !slices.Contains(decode, flag) {
+		t.Errorf("the sidecars run with\n%s\n%s", prefill, decode)
+	}
+	for _, values := range []string{withEngine("vllm"), withEngine("vllm", mooncake, "prefill.replicas=0")} {
+		if args := workerPods(t, values)[1].Spec.Containers[0].Args; slices.Contains(args, flag) {
+			t.Errorf("with %s, the sidecar runs with %s", values, args)
+		}
+	}
+}
+
 func TestChartRunsEnginesUnsplitWithoutPrefillReplicas(t *testing.T) {
 	for kind, flag := range map[string]string{"vllm": "--kv-transfer-config", "sglang": "--disaggregation-mode"} {
 		for values, want := range map[string]bool{

@@ -267,6 +267,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		{withEngine("vllm", "workers.engine.extraArgs={--port=1}"), "cannot have --port"},
 		{withEngine("vllm", "prefill.engine.extraArgs={--api_key,k}"), "engine.apiKeySecret"},
 		{withEngine("vllm", "model.weightsClaim=x"), "changed by a roll"},
+		{withEngine("vllm", "prefill.engine.kvTransferConfig.kv_connector=MooncakeConnector"), "for both roles"},
 		{withEngine("sglang", "workers.engine.kvTransferConfig.a=b"), "is vLLM's"},
 		{withEngine("sglang", "workers.engine.apiKeySecret.name=k,workers.engine.extraArgs={--config,f}"), "one --config"},
 		{withEngine("sglang", "keda.prometheusAddress=http://p,prefill.autoscaling.enabled=true,prefill.autoscaling.minReplicas=0"), "cannot prefill"},

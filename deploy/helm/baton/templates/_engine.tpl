@@ -13,6 +13,11 @@ arguments take (list $ role settings).
 {{- if or .Values.prefill.autoscaling.enabled (gt (int .Values.prefill.replicas) 0) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if the given engine values name vLLM's own MooncakeConnector. */}}
+{{- define "baton.engine.mooncake" -}}
+{{- with .kvTransferConfig }}{{ if and (eq (toString .kv_connector) "MooncakeConnector") (not .kv_connector_module_path) }}true{{ end }}{{ end }}
+{{- end }}
+
 {{/* model.id as the engines take it: the path and the revision apart. */}}
 {{- define "baton.engine.model" -}}
 {{- $parts := ternary (list .Values.model.id) (regexSplit "@" .Values.model.id 2) (hasPrefix "/" .Values.model.id) -}}
@@ -153,7 +158,12 @@ args:
 {{- with (include "baton.engine.model" $ | fromYaml).revision }}
 - {{ printf "--revision=%s" . | quote }}
 {{- end }}
-{{- if and (eq $engine.kind "sglang") (eq $role "prefill") }}
+{{- /* vLLM does not show this connector. */}}
+{{- $mooncake := and (include "baton.split" $) (include "baton.engine.mooncake" $engine) }}
+{{- if $mooncake }}
+- --kv-connector=mooncake
+{{- end }}
+{{- if and (or $mooncake (eq $engine.kind "sglang")) (eq $role "prefill") }}
 - --bootstrap-host=$(POD_IP)
 {{- end }}
 {{- /* vLLM does not tell these limits, so the sidecar gets them too. */}}

@@ -22,6 +22,7 @@
 {{- end }}
 
 {{- $kind := include "baton.engine.kind" . }}
+{{- $mooncake := list }}
 {{- range $role := list "prefill" "decode" }}
 {{- $engine := (include "baton.worker.settings" (list $ $role) | fromYaml).engine }}
 {{- if ne ($engine.kind | default "") $kind }}{{ fail (printf "%s.engine.kind: both roles must run the same kind, so set workers.engine.kind" $role) }}{{ end }}
@@ -29,6 +30,8 @@
 {{- if and (not $kind) (or $engine.image $engine.extraArgs $engine.rdma.resource (gt (int $engine.gpus) 1)) }}{{ fail "the values under engine need workers.engine.kind: vllm or sglang" }}{{ end }}
 {{- if gt (int $engine.tensorParallelSize) (int $engine.gpus) }}{{ fail "engine.tensorParallelSize is above engine.gpus" }}{{ end }}
 {{- if and $engine.kvTransferConfig (ne $kind "vllm") }}{{ fail "engine.kvTransferConfig is vLLM's: give SGLang its --disaggregation-* flags in engine.extraArgs" }}{{ end }}
+{{- $mooncake = append $mooncake (include "baton.engine.mooncake" $engine) }}
+{{- if gt (len (uniq $mooncake)) 1 }}{{ fail "MooncakeConnector pairs only with itself: name it in workers.engine.kvTransferConfig, for both roles" }}{{ end }}
 {{- range $engine.extraArgs }}
 {{- $flag := regexFind "^--[a-z_-]+" . | replace "_" "-" }}
 {{- if eq $flag "--port" }}{{ fail "engine.extraArgs cannot have --port: the sidecar and the probes use 8100" }}{{ end }}
