@@ -99,7 +99,7 @@ func TestAReplyThatMeetsACancelIsStillOffered(t *testing.T) {
 		x.p.face.ServeHTTP(reply, r)
 		w.(http.Flusher).Flush()
 		<-ctx.Done()
-		w.Write(reply.Body.Bytes())
+		_, _ = w.Write(reply.Body.Bytes())
 	})
 	// No hook runs after the driver has the status, so the cancel follows the first byte by a margin.
 	trace := &httptrace.ClientTrace{GotFirstResponseByte: func() { time.AfterFunc(300*time.Millisecond, cancel) }}

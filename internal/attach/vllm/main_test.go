@@ -74,7 +74,7 @@ func (s *server) handle(path string, handler http.HandlerFunc) { s.overrides.Sto
 func (s *server) answer(path string, status int, body string) {
 	s.handle(path, func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(status)
-		io.WriteString(w, body)
+		_, _ = io.WriteString(w, body)
 	})
 }
 
@@ -92,7 +92,7 @@ func (s *server) record(path, reply string) <-chan request {
 			s.t.Error(err)
 		}
 		requests <- got
-		io.WriteString(w, reply)
+		_, _ = io.WriteString(w, reply)
 	})
 	return requests
 }
@@ -101,7 +101,7 @@ func (s *server) stream(path string, events ...string) {
 	s.handle(path, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		for _, event := range events {
-			io.WriteString(w, "data: "+event+"\n\n")
+			_, _ = io.WriteString(w, "data: "+event+"\n\n")
 		}
 	})
 }

@@ -48,7 +48,7 @@ func bootstrapServer(t *testing.T, ranks string) uint16 {
 		if r.Header.Get("Authorization") != "" {
 			t.Error("the bootstrap server was sent the engine's key")
 		}
-		io.WriteString(w, ranks)
+		_, _ = io.WriteString(w, ranks)
 	}))
 	t.Cleanup(server.Close)
 	return uint16(server.Listener.Addr().(*net.TCPAddr).Port)
