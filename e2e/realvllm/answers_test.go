@@ -137,7 +137,7 @@ func (f *fleet) adapter(t *testing.T) {
 
 func (f *fleet) wrongRole(t *testing.T) {
 	p := harness.New(t).StartSidecar(f.prefill.URL, "--role=decode")
-	if status := p.Wait(); status != 1 || !strings.Contains(p.Output(), "--role prefill") {
+	if status := p.Wait(); status != 1 || !strings.Contains(p.Output(), "attach it as prefill") {
 		t.Errorf("the sidecar exited with %d:\n%s", status, p.Output())
 	}
 }

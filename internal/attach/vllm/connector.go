@@ -106,11 +106,11 @@ func (seen evidence) roleFor(asked stage.Role, url string) (stage.Role, error) {
 	produces := seen.role == producer || seen.role == "" && seen.readsNothing
 	switch {
 	case asked == stage.Prefill && seen.role == consumer:
-		return "", driver.Setupf("the engine at %s is a kv_consumer, not a prefill engine: attach it with --role decode, or start it with the kv_role kv_producer", url)
+		return "", driver.Setupf("the engine at %s is a kv_consumer, not a prefill engine: attach it as decode, or start it with the kv_role kv_producer", url)
 	case asked == stage.Decode && produces && !seen.present:
-		return "", driver.Setupf("the engine at %s is a kv_producer or has no KV connector: attach it with --role prefill, or leave --kv-connector out to serve unsplit", url)
+		return "", driver.Setupf("the engine at %s is a kv_producer or has no KV connector: attach it as prefill, or leave --kv-connector out to serve unsplit", url)
 	case asked == stage.Decode && produces:
-		return "", driver.Setupf("the engine at %s is a kv_producer, not a decode engine: attach it with --role prefill, or start it with the kv_role kv_consumer", url)
+		return "", driver.Setupf("the engine at %s is a kv_producer, not a decode engine: attach it as prefill, or start it with the kv_role kv_consumer", url)
 	case produces:
 		return stage.Prefill, nil
 	}
@@ -147,9 +147,9 @@ func (e *engine) serveUnsplit(asked stage.Role, seen evidence) error {
 	url := e.client.URL()
 	switch {
 	case asked == stage.Prefill && seen.name != "":
-		return driver.Setupf("the engine at %s has %s, which Baton does not know: give %s, or attach it with --role decode to serve unsplit", url, seen.name, opaque)
+		return driver.Setupf("the engine at %s has %s, which Baton does not know: give %s, or attach it as decode to serve unsplit", url, seen.name, opaque)
 	case asked == stage.Prefill:
-		return driver.Setupf("the engine at %s shows no KV connector, which a prefill engine needs: name the one in its --kv-transfer-config with --kv-connector nixl or mooncake, or attach it with --role decode to serve unsplit", url)
+		return driver.Setupf("the engine at %s shows no KV connector, which a prefill engine needs: name the one in its --kv-transfer-config with --kv-connector nixl or mooncake, or attach it as decode to serve unsplit", url)
 	case seen.name != "":
 		e.warn("the engine has %s, so it serves unsplit: give %s", seen.name, opaque)
 	case seen.present:

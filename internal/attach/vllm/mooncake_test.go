@@ -183,7 +183,7 @@ func TestAWrongWordOnAConnectorNamesItsRemedy(t *testing.T) {
 		"NIXL is shown":     {[]string{consumer}, mooncake(stage.Decode, 0), "has NixlConnector"},
 		"Mooncake is shown": {[]string{mooncakeConsumer, devMode}, driver.Options{Connector: driver.NIXL}, "give --kv-connector mooncake"},
 		"none is shown":     {[]string{devMode}, driver.Options{Connector: driver.NIXL}, "has no KV connector"},
-		"a hidden producer": {[]string{mooncakeProducer}, mooncake(stage.Decode, 0), "--role prefill"},
+		"a hidden producer": {[]string{mooncakeProducer}, mooncake(stage.Decode, 0), "attach it as prefill"},
 		"no word":           {[]string{mooncakeProducer}, driver.Options{Role: stage.Prefill}, "--kv-connector nixl or mooncake"},
 		"another server":    {[]string{mooncakeProducer}, mooncake(stage.Prefill, bootstrapServer(t, "<html>")), "--bootstrap-port"},
 		"no rank":           {[]string{mooncakeProducer}, mooncake(stage.Prefill, bootstrapServer(t, "{}")), "lists no rank"},

@@ -35,7 +35,7 @@ func Open(ctx context.Context, client *driver.Client, options driver.Options) (d
 		return nil, err
 	}
 	if e.info.Role == stage.Prefill && !e.info.Generates {
-		return nil, driver.Setupf("the model at %s does not generate, so it has no prefill to hand over: attach it with --role decode", client.URL())
+		return nil, driver.Setupf("the model at %s does not generate, so it has no prefill to hand over: attach it as decode", client.URL())
 	}
 	e.wake = time.AfterFunc(time.Hour, e.wakeNow)
 	e.wake.Stop()

@@ -108,8 +108,8 @@ func TestMistakesNameTheirRemedy(t *testing.T) {
 		"no key":            {flags: []string{"--api-key=secret"}, want: "--engine-api-key-file"},
 		"no connector":      {role: stage.Prefill, want: "--kv-transfer-config"},
 		"another connector": {change: transfer(`{"kv_connector":"LMCacheConnectorV1"}`), role: stage.Prefill, want: "--kv-connector nixl"},
-		"a producer":        {flags: []string{producer}, role: stage.Decode, want: "--role prefill"},
-		"a consumer":        {change: transfer(`{"kv_connector":"NixlConnector","kv_role":"kv_consumer"}`), role: stage.Prefill, want: "--role decode"},
+		"a producer":        {flags: []string{producer}, role: stage.Decode, want: "attach it as prefill"},
+		"a consumer":        {change: transfer(`{"kv_connector":"NixlConnector","kv_role":"kv_consumer"}`), role: stage.Prefill, want: "attach it as decode"},
 		"no token ids": {
 			change: func(s *server) { s.answer("/v1/completions", http.StatusOK, `{"choices":[{"text":"a"}]}`) },
 			want:   "upgrade",
