@@ -158,6 +158,32 @@ func TestPromptsThatMayShareAStepAreTimedTogether(t *testing.T) {
 	r.expect(t, timing{6000, 600 * ms}, timing{6000, 600 * ms})
 }
 
+func TestAPromptThatEndsWithTheOneBeforeIsNotTimed(t *testing.T) {
+	r := newRig(engine(1e6))
+	first := r.send(prompt(Prefill, 1, 500))
+	r.now += 10 * ms // the engine is late, so the second prompt is in time for the same step
+	second := r.send(prompt(Prefill, 2, 400))
+	r.finish(80*ms, first, driver.Outcome{})
+	r.finish(20*time.Microsecond, second, driver.Outcome{})
+	r.expect(t, timing{500, 90 * ms})
+}
+
+func TestTokensThatWereHeldUpBehindAPromptAreNotTimed(t *testing.T) {
+	r := newRig(engine(1e6))
+	stream := r.send(prompt(Decode, 1, 100))
+	for range 3 {
+		r.token(10*ms, stream)
+	}
+	local := r.send(prompt(Unified, 2, 500))
+	r.token(200*ms, stream, local)
+	r.read(r.now)
+	for range 15 {
+		r.token(20*time.Microsecond, stream, local)
+	}
+	r.token(10*ms, stream, local)
+	r.expect(t, timing{0, 10 * ms})
+}
+
 func TestALocalPromptIsTimedApartFromTheDecodeSteps(t *testing.T) {
 	for _, firstTokenLeads := range []bool{false, true} {
 		r := newRig(engine(1e6))

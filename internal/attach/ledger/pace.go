@@ -12,6 +12,8 @@ const (
 	longGapPercent = 130
 	// A pacer is replaced once another stream has waited through stalledSteps steps without it.
 	stalledSteps = 8
+	// Work that seems to take under one part in implausible of its usual time was done earlier, and seen late.
+	implausible = 4
 )
 
 // pace follows the decode steps.
@@ -25,6 +27,9 @@ type pace struct {
 	// step is the recent time of a step without prompt tokens, and gaps how many it has been told from.
 	step time.Duration
 	gaps int
+	// untimed is what is left of the last gap that was not timed. Tokens that were held up in it
+	// come in a burst, whose gaps are no steps.
+	untimed time.Duration
 }
 
 func (p *pace) leave(e *Entry) {
@@ -66,7 +71,13 @@ func (l *Ledger) tick(now time.Duration, e *Entry, count int) {
 	switch {
 	case len(l.prompts.queue) > 0:
 		l.prompts.noteGap(e.lastToken, p.gaps == 0 || 100*gap > longGapPercent*p.step)
-	case l.prompts.lastEnd < e.lastToken:
+		p.untimed = max(gap, p.untimed-p.step)
+	case l.prompts.lastEnd >= e.lastToken:
+		p.untimed = max(gap, p.untimed-p.step)
+	case p.untimed > p.step && gap < p.step/implausible:
+		p.untimed -= p.step
+	default:
+		p.untimed = 0
 		p.gaps++
 		p.step += (gap - p.step) / time.Duration(min(p.gaps, gapMemory))
 		decode.duration = p.step

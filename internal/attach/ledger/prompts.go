@@ -41,6 +41,8 @@ type stretch struct {
 	step
 	// straddled says that some of its work may have been done before it.
 	straddled bool
+	// queued says that it waited behind another, and so may have shared a step against all signs.
+	queued bool
 	// spoilt says that it has work of an unknown size.
 	spoilt bool
 }
@@ -88,12 +90,14 @@ func (l *Ledger) finishPrompt(now time.Duration, e *Entry, stages map[stage.Stag
 	if shared && !long {
 		return
 	}
-	if !s.spoilt && s.duration > 0 && (long || !s.straddled) {
+	perToken := s.duration.Seconds() / float64(s.prefillTokens)
+	doneEarlier := s.queued && !long && perToken < p.perToken/implausible
+	if !s.spoilt && !doneEarlier && s.duration > 0 && (long || !s.straddled) {
 		p.stretches++
-		p.perToken += (s.duration.Seconds()/float64(s.prefillTokens) - p.perToken) / float64(min(p.stretches, perTokenMemory))
+		p.perToken += (perToken - p.perToken) / float64(min(p.stretches, perTokenMemory))
 		l.addStep(s.step)
 	}
-	*s = stretch{straddled: shared}
+	*s = stretch{straddled: shared, queued: true}
 }
 
 // addToStretch counts a prompt that took some time, and returns the number of its chunks.
