@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/baton-serving/baton/internal/cluster/feature"
+	"github.com/baton-serving/baton/internal/observe/stage"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -57,6 +58,18 @@ func (w *worker) untilPromptEnds(tokens int, seconds float64, first *request) fl
 	}
 	room := (w.chunkTokens() - first.pending%w.chunkTokens()) % w.chunkTokens()
 	return first.pendingSeconds + (seconds-first.pendingSeconds)*min(1, float64(room)/float64(tokens-first.pending))
+}
+
+// joinSteps is how many decode steps early an attached engine is sent its next prompt. The end of
+// the last one is known only to about a step, and a prompt that just misses it leaves a step unfilled.
+const joinSteps = 1.5
+
+// joinTime is that in seconds, and 0 for any other worker.
+func (w *worker) joinTime() float64 {
+	if !w.attached() || w.Role != stage.Decode {
+		return 0
+	}
+	return joinSteps * w.stepTime()
 }
 
 // firmOffline is the offline work that does not give up its slots and pages.

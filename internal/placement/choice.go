@@ -165,7 +165,7 @@ func (p *Placer) startsSoon(r *request, o option) bool {
 
 // soon is how long before w runs out of prompts it is sent the next.
 func (w *worker) soon() float64 {
-	return dispatchAhead + w.overhead.value + dispatchAheadSteps*w.prefillCosts().step
+	return dispatchAhead + w.overhead.value + dispatchAheadSteps*w.prefillCosts().step + w.joinTime()
 }
 
 // chooseDecode returns the worker with the lowest decode score after a prefill, and what

@@ -31,7 +31,7 @@ func (p *Placer) chooseLocal(r *request, split option, splitStartsSoon bool, dec
 	scoreToBeat := maxHarm * pressure * r.work / p.stats.meanWork()
 	for _, w := range decodes {
 		queue := w.plannedQueueing(p.now, r, 0)
-		if !w.computes(r) || queue.ahead > dispatchAhead || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
+		if !w.computes(r) || queue.ahead > dispatchAhead+w.joinTime() || r.work >= w.plan.harmfulWork || w.tooSlowFor(r) {
 			continue
 		}
 		cached := w.cachedTokens(r)
