@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/baton-serving/baton/internal/cli/plan"
 	"github.com/baton-serving/baton/internal/cli/sim"
 	"github.com/baton-serving/baton/internal/cli/workload"
@@ -22,8 +24,6 @@ const (
 	workers    = 4
 	slowFactor = 3
 	tpot       = 40 * time.Millisecond
-	// A ratio is run only if the simulator gives it this share of the best ratio's goodput.
-	plausible = 0.85
 	// maxQueued is a router's default.
 	maxQueued = 1024
 )
@@ -79,30 +79,38 @@ func cells(t *testing.T) (all []*cell) {
 	return all
 }
 
-// ratios returns the plausible ones for a router, with the simulator's best first.
-func (c *cell) ratios(t *testing.T, router string) (setups []setup) {
+// ratios returns a router's setup for each, with the simulator's best first.
+func (c *cell) ratios(t *testing.T, router string) []setup {
 	costs, err := profile.Open(profile.H100Llama8B)
 	must(t, err)
 	costs.Engine = profile.EngineOfKind(c.engine.name)
-	question := plan.Question{Trace: c.trace, Workers: workers, Policies: []string{"latency"}, Config: sim.Config{
-		Profile: costs, Placement: placement.Config{MaxQueued: maxQueued}, SLO: placement.SLO{TTFT: c.ttft, TPOT: tpot}, Seed: seed,
-	}}
-	if c.slow {
-		question.Config.Slow = []sim.Slowdown{{Role: stage.Decode, Factor: slowFactor}}
-	}
-	first := policy{name: "latency"}
+	first, like := policy{name: "latency"}, placement.Config{Policy: "latency", MaxQueued: maxQueued}
 	if router != baton {
-		first, question.Policies, question.Config.Placement.AlwaysSplit = c.engine.policies[0], []string{"least-load"}, true
+		first, like.Policy, like.AlwaysSplit = c.engine.policies[0], "least-load", true
 	}
-	answer, err := question.Answer(t.Context())
-	must(t, err)
+	setups := make([]setup, workers)
+	var simulations errgroup.Group
+	for prefill := range workers {
+		fleet := plan.Fleet{Prefill: prefill, Decode: workers - prefill}
+		config := sim.Config{
+			Profile: costs, Prefill: fleet.Prefill, Decode: fleet.Decode,
+			Placement: like, SLO: placement.SLO{TTFT: c.ttft, TPOT: tpot}, Seed: seed,
+		}
+		if c.slow {
+			config.Slow = []sim.Slowdown{{Role: stage.Decode, Index: fleet.Decode - 1, Factor: slowFactor}}
+		}
+		simulations.Go(func() error {
+			found, err := sim.FindGoodput(t.Context(), config, c.trace, 0)
+			setups[prefill] = setup{cell: c, router: router, policy: first, fleet: fleet, guess: found.Rate}
+			return err
+		})
+	}
+	must(t, simulations.Wait())
 	line := fmt.Sprintf("%s %s, simulated:", c, router)
-	for _, found := range answer.Results {
-		setups = append(setups, setup{cell: c, router: router, policy: first, fleet: found.Fleet, guess: *found.Goodput})
-		line += fmt.Sprintf("  %d+%d %.4g/s", found.Prefill, found.Decode, *found.Goodput)
+	for _, s := range setups {
+		line += fmt.Sprintf("  %d+%d %.4g/s", s.fleet.Prefill, s.fleet.Decode, s.guess)
 	}
 	fmt.Println(line)
 	slices.SortStableFunc(setups, func(a, b setup) int { return cmp.Compare(b.guess, a.guess) })
-	least := plausible * setups[0].guess
-	return slices.DeleteFunc(setups, func(s setup) bool { return s.guess < least })
+	return setups
 }

@@ -25,8 +25,16 @@ var (
 	timeLimit   = flag.Duration("time-limit", 3*time.Hour, "time after which no run starts")
 )
 
-// A challenger must pass at this multiple of the best goodput so far.
-const margin = 1.02
+const (
+	// A challenger must pass at this multiple of the best goodput so far.
+	margin = 1.02
+	// A ratio challenges only if the simulator gives it this share of that goodput.
+	plausible = 0.85
+	// A first run is at this share of the guess, so that the second is likely to close the bracket.
+	firstShare = 0.96
+	// A search whose runs last longer than longRun starts with two at once.
+	longRun = 4 * time.Minute
+)
 
 // matrix runs many searches side by side.
 type matrix struct {
@@ -54,7 +62,6 @@ func TestGoodput(t *testing.T) {
 	must(t, err)
 	// Each process has little to do, and more threads would only spin.
 	t.Setenv("GOMAXPROCS", "1")
-	t.Setenv("TOKIO_WORKER_THREADS", "1")
 	fmt.Printf("Paced stand-ins, not real engines: %d workers with the profile %s.\n", workers, profile.H100Llama8B)
 
 	// The simulations come first, since they would make the host busy.
@@ -83,10 +90,30 @@ func (m *matrix) measure(s *side) bool {
 		return m.findBest(s)
 	}
 	s.best.screening = true
+	m.pickPolicy(s)
 	screened := m.findBest(s)
 	s.best.guess = cmp.Or(m.goodput(s.best), s.best.guess)
 	s.best.screening = false
 	return !*screenOnly && m.search(s.best, firstSearch) && screened
+}
+
+// pickPolicy runs each policy once at the same rate, and starts from the one that did best.
+func (m *matrix) pickPolicy(s *side) {
+	var setups []setup
+	var runs sync.WaitGroup
+	for _, p := range s.best.engine.policies {
+		other := s.best
+		other.policy = p
+		setups = append(setups, other)
+		if len(m.trials(other)) == 0 {
+			runs.Go(func() { m.try(other, firstShare*other.guess, hopeless, screening) })
+		}
+	}
+	runs.Wait()
+	setups = slices.DeleteFunc(setups, func(other setup) bool { return len(m.trials(other)) == 0 })
+	if len(setups) > 0 {
+		s.best = slices.MaxFunc(setups, func(a, b setup) int { return cmp.Compare(m.trials(a)[0].Met, m.trials(b)[0].Met) })
+	}
 }
 
 // findBest changes the ratio or the policy, one at a time, for as long as that raises the goodput.
@@ -96,7 +123,7 @@ func (m *matrix) findBest(s *side) bool {
 		return false
 	}
 	for {
-		passed, made := m.challenge(s.neighbours(), margin*m.goodput(s.best))
+		passed, made := m.challenge(s.neighbours(m.goodput(s.best)), margin*m.goodput(s.best))
 		if len(passed) > 0 {
 			s.best = slices.MaxFunc(passed, func(a, b setup) int { return cmp.Compare(m.promise(a), m.promise(b)) })
 		}
@@ -110,9 +137,9 @@ func (m *matrix) findBest(s *side) bool {
 }
 
 // neighbours differ from the best in the ratio or in the policy.
-func (s *side) neighbours() (others []setup) {
+func (s *side) neighbours(goodput float64) (others []setup) {
 	for _, other := range s.ratios {
-		if other.fleet != s.best.fleet {
+		if other.fleet != s.best.fleet && other.guess >= plausible*goodput {
 			other.policy, other.screening = s.best.policy, s.best.screening
 			others = append(others, other)
 		}
@@ -148,9 +175,15 @@ func (m *matrix) challenge(setups []setup, rate float64) (passed []setup, made b
 
 // search reports whether all its runs could be made.
 func (m *matrix) search(s setup, turn turn) bool {
+	first := firstShare * s.guess
+	if len(m.trials(s)) == 0 && s.slowed(s.trace.AtRate(first).Span()) > longRun {
+		var runs sync.WaitGroup
+		runs.Go(func() { m.try(s, first, hopeless, turn) })
+		runs.Go(func() { m.try(s, first*resolution, hopeless, turn) })
+		runs.Wait()
+	}
 	for {
-		// The first run is a little below the guess, so that the second is likely to close the bracket.
-		rate := m.trials(s).next(s.guess * 0.96)
+		rate := m.trials(s).next(first)
 		if rate == 0 {
 			return true
 		}
@@ -180,16 +213,20 @@ func (m *matrix) try(s setup, rate, floor float64, turn turn) (made bool) {
 	if time.Since(m.began) > *timeLimit {
 		return false
 	}
-	m.t.Run(fmt.Sprintf("%s at %.4g", s, rate), func(t *testing.T) {
-		r := s.run(t, rate, floor, giveBack)
-		must(t, m.journal.add(r))
-		m.print("%s at %s", s, r.outcome())
-		made = true
-	})
-	if !made {
+	// Another run's connection may take a peer's port before the peer has bound it.
+	for range 2 {
+		m.t.Run(fmt.Sprintf("%s at %.4g", s, rate), func(t *testing.T) {
+			r := s.run(t, rate, floor, giveBack)
+			must(t, m.journal.add(r))
+			m.print("%s at %s", s, r.outcome())
+			made = true
+		})
+		if made {
+			return true
+		}
 		m.print("%s at %.4g/s: the run could not be made, and its log is at the end", s, rate)
 	}
-	return made
+	return false
 }
 
 func (m *matrix) print(format string, args ...any) {

@@ -81,11 +81,11 @@ func (b *budget) take(cores float64, turn turn) (giveBack func()) {
 	})
 }
 
-// next is the first claim that fits, or nil.
+// next is the first claim of the earliest turn that fits, or nil.
 func (b *budget) next() *claim {
 	slices.SortStableFunc(b.waiting, compareClaims)
 	for _, c := range b.waiting {
-		if b.runs == 0 || b.used+c.cores <= b.total {
+		if c.turn == b.waiting[0].turn && (b.runs == 0 || b.used+c.cores <= b.total) {
 			return c
 		}
 	}

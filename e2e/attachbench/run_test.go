@@ -70,7 +70,7 @@ func (s setup) cores(rate float64) float64 {
 	if s.router == baton {
 		idle, perOutput = 0.03, 120e-6
 	} else if s.screening {
-		perOutput = 10e-6
+		perOutput = 18e-6
 	}
 	var work float64
 	for _, r := range s.trace.Requests {
