@@ -119,8 +119,17 @@ func (m *matrix) pickPolicy(s *side) {
 // findBest changes the ratio or the policy, one at a time, for as long as that raises the goodput.
 // It reports whether all the runs could be made.
 func (m *matrix) findBest(s *side) bool {
-	if !m.search(s.best, firstSearch) || m.goodput(s.best) == 0 {
+	if !m.search(s.best, firstSearch) {
 		return false
+	}
+	if m.goodput(s.best) == 0 {
+		// No rate passed, so there is none to challenge at.
+		other := s.ratios[1]
+		other.screening = s.best.screening
+		s.best = other
+		if other.guess == 0 || !m.search(other, firstSearch) || m.goodput(other) == 0 {
+			return false
+		}
 	}
 	for {
 		passed, made := m.challenge(s.neighbours(m.goodput(s.best)), margin*m.goodput(s.best))

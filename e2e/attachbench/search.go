@@ -14,8 +14,10 @@ const (
 	resolution = 1.08
 	// hopeless is the attainment at which a run of a search is stopped, and that any stopped run counts as.
 	hopeless = 0.75
-	// maxTrials ends a search that finds no passing rate, or no failing one.
+	// maxTrials ends a search that finds no failing rate.
 	maxTrials = 7
+	// A search gives up below lowestShare of its guess, where runs grow very long.
+	lowestShare = 0.5
 )
 
 // trial is one run. Its rate is in requests a second of the devices' own time.
@@ -57,7 +59,7 @@ func (ts trials) next(guess float64) float64 {
 			return math.Sqrt(pass.Rate * fail.Rate)
 		}
 		return 0
-	case len(ts) >= maxTrials:
+	case len(ts) >= maxTrials || pass.Rate == 0 && fail.Rate < lowestShare*guess:
 		return 0
 	case pass.Rate == 0:
 		return fail.Rate / stride

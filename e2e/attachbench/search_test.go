@@ -27,7 +27,7 @@ func TestTheSearchFindsTheGoodputInFewRuns(t *testing.T) {
 }
 
 func TestTheSearchEndsIfNoRatePasses(t *testing.T) {
-	if runs := runSearch(1, func(float64) float64 { return 0 }); runs.goodput() != 0 || len(runs) != maxTrials {
+	if runs := runSearch(1, func(float64) float64 { return 0 }); runs.goodput() != 0 || len(runs) > 5 {
 		t.Error(runs)
 	}
 }
