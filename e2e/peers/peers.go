@@ -5,10 +5,12 @@ package peers
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os/exec"
 	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
@@ -117,16 +119,28 @@ func (r *Router) hasHealthy(t testing.TB, engines int) error {
 	return nil
 }
 
-// freePorts are different from each other. The routers cannot pick their own and say which.
+// The routers cannot pick their own ports and say which. Theirs come from below the range that the
+// kernel hands out, so that no other socket takes one while a router starts.
+const firstPort, portCount = 20000, 10000
+
+var (
+	portOffset  = rand.Int64N(portCount)
+	portsPicked atomic.Int64
+)
+
 func freePorts(t testing.TB, count int) (ports []string) {
 	t.Helper()
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+	for range portCount {
+		port := strconv.FormatInt(firstPort+(portOffset+portsPicked.Add(1))%portCount, 10)
+		listener, err := net.Listen("tcp", "127.0.0.1:"+port)
 		if err != nil {
-			t.Fatal(err)
+			continue
 		}
-		defer listener.Close()
-		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+		listener.Close()
+		if ports = append(ports, port); len(ports) == count {
+			return ports
+		}
 	}
-	return ports
+	t.Fatal("no port is free")
+	return nil
 }
