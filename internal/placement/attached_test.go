@@ -104,6 +104,38 @@ func TestALongPromptWithNoStepReportsIsWaitedOutAndNotPassed(t *testing.T) {
 	}
 }
 
+// An engine fills a step with a prompt only if it has the prompt when that step begins.
+func TestADecodeEngineHasItsNextPromptAStepBeforeTheLastEnds(t *testing.T) {
+	const step, prompt = 200 * time.Millisecond, 2 * time.Second
+	for name, c := range map[string]struct {
+		prefills int
+		slo      SLO
+	}{
+		"unsplit":                      {},
+		"beside a busy prefill worker": {1, SLO{TTFT: 10 * time.Second, TPOT: time.Second}},
+	} {
+		r := attachedRig(t, Config{SLO: c.slo}, c.prefills, 1, nil)
+		for range 50 {
+			r.report("d0", &batonv1.LoadReport{Steps: []*batonv1.StepReport{
+				{DurationNanos: int64(step), DecodeSequences: 1, DecodeContextTokens: 100},
+			}})
+		}
+		if c.prefills > 0 {
+			r.report("p0", &batonv1.LoadReport{PendingPrefillTokens: 40_000})
+		}
+		r.place(Request{Tokens: 2000})
+		ends := r.time + prompt
+		r.submit(Request{Tokens: 2000})
+		var next []Decision
+		for len(next) == 0 && r.time < ends {
+			next = r.decide()
+		}
+		if early := ends - r.time; early < step || early > 3*step || next[0].Route != (Route{Decode: "d0"}) {
+			t.Errorf("%s: %+v was sent %v early, with steps of %v", name, next, early, step)
+		}
+	}
+}
+
 func TestAPredictionIncludesTheHandoff(t *testing.T) {
 	r := attachedRig(t, Config{AlwaysSplit: true}, 1, 1, &batonv1.Engine{SerialHandoff: true})
 	for i := range 20 {
