@@ -53,7 +53,8 @@ func midTransfer(t *testing.T, c pair, request harness.JSON) *harness.Pending {
 	return pending
 }
 
-// midStream lets through about a quarter of the tokens of a longAnswer.
+// midStream lets through up to a quarter of the tokens of a longAnswer. A worker that was kept
+// waiting sends many in one message, so it may be the first alone.
 func midStream(t *testing.T, c pair, request harness.JSON) *harness.Pending {
 	c.d.Control.HoldAfter(16 << 10)
 	pending := c.r.Begin(t.Context(), request)

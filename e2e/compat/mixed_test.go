@@ -114,9 +114,10 @@ func TestMixedClusters(t *testing.T) {
 			nextPrefill := m.with(!isOld("prefill")).Prefill()
 			m.check(sampled(4), m.kill(p, pending), route{nextPrefill.ID, d.ID, true})
 
+			// Only the prefill worker's token is sure to come: the others may all be in the message that is held.
 			d.Control.HoldAfter(16 << 10)
 			pending = m.router.Begin(t.Context(), sampled(5))
-			harness.Await(t, "the stream is under way", func() bool { return d.Control.Stats().Holding && pending.Received() > 1 })
+			harness.Await(t, "the stream is under way", func() bool { return d.Control.Stats().Holding && pending.Received() > 0 })
 			nextDecode := m.with(!isOld("decode")).Decode()
 			m.check(sampled(5), m.kill(d, pending), route{nextPrefill.ID, nextDecode.ID, true})
 			m.AwaitClean()
