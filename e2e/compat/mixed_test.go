@@ -40,9 +40,9 @@ func sameAnswer(t *testing.T, got, want harness.Answer, equalArithmetic bool) {
 	}
 }
 
-// sampled uses all that a worker's sampler reads. With its logprobs it is some 50 KB between worker and router.
-func sampled(seed int) harness.JSON {
-	return harness.Completion(harness.Prompt(seed, 300), 400, harness.JSON{
+// sampled uses all that a worker's sampler reads. With its logprobs a token is some 125 bytes between worker and router.
+func sampled(seed, tokens int) harness.JSON {
+	return harness.Completion(harness.Prompt(seed, 300), tokens, harness.JSON{
 		"stream": true, "logprobs": 20, "top_p": 0.9, "top_k": 100, "min_p": 0.001, "logit_bias": harness.JSON{"70": 2},
 		"frequency_penalty": 0.3, "presence_penalty": 0.1, "repetition_penalty": 1.2,
 	})
@@ -85,9 +85,14 @@ type mixed struct {
 
 func TestMixedClusters(t *testing.T) {
 	t.Parallel()
+	// A worker that was kept waiting sends up to 4,096 tokens in one message. Holding a long answer
+	// after more bytes than that lets some tokens through, and never the last. The release has no
+	// such limit, but its sender would have to stall for most of the answer.
+	const short, long, pastOneMessage = 400, 6000, 600 << 10
+	const roomy = "--max-total-tokens=8192"
 	c := harness.New(t)
 	c.Binary = release.binary
-	worker, reference := c.Decode(), c.Router()
+	worker, reference := c.Decode(roomy), c.Router()
 	arithmetic := workersOf(reference)[worker.ID].Arithmetic
 
 	// These two need a feature, which the release has and does not list.
@@ -101,25 +106,24 @@ func TestMixedClusters(t *testing.T) {
 			m := mixed{Cluster: harness.New(t), t: t, reference: reference, arithmetic: arithmetic}
 			isOld := func(process string) bool { return strings.Contains(old, process) }
 			p := m.with(isOld("prefill")).Proxied(discovery.Prefill)
-			d := m.with(isOld("decode")).Proxied(discovery.Decode)
+			d := m.with(isOld("decode")).Proxied(discovery.Decode, roomy)
 			m.router = m.with(isOld("router")).Router()
-			for _, request := range []harness.JSON{sampled(1), scored, constrained} {
+			for _, request := range []harness.JSON{sampled(1, short), scored, constrained} {
 				m.check(request, m.router.Complete(request), route{p.ID, d.ID, false})
 			}
 
 			// A worker of the other version takes over from each, as in a rolling upgrade.
 			p.KV.HoldAfter(5000)
-			pending := m.router.Begin(t.Context(), sampled(4))
+			pending := m.router.Begin(t.Context(), sampled(4, short))
 			harness.Await(t, "the transfer is under way", func() bool { return p.KV.Stats().Holding })
-			nextPrefill := m.with(!isOld("prefill")).Prefill()
-			m.check(sampled(4), m.kill(p, pending), route{nextPrefill.ID, d.ID, true})
+			nextPrefill := m.with(!isOld("prefill")).Prefill(roomy)
+			m.check(sampled(4, short), m.kill(p, pending), route{nextPrefill.ID, d.ID, true})
 
-			// Only the prefill worker's token is sure to come: the others may all be in the message that is held.
-			d.Control.HoldAfter(16 << 10)
-			pending = m.router.Begin(t.Context(), sampled(5))
-			harness.Await(t, "the stream is under way", func() bool { return d.Control.Stats().Holding && pending.Received() > 0 })
-			nextDecode := m.with(!isOld("decode")).Decode()
-			m.check(sampled(5), m.kill(d, pending), route{nextPrefill.ID, nextDecode.ID, true})
+			d.Control.HoldAfter(pastOneMessage)
+			pending = m.router.Begin(t.Context(), sampled(5, long))
+			harness.Await(t, "the stream is under way", func() bool { return d.Control.Stats().Holding && pending.Received() > 1 })
+			nextDecode := m.with(!isOld("decode")).Decode(roomy)
+			m.check(sampled(5, long), m.kill(d, pending), route{nextPrefill.ID, nextDecode.ID, true})
 			m.AwaitClean()
 		})
 	}
