@@ -23,12 +23,26 @@ type Conversation struct {
 	AddGenerationPrompt, ContinueFinalMessage bool
 	// JoinsParts says that some message's content has several parts.
 	JoinsParts bool
+
+	// The hints reach a template that can use them, unless Kwargs sets the same variable.
+	// Thinking turns reasoning on or off, and nil leaves that to the template.
+	Thinking *bool
+	// ReasoningEffort is empty, or one of ReasoningEfforts. "none" turns reasoning off.
+	ReasoningEffort string
+	// Verbosity is empty, "low", "medium" or "high".
+	Verbosity string
 }
+
+// ReasoningEfforts lists the levels of effort, from the least to the most.
+var ReasoningEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
 
 // ToolUse says which calls an answer may hold.
 type ToolUse struct {
 	// Offered is empty when the answer is not to be searched for calls.
 	Offered []Tool
+	// Restricted says that the template shows the model more tools than are offered, as with
+	// allowed_tools, so that only a grammar keeps it from calling the others.
+	Restricted bool
 	// Required says that the answer is nothing but calls.
 	Required bool
 	Parallel bool
@@ -41,6 +55,8 @@ type Tool struct {
 	Name string
 	// Parameters is the JSON Schema of the arguments, if the client gave one.
 	Parameters json.RawMessage
+	// Strict says that the arguments must fit Parameters even when the model chooses to call.
+	Strict bool
 }
 
 func readConversation(f fields) Input {
@@ -219,7 +235,7 @@ func readTools(f fields) []Tool {
 		if !function.get("strict").isEmpty() {
 			function.leaveToEngine("strict")
 		}
-		tools = append(tools, Tool{Name: name, Parameters: json.RawMessage(function.get("parameters"))})
+		tools = append(tools, Tool{Name: name, Parameters: json.RawMessage(function.get("parameters")), Strict: function.boolean("strict", false)})
 	}
 	return tools
 }

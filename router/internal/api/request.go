@@ -58,11 +58,22 @@ type Request struct {
 	Priority         int64
 	// Offline work runs only on spare capacity.
 	Offline bool
+	// RoutingKey is the body's name for a session. A header's takes precedence.
+	RoutingKey string
 
 	Tools ToolUse
-	// Schema is the JSON Schema that the answer must fit, if any.
+	// The answer must fit the JSON Schema, match the whole of Regex, or be one of Choices.
+	// At most one of them is set, and SchemaField is where the client put it.
 	Schema      json.RawMessage
+	Regex       string
+	Choices     []string
 	SchemaField string
+
+	// ReasoningBudget is the most tokens of reasoning, after which the answer must begin.
+	ReasoningBudget      *int
+	ReasoningBudgetField string
+	// HideReasoning leaves the reasoning out of the reply. It is still generated and counted.
+	HideReasoning bool
 
 	Stream, IncludeUsage bool
 	KeepStop             bool
@@ -83,6 +94,9 @@ type Request struct {
 	// Forward is set only by ParseForward.
 	Forward *Forward
 }
+
+// Constrained reports whether the answer must fit a schema, a regular expression or a choice.
+func (r *Request) Constrained() bool { return r.Schema != nil || r.Regex != "" || r.Choices != nil }
 
 // Input is a conversation, or else prompts.
 type Input struct {

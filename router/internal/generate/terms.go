@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/baton-serving/baton/router/internal/api"
@@ -15,7 +16,11 @@ type terms struct {
 
 func termsOf(req *api.Request, origin Origin) terms {
 	team := origin.Tenant
-	t := terms{salt: team.Salt(req.CacheSalt), routingKey: team.RoutingKey(origin.RoutingKey), priority: team.Priority(req.Priority)}
+	t := terms{
+		salt:       team.Salt(req.CacheSalt),
+		routingKey: team.RoutingKey(cmp.Or(origin.RoutingKey, req.RoutingKey)),
+		priority:   team.Priority(req.Priority),
+	}
 	if req.Offline { // which is all that a worker of release 3e08e8c knows of it
 		t.priority = math.MaxInt64
 	}
