@@ -33,6 +33,13 @@ type Spec struct {
 	Reasoning *Reasoning      `json:"reasoning,omitempty"`
 	Answer    json.RawMessage `json:"answer,omitempty"` // a JSON schema
 	Calls     *Calls          `json:"calls,omitempty"`
+
+	// Reply is the whole reply, without its end token. It takes the place of the fields above.
+	Reply *Rule `json:"-"`
+	// Budget, unless nil, is how many tokens the reply's [Thought] rules may take in all.
+	Budget *int `json:"-"`
+	// Begun is the start of the reply that the prompt already holds. The text of a [Token] stands for it.
+	Begun string `json:"-"`
 }
 
 // Reasoning is free text between two tokens.
