@@ -70,13 +70,13 @@ func TestWhatTokenIDsCannotSayIsForwarded(t *testing.T) {
 		reason string
 	}{
 		{chatPath, showing("data:secret", "What is it?"), "Baton does not support messages[0].content[0]"},
-		{chatPath, chatting(obj{"structured_outputs": obj{"regex": "a+"}}), "Baton does not support structured_outputs"},
-		{chatPath, chatting(obj{"reasoning_effort": "low"}), "Baton does not support reasoning_effort"},
+		{chatPath, chatting(obj{"structured_outputs": obj{"grammar": "a"}}), "Baton does not support structured_outputs.grammar"},
+		{chatPath, chatting(obj{"structured_outputs": obj{"regex": "a+"}}), "the engine enforces structured_outputs.regex"},
 		{chatPath, chatting(obj{"temperature": 3}), "Baton does not accept this temperature"},
-		{chatPath, chatting(obj{"response_format": obj{"type": "structural_tag"}}), "Baton does not accept this response_format.type"},
+		{chatPath, chatting(obj{"response_format": obj{"type": "structural_tag"}}), "Baton does not support response_format.type"},
 		{chatPath, chatting(obj{"response_format": obj{"type": "json_object"}}), "the engine enforces response_format"},
 		{chatPath, chatting(obj{"tools": tools, "tool_choice": "required"}), "the engine enforces tool_choice"},
-		{chatPath, chatting(obj{"tools": []obj{{"function": obj{"name": "f", "strict": true}}}}), "Baton does not read tools[0].function.strict"},
+		{chatPath, chatting(obj{"tools": []obj{{"function": obj{"name": "f", "strict": true}}}}), "the engine enforces tools"},
 		{chatPath, chatting(obj{"spaces_between_special_tokens": false}), "Baton does not read spaces_between_special_tokens"},
 		{chatPath, chatting(obj{"chat_template_kwargs": obj{"messages": 1}}), "Baton cannot render this chat with the model's template"},
 		{completionsPath, obj{"prompt": "a", "use_beam_search": true}, "Baton does not support use_beam_search"},

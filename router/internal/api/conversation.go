@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"slices"
 )
 
 const (
@@ -13,7 +12,6 @@ const (
 	maxValues = 500_000
 	// maxObjects bounds those of them that cost the most. Each message is one.
 	maxObjects = 200_000
-	maxTools   = 1024
 )
 
 // Conversation is what a chat template renders. It stays JSON, as the client spelt it,
@@ -33,32 +31,6 @@ type Conversation struct {
 	Verbosity string
 }
 
-// ReasoningEfforts lists the levels of effort, from the least to the most.
-var ReasoningEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
-
-// ToolUse says which calls an answer may hold.
-type ToolUse struct {
-	// Offered is empty when the answer is not to be searched for calls.
-	Offered []Tool
-	// Restricted says that the template shows the model more tools than are offered, as with
-	// allowed_tools, so that only a grammar keeps it from calling the others.
-	Restricted bool
-	// Required says that the answer is nothing but calls.
-	Required bool
-	Parallel bool
-	// Answered says that the conversation ends with a tool's result.
-	Answered bool
-}
-
-// Tool is a function that the model may call.
-type Tool struct {
-	Name string
-	// Parameters is the JSON Schema of the arguments, if the client gave one.
-	Parameters json.RawMessage
-	// Strict says that the arguments must fit Parameters even when the model chooses to call.
-	Strict bool
-}
-
 func readConversation(f fields) Input {
 	f.require("messages")
 	c := &Conversation{Messages: json.RawMessage(f.array("messages"))}
@@ -75,13 +47,40 @@ func readConversation(f fields) Input {
 	if len(f.object("chat_template_kwargs").values) > 0 {
 		c.Kwargs = json.RawMessage(f.get("chat_template_kwargs"))
 	}
-	c.ContinueFinalMessage = f.boolean("continue_final_message", false)
+	c.readHints(f)
+	c.ContinueFinalMessage = readContinuation(f)
 	c.AddGenerationPrompt = f.boolean("add_generation_prompt", !c.ContinueFinalMessage)
 	if c.ContinueFinalMessage && c.AddGenerationPrompt {
 		f.invalid("continue_final_message", "and add_generation_prompt cannot both be true")
 	}
 	f.refuse("chat_template", "documents", "mm_processor_kwargs")
 	return Input{Field: "messages", Conversation: c, AddSpecial: f.boolean("add_special_tokens", false)}
+}
+
+// readContinuation also reads the marks that DeepSeek's, Mistral's and Kimi's APIs put on the message itself.
+func readContinuation(f fields) bool {
+	var continues setting[bool]
+	if f.has("continue_final_message") {
+		continues.set(f, "continue_final_message", f.boolean("continue_final_message", false))
+	}
+	last := lastMessage(f)
+	for _, name := range []string{"prefix", "partial"} {
+		if last.boolean(name, false) {
+			continues.set(last, name, true)
+		}
+	}
+	return or(continues.value, false)
+}
+
+func lastMessage(f fields) fields {
+	var last value
+	var at int
+	if !f.failed() {
+		for i, message := range f.array("messages").elements() {
+			at, last = i, message
+		}
+	}
+	return f.open(indexed("messages", at), last)
 }
 
 // valueBudget sums the parts of a conversation.
@@ -115,8 +114,8 @@ func checkMessages(f fields, messages value, budget *valueBudget) (joinsParts bo
 			joinsParts = true
 		}
 		checkCalls(message, budget)
-		message.refuse("audio", "function_call")
-		message.leaveToEngine("reasoning", "tools", "task")
+		message.refuse("audio", "function_call", "images")
+		message.leaveToEngine("tools", "task")
 	}
 	return joinsParts
 }
@@ -138,7 +137,7 @@ func checkContent(message fields) {
 		part.require("type")
 		kind := part.text("type", maxNameBytes)
 		if kind != "text" && kind != "refusal" {
-			name := message.prefix + indexed("content", i)
+			name := message.path(indexed("content", i))
 			part.fail(Unsupported(name, fmt.Sprintf("%s: content of type %q", name, Clip(kind))))
 		}
 		if !part.get(kind).isString() {
@@ -163,79 +162,4 @@ func checkCalls(message fields, budget *valueBudget) {
 			budget.spend(function, "arguments", scanValue(bytes.TrimSpace([]byte(function.get("arguments").text()))))
 		}
 	}
-}
-
-// readFunctionName reads the shape that tools, tool calls and a named tool_choice share.
-func readFunctionName(f fields) string {
-	if f.has("type") {
-		f.oneOf("type", "function")
-	}
-	f.require("function")
-	function := f.object("function")
-	name := function.text("name", maxNameBytes)
-	if name == "" {
-		function.invalid("name", "is required")
-	}
-	return name
-}
-
-func readToolUse(f fields) ToolUse {
-	use := ToolUse{Offered: readTools(f), Parallel: f.boolean("parallel_tool_calls", true)}
-	use.Answered = len(use.Offered) > 0 && lastRole(f) == "tool"
-	switch choice := f.get("tool_choice"); {
-	case choice == nil:
-	case choice.isObject():
-		name := readFunctionName(f.object("tool_choice"))
-		at := slices.IndexFunc(use.Offered, func(tool Tool) bool { return tool.Name == name })
-		if at < 0 {
-			f.invalid("tool_choice", "names the function %q, which is not in tools", Clip(name))
-			break
-		}
-		use = ToolUse{Offered: use.Offered[at : at+1], Required: true}
-	default:
-		switch f.oneOf("tool_choice", "none", "auto", "required") {
-		case "none":
-			use.Offered = nil
-		case "required":
-			use.Required = true
-			if len(use.Offered) == 0 {
-				f.invalid("tool_choice", `is "required", but there are no tools`)
-			}
-		}
-	}
-	return use
-}
-
-func lastRole(f fields) string {
-	if f.failed() {
-		return ""
-	}
-	var last value
-	for _, message := range f.array("messages").elements() {
-		last = message
-	}
-	return f.open("messages", last).text("role", maxNameBytes)
-}
-
-func readTools(f fields) []Tool {
-	list := f.array("tools")
-	if list == nil {
-		return nil
-	}
-	if count := list.count(); count > maxTools {
-		f.invalid("tools", "has %d tools, and the limit is %d", count, maxTools)
-		return nil
-	}
-	var tools []Tool
-	for i, element := range list.elements() {
-		entry := f.open(indexed("tools", i), element)
-		name := readFunctionName(entry)
-		function := entry.object("function")
-		function.object("parameters")
-		if !function.get("strict").isEmpty() {
-			function.leaveToEngine("strict")
-		}
-		tools = append(tools, Tool{Name: name, Parameters: json.RawMessage(function.get("parameters")), Strict: function.boolean("strict", false)})
-	}
-	return tools
 }

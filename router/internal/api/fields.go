@@ -15,6 +15,8 @@ type fields struct {
 	prefix string
 	source value
 	values map[string]value
+	// paths says where each of the values stood that was merged in from a group of options.
+	paths map[string]string
 	// asked has the names that readers have asked for. It is nil where nobody will want to know.
 	asked   map[string]bool
 	verdict *verdict
@@ -50,7 +52,7 @@ func (f fields) get(name string) value {
 func (f fields) open(name string, v value) fields {
 	inner := fields{source: v, verdict: f.verdict}
 	if name != "" {
-		inner.prefix = f.prefix + name + "."
+		inner.prefix = f.path(name) + "."
 	}
 	if v == nil {
 		return inner
@@ -62,7 +64,7 @@ func (f fields) open(name string, v value) fields {
 	inner.values = map[string]value{}
 	for key, member := range v.members() {
 		if len(inner.values) == maxFields {
-			f.fail(Invalid(f.prefix+name, "an object of the request has more than %d fields", maxFields))
+			f.fail(Invalid(f.path(name), "an object of the request has more than %d fields", maxFields))
 			break
 		}
 		if string(member) == "null" {
@@ -89,7 +91,7 @@ func (f fields) fail(err *Error) {
 // invalid records a mistake. The message starts with the field's name.
 func (f fields) invalid(name, format string, args ...any) {
 	if !f.failed() {
-		f.fail(Invalid(f.prefix+name, "%s "+format, append([]any{f.prefix + name}, args...)...))
+		f.fail(Invalid(f.path(name), "%s "+format, append([]any{f.path(name)}, args...)...))
 	}
 }
 
@@ -107,7 +109,7 @@ func (f fields) require(name string) {
 func (f fields) refuse(names ...string) {
 	for _, name := range names {
 		if !f.get(name).isEmpty() {
-			f.fail(Unsupported(f.prefix+name, f.prefix+name))
+			f.fail(Unsupported(f.path(name), f.path(name)))
 		}
 	}
 }

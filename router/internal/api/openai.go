@@ -1,30 +1,18 @@
 package api
 
-import (
-	"encoding/json"
-	"math"
-
-	"github.com/baton-serving/baton/internal/grammar"
-)
+import "math"
 
 // ParseChat reads the body of POST /v1/chat/completions. Like the other parsers it
 // returns only errors of type *Error, and a request that points into body.
 func ParseChat(body []byte) (*Request, error) {
-	f := readFields(body)
+	f := readOptions(body)
 	r := &Request{Format: Chat, Input: readConversation(f), Tools: readToolUse(f)}
-	r.readMaxTokens(f, f.either("max_completion_tokens", "max_tokens"), math.MaxInt32)
+	r.readMaxTokens(f, math.MaxInt32, "max_completion_tokens", "max_tokens")
 	r.readOpenAI(f)
-	r.SplitReasoning = f.boolean("separate_reasoning", true)
+	r.readReasoning(f)
 	r.Logprobs = f.boolean("logprobs", false)
-	r.TopLogprobs = or(f.integer("top_logprobs", 0, maxTopLogprobs), 0)
-	if r.TopLogprobs > 0 && !r.Logprobs {
-		f.invalid("top_logprobs", "needs logprobs to be true")
-	}
-	f.refuse("echo", "functions", "audio", "web_search_options", "reasoning_effort", "verbosity",
-		"thinking", "thinking_token_budget")
-	if !f.boolean("include_reasoning", true) {
-		f.fail(Unsupported("include_reasoning", "include_reasoning false"))
-	}
+	r.readTopLogprobs(f)
+	f.refuse("echo", "functions", "audio", "web_search_options", "allowed_tools", "input_ids", "task")
 	if call := string(f.get("function_call")); call != `"none"` && call != `"auto"` {
 		f.refuse("function_call")
 	}
@@ -36,10 +24,10 @@ func ParseChat(body []byte) (*Request, error) {
 
 // ParseCompletion reads the body of POST /v1/completions.
 func ParseCompletion(body []byte) (*Request, error) {
-	f := readFields(body)
+	f := readOptions(body)
 	r := &Request{Format: Completion, Input: Input{Field: "prompt", AddSpecial: f.boolean("add_special_tokens", true)}}
 	r.Prompts, r.Batch = readPrompts(f, "prompt")
-	r.readMaxTokens(f, f.either("max_tokens", "max_completion_tokens"), completionMaxTokens)
+	r.readMaxTokens(f, completionMaxTokens, "max_tokens", "max_completion_tokens")
 	r.readOpenAI(f)
 	// Some clients send the chat call's booleans here.
 	if logprobs := string(f.get("logprobs")); logprobs == "true" || logprobs == "false" {
@@ -47,9 +35,11 @@ func ParseCompletion(body []byte) (*Request, error) {
 	} else if top := f.integer("logprobs", 0, maxTopLogprobs); top != nil {
 		r.Logprobs, r.TopLogprobs = true, *top
 	}
+	r.readTopLogprobs(f)
 	r.Echo = f.boolean("echo", false)
 	r.PromptLogprobs = r.Echo && r.Logprobs
-	f.refuse("suffix")
+	f.refuse("suffix", "tools")
+	refuseBudget(f)
 	return r.complete(f)
 }
 
@@ -57,32 +47,23 @@ func (r *Request) readOpenAI(f fields) {
 	r.readServing(f)
 	r.readSampling(f)
 	r.IncludeUsage = f.object("stream_options").boolean("include_usage", false) && r.Stream
-	r.Schema, r.SchemaField = readResponseFormat(f.object("response_format")), "response_format"
-	if bestOf := or(f.integer("best_of", 1, math.MaxInt32), 1); bestOf != 1 && bestOf != r.N {
-		f.fail(Unsupported("best_of", "best_of other than n"))
+	if usage := f.values["usage"]; usage.isObject() && f.object("usage").boolean("include", false) { // OpenRouter's
+		r.IncludeUsage = r.Stream
 	}
-	if penalty, _ := f.get("length_penalty").float(); penalty != 1 {
-		f.refuse("length_penalty")
-	}
-	f.refuse("guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_whitespace_pattern",
-		"structured_outputs", "json_schema", "use_beam_search", "truncate_prompt_tokens", "allowed_token_ids", "bad_words",
-		"logits_processors", "prompt_logprobs", "logprob_token_ids", "repetition_detection", "return_tokens_as_token_ids", "kv_transfer_params")
 }
 
-func readResponseFormat(f fields) json.RawMessage {
-	if len(f.values) == 0 {
-		return nil
+// readTopLogprobs reads OpenAI's count, and llama.cpp's and TGI's, which need no logprobs beside them.
+func (r *Request) readTopLogprobs(f fields) {
+	name := f.spelling("top_logprobs", "n_probs", "top_n_tokens")
+	switch top := or(f.integer(name, 0, maxTopLogprobs), 0); {
+	case top == 0:
+	case r.TopLogprobs > 0 && r.TopLogprobs != top:
+		f.conflict(name, f.path("logprobs"))
+	case name == "top_logprobs" && !r.Logprobs && r.Format == Chat:
+		f.invalid(name, "needs logprobs to be true")
+	default:
+		r.Logprobs, r.TopLogprobs = true, top
 	}
-	switch f.oneOf("type", "text", "json_object", "json_schema") {
-	case "json_object":
-		return json.RawMessage(grammar.AnyObject)
-	case "json_schema":
-		f.require("json_schema")
-		spec := f.object("json_schema")
-		spec.require("schema")
-		return json.RawMessage(spec.get("schema"))
-	}
-	return nil
 }
 
 // Tokenize is the body of POST /tokenize.
@@ -95,7 +76,7 @@ type Tokenize struct {
 
 // ParseTokenize reads the body of POST /tokenize.
 func ParseTokenize(body []byte) (*Tokenize, error) {
-	f := readFields(body)
+	f := readOptions(body)
 	r := &Tokenize{Model: f.text("model", maxNameBytes)}
 	if f.has("messages") {
 		r.Input = readConversation(f)

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"math"
 	"strconv"
+
+	"github.com/zeebo/xxh3"
 )
 
 // The limits of a request, whatever the model.
@@ -52,6 +54,7 @@ type Request struct {
 	MinTokensField   string
 	Stop             []string
 	StopTokens       []int32
+	StopTokensField  string
 	IgnoreEOS        bool
 	Sampling         Sampling
 	CacheSalt        string
@@ -114,54 +117,11 @@ type Prompt struct {
 	Tokens []int32
 }
 
-// Sampling holds what the client said; nil leaves the choice to the model's defaults.
-type Sampling struct {
-	Temperature, TopP, MinP, RepetitionPenalty *float64
-	TopK                                       *int
-	PresencePenalty, FrequencyPenalty          *float64
-	Seed                                       *uint64
-	LogitBias                                  map[int32]float32
-}
-
-// readSampling reads the options that all formats spell alike.
-func (r *Request) readSampling(f fields) {
-	r.N = or(f.integer("n", 1, maxChoices), 1)
-	r.Sampling = Sampling{
-		Temperature:       f.number("temperature", 0, 2),
-		TopP:              f.number("top_p", 0, 1),
-		MinP:              f.number("min_p", 0, 1),
-		RepetitionPenalty: f.number("repetition_penalty", 0.01, 100),
-		TopK:              f.integer("top_k", -1, math.MaxInt32),
-		PresencePenalty:   f.number("presence_penalty", -2, 2),
-		FrequencyPenalty:  f.number("frequency_penalty", -2, 2),
-		Seed:              readSeed(f, f.either("seed", "sampling_seed")),
-		LogitBias:         readLogitBias(f),
-	}
-	r.MaxTokensField = f.prefix + r.MaxTokensField
-	minimum := f.either("min_tokens", "min_new_tokens")
-	r.MinTokens, r.MinTokensField = or(f.integer(minimum, 0, or(r.MaxTokens, math.MaxInt32)), 0), f.prefix+minimum
-	r.Stop = readStops(f)
-	r.StopTokens = readStopTokens(f)
-	r.IgnoreEOS = f.boolean("ignore_eos", false)
-	r.KeepStop = f.boolean(f.either("include_stop_str_in_output", "no_stop_trim"), false)
-	r.SkipSpecial = f.boolean("skip_special_tokens", true)
-	if sequences := len(r.Prompts) * r.N; sequences > maxSequences {
-		f.invalid("n", "times the number of prompts is %d, and the limit is %d", sequences, maxSequences)
-	}
-	f.refuse("regex", "ebnf", "structural_tag", "stop_regex", "custom_params", "beam_width", "watermark")
-}
-
-func (r *Request) readMaxTokens(f fields, name string, otherwise int) {
-	r.MaxTokens, r.MaxTokensField, r.DefaultMaxTokens = f.integer(name, 0, math.MaxInt32), name, otherwise
-}
-
 // readServing reads the top-level options that all formats share.
 func (r *Request) readServing(f fields) {
 	r.readEnvelope(f)
 	r.ReturnTokenIDs = f.boolean("return_token_ids", false)
 	r.ReturnTimings = f.boolean("return_timings", false)
-	f.refuse("lora_path", "lora_id", "lora_request", "session_params", "custom_logit_processor",
-		"return_hidden_states", "return_routed_experts", "input_embeds", "prompt_embeds")
 }
 
 // readEnvelope reads the options that say how the router is to treat a request.
@@ -175,95 +135,27 @@ func (r *Request) readEnvelope(f fields) {
 	} else if extra != "" {
 		f.invalid("extra_key", "and cache_salt are one option: give either")
 	}
+	r.RoutingKey = readRoutingKey(f)
 	r.Priority = int64(or(f.integer("priority", math.MinInt, math.MaxInt), 0))
 	if f.has("service_tier") {
 		r.Offline = f.oneOf("service_tier", "auto", "default", "flex", "scale", "priority", "fast") == "flex"
 	}
 }
 
-// readSeed takes any 64-bit integer, signed or not.
-func readSeed(f fields, name string) *uint64 {
-	v := f.get(name)
-	if v == nil {
-		return nil
-	}
-	if seed, ok := v.int(); ok {
-		return new(uint64(seed))
-	}
-	seed, err := strconv.ParseUint(string(v), 10, 64)
-	if err != nil {
-		f.mistyped(name, "a 64-bit integer", v)
-	}
-	return &seed
-}
-
-func readStops(f fields) []string {
-	list := f.get("stop")
-	switch {
-	case list == nil:
-		return nil
-	case list.isString():
-		list = append(append(value("["), list...), ']')
-	case !list.isArray():
-		f.mistyped("stop", "a string or an array of strings", list)
-		return nil
-	}
-	if count := list.count(); count > maxStops {
-		f.invalid("stop", "has %d strings, and the limit is %d", count, maxStops)
-		return nil
-	}
-	var stops []string
-	for _, element := range list.elements() {
-		if !element.isString() {
-			f.invalid("stop", "must hold only strings, not %s", element.describe())
-		} else if stop := element.text(); len(stop) > maxStopBytes {
-			f.invalid("stop", "has a string of %d bytes, and the limit is %d", len(stop), maxStopBytes)
-		} else if stop != "" {
-			stops = append(stops, stop)
+// readRoutingKey takes the first key that is given, since they name different things. A key is
+// only a hint, so none is refused.
+func readRoutingKey(f fields) string {
+	const mostBytes = 256
+	var key string
+	for _, name := range []string{"routing_key", "prompt_cache_key", "session_id"} {
+		if v := f.get(name); key == "" && v.isString() {
+			key = v.text()
 		}
 	}
-	return stops
-}
-
-func readStopTokens(f fields) []int32 {
-	list := f.array("stop_token_ids")
-	if list == nil {
-		return nil
+	if len(key) > mostBytes {
+		return strconv.FormatUint(xxh3.HashString(key), 16)
 	}
-	if count := list.count(); count > maxStopTokens {
-		f.invalid("stop_token_ids", "has %d ids, and the limit is %d", count, maxStopTokens)
-		return nil
-	}
-	return f.tokens("stop_token_ids", list)
-}
-
-func readLogitBias(f fields) map[int32]float32 {
-	const maxEntries = 1024
-	v := f.get("logit_bias")
-	if v == nil {
-		return nil
-	}
-	if !v.isObject() {
-		f.mistyped("logit_bias", "an object", v)
-		return nil
-	}
-	if count := v.count() / 2; count > maxEntries {
-		f.invalid("logit_bias", "has %d entries, and the limit is %d", count, maxEntries)
-		return nil
-	}
-	biases := map[int32]float32{}
-	for key, member := range v.members() {
-		id, err := strconv.ParseUint(key, 10, 31)
-		if err != nil {
-			f.invalid("logit_bias", "has the key %q, which is not a token id", Clip(key))
-		}
-		bias, ok := member.float()
-		if !ok || math.Abs(bias) > 100 {
-			f.invalid("logit_bias", "values must be numbers from -100 to 100, not %s", member.describe())
-		}
-		biases[int32(id)] = float32(bias)
-	}
-	return biases
+	return key
 }
 
 // readPrompts reads a string, token ids, or a list of either.

@@ -1,13 +1,10 @@
 package api
 
-import (
-	"encoding/json"
-	"math"
-)
+import "math"
 
 // ParseGenerate reads the body of SGLang's POST /generate.
 func ParseGenerate(body []byte) (*Request, error) {
-	f := readFields(body)
+	f := readOptions(body)
 	if f.has("text") == f.has("input_ids") {
 		f.invalid("text", "or input_ids is required, and only one of them")
 	}
@@ -23,15 +20,9 @@ func ParseGenerate(body []byte) (*Request, error) {
 	}
 	r.readServing(f)
 
-	params := f.object("sampling_params").watched()
-	r.readMaxTokens(params, params.either("max_new_tokens", "max_tokens"), generateMaxTokens)
-	r.readSampling(params)
-	if schema := params.text("json_schema", math.MaxInt); schema != "" {
-		if _, err := parseBody([]byte(schema)); err != nil {
-			params.invalid("json_schema", "must be a string that holds a JSON Schema")
-		}
-		r.Schema, r.SchemaField = json.RawMessage(schema), params.prefix+"json_schema"
-	}
+	f.object("sampling_params") // which readOptions has merged in, if it is an object
+	r.readMaxTokens(f, generateMaxTokens, "max_new_tokens", "max_tokens")
+	r.readSampling(f)
 
 	r.Logprobs = f.boolean("return_logprob", false)
 	r.LogprobText = f.boolean("return_text_in_logprobs", false)
@@ -40,7 +31,7 @@ func ParseGenerate(body []byte) (*Request, error) {
 	if r.Logprobs {
 		r.TopLogprobs, r.PromptLogprobs, r.PromptLogprobsFrom = top, from >= 0, max(0, from)
 	}
-	f.refuse("image_data", "video_data", "audio_data", "token_ids_logprob", "max_thinking_tokens", "watermark")
-	params.noteUnread()
+	f.refuse("suffix", "echo", "tools")
+	refuseBudget(f)
 	return r.complete(f)
 }

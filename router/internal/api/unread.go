@@ -7,8 +7,8 @@ import (
 
 // harmlessFields change nothing in an engine's answer.
 var harmlessFields = []string{
-	"user", "metadata", "store", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
-	"stream_interval", "custom_labels", "log_metrics", "no_logs", "routing_key", "conversation_id", "return_timings",
+	"user", "metadata", "store", "safety_identifier", "prompt_cache_retention", "prompt_cache_options", "reasoning.summary",
+	"stream_interval", "custom_labels", "log_metrics", "no_logs", "conversation_id", "return_timings",
 }
 
 // noteUnread leaves to an engine the fields of the object that no reader has asked for. It cannot
@@ -26,8 +26,8 @@ func (f fields) noteUnread() {
 // leaveToEngine notes each of the fields that is given. Baton ignores them, and an engine may not.
 func (f fields) leaveToEngine(names ...string) {
 	for _, name := range names {
-		if f.has(name) && (f.verdict.ignored == "" || f.prefix+name < f.verdict.ignored) {
-			f.verdict.ignored = f.prefix + name
+		if f.has(name) && (f.verdict.ignored == "" || f.path(name) < f.verdict.ignored) {
+			f.verdict.ignored = f.path(name)
 		}
 	}
 }

@@ -42,10 +42,14 @@ func checkAttached(req *api.Request, revision *fleet.Revision) error {
 		return err
 	}
 	switch template := revision.Text.Template; {
-	case req.Schema != nil:
+	case req.Constrained():
 		return &MustForward{"the engine enforces " + req.SchemaField}
 	case req.Tools.Required:
 		return &MustForward{"the engine enforces tool_choice"}
+	case req.Tools.Restricted || slices.ContainsFunc(req.Tools.Offered, func(tool api.Tool) bool { return tool.Strict }):
+		return &MustForward{"the engine enforces tools"}
+	case req.ReasoningBudget != nil:
+		return &MustForward{"the engine enforces " + req.ReasoningBudgetField}
 	case req.Conversation == nil || template == nil:
 	case !reasonsPlainly(template.Source()):
 		return &MustForward{"Baton does not parse this model's reasoning"}

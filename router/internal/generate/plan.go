@@ -53,10 +53,10 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 		return nil, err
 	}
 	p := &Plan{Request: req, Revision: revision, needs: Needs(req)}
-	if err := CheckTokens(revision, "stop_token_ids", req.StopTokens); err != nil {
+	if err := CheckTokens(revision, req.StopTokensField, req.StopTokens); err != nil {
 		return nil, err
 	}
-	if err := CheckTokens(revision, "logit_bias", slices.Collect(maps.Keys(req.Sampling.LogitBias))); err != nil {
+	if err := CheckTokens(revision, req.Sampling.LogitBiasField, slices.Collect(maps.Keys(req.Sampling.LogitBias))); err != nil {
 		return nil, err
 	}
 	prompts, err := render(revision, req.Input)
@@ -123,10 +123,10 @@ func render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 	case template == nil:
 		return nil, api.Invalid("messages", "the model %q has no chat template: send a prompt to /v1/completions", revision.Model.GetName())
 	}
-	rendered, err := template.Render(chat.Request{
+	rendered, err := renderWithHints(template, chat.Request{
 		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
 		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinalMessage: c.ContinueFinalMessage, Now: time.Now(),
-	})
+	}, c)
 	if errors.Is(err, chat.ErrKwargs) {
 		return nil, api.Invalid("chat_template_kwargs", "%v", err)
 	} else if err != nil {
