@@ -10,6 +10,7 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/router/internal/server"
 	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
@@ -34,6 +35,8 @@ type Config struct {
 	APIKeyFile, AdminKeyFile, TenantsFile string
 	// AllowedHosts are public names under which admin routes answer when there is no key.
 	AllowedHosts []string
+	// AllowedOrigins are those of the web pages that may call client routes; "*" is any.
+	AllowedOrigins []string
 
 	Membership  Membership
 	Credentials Credentials
@@ -119,6 +122,10 @@ func (c Config) complete() (Config, error) {
 		return c, errors.New("--tls-cert and --tls-key go together")
 	case c.EnforceSLO && c.SLOTTFT == 0 && c.SLOTPOT == 0 && c.Log != nil:
 		c.Log.Warn("--admission enforce without --slo-ttft or --slo-tpot applies only to requests with SLO headers")
+	}
+	var err error
+	if c.AllowedOrigins, err = server.ParseOrigins(c.AllowedOrigins); err != nil {
+		return c, err
 	}
 	c.id = discovery.NewID("router")
 	c.Address = cmp.Or(c.Address, "127.0.0.1:8000")

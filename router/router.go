@@ -110,7 +110,7 @@ func run(ctx context.Context, cfg Config, members fleet.Membership, dial []grpc.
 	return serve(ctx, cfg, server.New(server.Config{
 		Fleet:   workers,
 		Service: &generate.Service{RouterID: cfg.id, Patience: cfg.FailoverTimeout, Metrics: recorder, History: &history.History{}, Tracer: tracer, Log: cfg.Log},
-		Access:  server.Access{Keys: keys, Hosts: cfg.AllowedHosts},
+		Access:  server.Access{Keys: keys, Hosts: cfg.AllowedHosts, Origins: cfg.AllowedOrigins},
 		SLO:     slo, MaxBodyBytes: cfg.MaxBodyBytes, MaxMemoryBytes: cfg.MaxMemoryBytes, MinPrefill: cfg.MinPrefill, MinDecode: cfg.MinDecode,
 		Metrics: cfg.Metrics.options(),
 	}))

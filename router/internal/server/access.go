@@ -17,6 +17,8 @@ type Access struct {
 	Keys *tenant.Directory
 	// Hosts are names under which admin routes answer without a key, besides private ones.
 	Hosts []string
+	// Origins are those of the web pages that may call client routes, as ParseOrigins gives them.
+	Origins []string
 }
 
 func (a Access) client(next http.Handler) http.Handler {

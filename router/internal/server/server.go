@@ -70,7 +70,11 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *Server) Handler(admin bool) (http.Handler, error) {
 	mux := http.NewServeMux()
 	handle := func(pattern string, h http.Handler) { mux.Handle(pattern, s.Service.Metrics.Instrument(pattern, h)) }
-	client := func(pattern string, h handler) { handle(pattern, s.Access.client(h)) }
+	browsers := newBrowserGate(s.Access.Origins)
+	client := func(pattern string, h handler) {
+		handle(pattern, s.Access.client(h))
+		browsers.cover(pattern)
+	}
 	operator := func(pattern string, h handler) { handle(pattern, s.Access.admin(h)) }
 
 	handle("GET /health", handler(health))
@@ -108,7 +112,7 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 		}
 	}
 	mux.Handle("/", unrouted(mux))
-	return withRequestID(mux), nil
+	return browsers.guard(withRequestID(mux)), nil
 }
 
 // unrouted answers in OpenAI's shape where the mux would answer in plain text.
