@@ -37,7 +37,7 @@ func TestConstrainedRepliesFitAndSurviveAFailover(t *testing.T) {
 			t.Errorf("%+v does not fit", row)
 		}
 	}
-	if _, err := r.Try(t.Context(), constrained([]byte(`{"uniqueItems": true}`))); err == nil || !strings.Contains(err.Error(), "uniqueItems") {
+	if _, err := r.Try(t.Context(), constrained([]byte(`{"contains": {}}`))); err == nil || !strings.Contains(err.Error(), "contains") {
 		t.Errorf("an unenforceable keyword: got %v", err)
 	}
 	plain.Stop()

@@ -60,7 +60,7 @@ func BenchmarkMask(b *testing.B) {
 		return `{"properties": {"name": {"type": "string"}, "age": {"type": "integer", "minimum": 0}, "bio": ` + bio + `, "tags": {"items": {"type": "string"}}}}`
 	}
 	vocab := benchVocabulary(b)
-	ids, buffer := spellGreedily(vocab, reply), make([]uint32, len(vocab.written))
+	ids, buffer := spellGreedily(vocab, reply), make([]uint32, len(vocab.ordinary))
 	ready := make(chan struct{}, 1)
 	for _, c := range [][2]string{
 		{"json_object", AnyObject},
@@ -95,7 +95,7 @@ func BenchmarkMask(b *testing.B) {
 		}
 		follow(b, grammar)
 		run("warm", func() *compiled { return grammar })
-		run("cold", func() *compiled { return newCompiled(grammar.language, vocab, grammar.budget) })
+		run("cold", func() *compiled { return mustMatcher(b, NewCompiler(vocab), spec).grammar })
 	}
 }
 

@@ -126,9 +126,9 @@ func (c *Compiler) compile(ctx context.Context, spec []byte, ends []int32) (*com
 	if err != nil {
 		return nil, 0, err
 	}
-	for _, id := range l.markers {
-		if !c.vocab.has(id) {
-			return nil, 0, fmt.Errorf("the grammar names token %d, which is outside the vocabulary", id)
+	for _, marker := range l.markers {
+		if !c.vocab.has(marker.id) {
+			return nil, 0, fmt.Errorf("the grammar names token %d, which is outside the vocabulary", marker.id)
 		}
 	}
 	return newCompiled(l, c.vocab, c.budget), took, nil

@@ -30,11 +30,9 @@ var (
 // compiled is a language, with the states and masks that its matchers have needed so far.
 type compiled struct {
 	*language
-	vocab *Vocabulary
-	// reasoning has the tokens that do not end the reply.
-	reasoning bitset
-	budget    *budget
-	account   account
+	vocab   *Vocabulary
+	budget  *budget
+	account account
 
 	// queueMu is taken last, and never held for long.
 	queueMu sync.Mutex
@@ -46,7 +44,6 @@ type compiled struct {
 
 	// mu guards the machine and its states. Only the solver adds masks, or uses scratch and path.
 	mu        sync.Mutex
-	machine   *automaton.Machine
 	masks     map[xxh3.Uint128]bitset // Many states have equal masks.
 	maskBytes int
 	scratch   bitset
@@ -55,11 +52,8 @@ type compiled struct {
 
 func newCompiled(l *language, v *Vocabulary, b *budget) *compiled {
 	c := &compiled{
-		language: l, vocab: v, budget: b, machine: automaton.NewMachine(), masks: map[xxh3.Uint128]bitset{},
-		reasoning: slices.Clone(v.written), scratch: make(bitset, len(v.written)), path: make([]*automaton.State, v.longest+1),
-	}
-	for _, id := range l.ends {
-		c.reasoning.remove(id)
+		language: l, vocab: v, budget: b, masks: map[xxh3.Uint128]bitset{},
+		scratch: make(bitset, len(v.special)), path: make([]*automaton.State, v.longest+1),
 	}
 	c.trim()
 	return c
@@ -71,7 +65,7 @@ func (c *compiled) trim() {
 		c.machine.Reset()
 		c.masks, c.maskBytes = map[xxh3.Uint128]bitset{}, 0
 	}
-	bytes := int64(c.size + 2*4*len(c.scratch) + c.machine.Size() + c.maskBytes)
+	bytes := int64(c.size + 4*len(c.scratch) + c.machine.Size() + c.maskBytes)
 	c.queueMu.Lock()
 	defer c.queueMu.Unlock()
 	if c.users > 0 {
@@ -97,47 +91,42 @@ func (c *compiled) addUsers(change int) {
 	}
 }
 
-// open counts a new matcher, and returns the state before any text.
-func (c *compiled) open() *automaton.State {
-	c.addUsers(+1)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.machine.Start(c.root)
-}
-
 // recall answers a question if that takes next to no work.
 func (c *compiled) recall(q question) (found solution, known bool) {
 	s, token := q.state, q.token
 	switch {
-	case token == noToken && s.Open():
-		return solution{mask: c.reasoning}, true
 	case token == noToken:
 		return solution{mask: s.Mask}, s.Mask != nil
-	case !c.vocab.has(token), s.Open() && !c.reasoning.has(token):
+	case !c.vocab.has(token):
 		return solution{}, true
-	case slices.Contains(c.markers, token):
+	case c.isWhole(s, token):
 		return solution{}, false
-	case s.Open():
-		return solution{state: c.machine.Token(s, token)}, true
 	case len(c.vocab.bytes(token)) == 0:
 		return solution{}, true
 	}
 	s, known = s.Known(c.vocab.bytes(token))
-	return solution{state: s}, known
+	return solution{state: s}, known && (s == nil || !q.spent || !s.Thinking())
 }
 
-// next returns the state after a token that recall did not know, or nil if it cannot follow.
-func (c *compiled) next(s *automaton.State, token int32, proceed func() error) (*automaton.State, error) {
-	if slices.Contains(c.markers, token) {
-		return c.machine.Token(s, token), nil
+// isWhole reports whether a token is taken as itself, and not by its bytes.
+func (c *compiled) isWhole(s *automaton.State, token int32) bool {
+	return c.isMarker(token) || s.TakesTokens() && c.vocab.special.has(token)
+}
+
+// next answers a question about a token that recall did not know, with nil if it cannot follow.
+func (c *compiled) next(q question, proceed func() error) (*automaton.State, error) {
+	s, text := q.state, c.vocab.bytes(q.token)
+	if c.isWhole(s, q.token) {
+		s, text = c.machine.Token(s, q.token), nil
 	}
-	for _, b := range c.vocab.bytes(token) {
-		if s = c.machine.Byte(s, b); s == nil {
-			break
-		}
+	for i := 0; i < len(text) && s != nil; i++ {
+		s = c.machine.Byte(s, text[i])
 		if err := proceed(); err != nil {
 			return nil, err
 		}
+	}
+	if s != nil && q.spent && s.Thinking() {
+		s = c.machine.Conclude(s)
 	}
 	return s, nil
 }
@@ -156,18 +145,40 @@ func (c *compiled) mask(s *automaton.State, proceed func() error) (bitset, error
 	return s.Mask, nil
 }
 
-func (c *compiled) computeMask(s *automaton.State, proceed func() error) error {
-	tokens, plain := c.vocab.all, 0
+// allowInBulk sets c.scratch to tokens that are sure to fit, and returns those that must be tried.
+func (c *compiled) allowInBulk(s *automaton.State) (doubtful []trie) {
+	if except, free := s.InFree(); free {
+		copy(c.scratch, c.vocab.ordinary)
+		for _, b := range except {
+			holders := c.vocab.holding(b)
+			c.scratch.removeAll(holders.set)
+			doubtful = append(doubtful, holders.trie)
+		}
+		return doubtful
+	}
 	if room, exact := s.TextRoom(); exact || room >= maxPlainChars {
-		tokens, plain = c.vocab.notPlain, min(room, maxPlainChars)
+		copy(c.scratch, c.vocab.plain[min(room, maxPlainChars)])
+		return []trie{c.vocab.notPlain}
 	}
-	copy(c.scratch, c.vocab.plain[plain])
-	if err := c.walk(s, tokens, proceed); err != nil {
-		return err
+	clear(c.scratch)
+	return []trie{c.vocab.all}
+}
+
+func (c *compiled) computeMask(s *automaton.State, proceed func() error) error {
+	if c.hasSets {
+		s = c.machine.Sketch(s)
 	}
-	for _, id := range c.markers {
-		if c.scratch.remove(id); c.machine.Token(s, id) != nil {
-			c.scratch.add(id)
+	for _, tokens := range c.allowInBulk(s) {
+		if err := c.walk(s, tokens, proceed); err != nil {
+			return err
+		}
+	}
+	if s.TakesTokens() {
+		c.scratch.addAll(c.vocab.special)
+	}
+	for _, marker := range c.markers {
+		if c.scratch.remove(marker.id); c.machine.Token(s, marker.id) != nil {
+			c.scratch.add(marker.id)
 		}
 	}
 	if !slices.ContainsFunc(c.scratch, func(word uint32) bool { return word != 0 }) {

@@ -19,13 +19,13 @@ type Matcher struct {
 
 	// mu is never held while anything is computed.
 	mu sync.Mutex
-	// state is after the reply so far, but for tokens.
-	state           *automaton.State
+	// position is after the reply so far, but for tokens.
+	position
 	tokens, guesses []int32
 	// sets are the masks found so far: of the reply, and then after each guess. tip is the
-	// state after the first assumed guesses; len(sets) is assumed or assumed+1.
+	// position after the first assumed guesses; len(sets) is assumed or assumed+1.
 	sets    [][]uint32
-	tip     *automaton.State
+	tip     position
 	assumed int
 	// exhausted says that no further guess can be answered.
 	exhausted bool
@@ -38,10 +38,31 @@ type Matcher struct {
 	spent, total, longest time.Duration
 }
 
+// position is a place in a reply.
+type position struct {
+	state *automaton.State
+	// thought is how many more tokens of reasoning the budget allows.
+	thought int
+}
+
+// left is what remains of the budget after one more token.
+func (p position) left() int {
+	if p.state.Thinking() {
+		return p.thought - 1
+	}
+	return p.thought
+}
+
+func (p position) about(token int32) question { return question{p.state, token, p.left() <= 0} }
+
+func (p position) then(state *automaton.State) position { return position{state, p.left()} }
+
 // question asks for the state after a token, or with noToken for a state's mask.
 type question struct {
 	state *automaton.State
 	token int32
+	// spent says that no reasoning may follow the token.
+	spent bool
 }
 
 const noToken = -1
@@ -53,8 +74,9 @@ type solution struct {
 }
 
 func newMatcher(c *compiled) *Matcher {
-	start := c.open()
-	return &Matcher{grammar: c, state: start, tip: start}
+	c.addUsers(+1)
+	start := position{c.start, c.thought}
+	return &Matcher{grammar: c, position: start, tip: start}
 }
 
 // Ask appends tokens to the reply, and starts on the masks for the next token and for the
@@ -65,7 +87,7 @@ func (m *Matcher) Ask(tokens, guesses []int32, ready chan<- struct{}) {
 	unlocked := c.mu.TryLock()
 	m.mu.Lock()
 	m.tokens, m.guesses = append(m.tokens, tokens...), append(m.guesses[:0], guesses...)
-	m.tip, m.assumed, m.exhausted, m.ready = m.state, 0, false, ready
+	m.tip, m.assumed, m.exhausted, m.ready = m.position, 0, false, ready
 	if m.sets = m.sets[:min(len(m.sets), 1)]; len(tokens) > 0 {
 		m.sets = m.sets[:0]
 	}
@@ -114,11 +136,11 @@ func (m *Matcher) question() (question, bool) {
 	case m.closed || m.err != nil || m.exhausted:
 		return question{}, false
 	case len(m.tokens) > 0:
-		return question{m.state, m.tokens[0]}, true
+		return m.about(m.tokens[0]), true
 	case len(m.sets) == m.assumed:
-		return question{m.tip, noToken}, true
+		return m.tip.about(noToken), true
 	case m.assumed < len(m.guesses):
-		return question{m.tip, m.guesses[m.assumed]}, true
+		return m.tip.about(m.guesses[m.assumed]), true
 	}
 	return question{}, false
 }
@@ -136,12 +158,12 @@ func (m *Matcher) accept(s solution) {
 	case s.state == nil:
 		m.err = errMisfit
 	case len(m.tokens) == 0:
-		m.tip = s.state
+		m.tip = m.tip.then(s.state)
 		m.assumed++
 	case len(m.tokens) == 1:
-		m.state, m.tip, m.tokens = s.state, s.state, m.tokens[:0] // which keeps the buffer
+		m.position, m.tip, m.tokens = m.then(s.state), m.then(s.state), m.tokens[:0] // which keeps the buffer
 	default:
-		m.state, m.tip, m.tokens = s.state, s.state, m.tokens[1:]
+		m.position, m.tip, m.tokens = m.then(s.state), m.then(s.state), m.tokens[1:]
 	}
 }
 

@@ -90,7 +90,7 @@ func (s *solver) solve() solution {
 		mask, err := s.mask(s.question.state, s.proceed)
 		return solution{mask: mask, err: err}
 	}
-	state, err := s.next(s.question.state, s.question.token, s.proceed)
+	state, err := s.next(s.question, s.proceed)
 	return solution{state: state, err: err}
 }
 

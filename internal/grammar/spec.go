@@ -1,5 +1,5 @@
-// Package grammar constrains a reply to a JSON schema or to well-formed tool calls, by
-// saying at each step which tokens may come next.
+// Package grammar constrains a reply to a schema, a regular expression or well-formed tool
+// calls, by saying at each step which tokens may come next.
 //
 // A router encodes a Spec, which also checks it. A worker's Compiler turns that into a
 // Matcher. A matcher's state depends on nothing but the tokens generated so far, so any
@@ -9,11 +9,6 @@ package grammar
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
-
-	"github.com/baton-serving/baton/internal/grammar/automaton"
-	"github.com/baton-serving/baton/internal/grammar/schema"
 )
 
 const (
@@ -25,21 +20,24 @@ const (
 	// MaxSpecBytes bounds an encoded Spec.
 	MaxSpecBytes = 1 << 20
 
-	specVersion = 1
+	// anyEnd serves as the end token where a spec is only checked.
+	anyEnd = -1
 )
 
-// Spec describes a reply: any reasoning, and then either the answer or the calls.
+// Spec describes a reply.
 type Spec struct {
-	Reasoning *Reasoning      `json:"reasoning,omitempty"`
-	Answer    json.RawMessage `json:"answer,omitempty"` // a JSON schema
-	Calls     *Calls          `json:"calls,omitempty"`
-
-	// Reply is the whole reply, without its end token. It takes the place of the fields above.
+	// Reply is the whole reply, without its end token.
 	Reply *Rule `json:"-"`
 	// Budget, unless nil, is how many tokens the reply's [Thought] rules may take in all.
 	Budget *int `json:"-"`
 	// Begun is the start of the reply that the prompt already holds. The text of a [Token] stands for it.
 	Begun string `json:"-"`
+
+	// Without a Reply, these describe one as release 3e08e8c does: any reasoning, and then
+	// either the answer or the calls.
+	Reasoning *Reasoning      `json:"reasoning,omitempty"`
+	Answer    json.RawMessage `json:"answer,omitempty"` // a JSON schema
+	Calls     *Calls          `json:"calls,omitempty"`
 }
 
 // Reasoning is free text between two tokens.
@@ -64,128 +62,85 @@ type Part struct {
 	Arguments json.RawMessage `json:"arguments,omitempty"` // a JSON schema, of which objects are generated
 }
 
-type encodedSpec struct {
-	Version int `json:"version"`
-	Spec
-}
-
-// Encode returns the spec as a worker takes it. An error is the client's: it names the
-// keyword that cannot be enforced, or the limit that was passed.
+// Encode returns the spec as a worker takes it, in the oldest version that can carry it. An
+// error is the client's: it names the keyword that cannot be enforced, or the limit that was passed.
 func (s Spec) Encode() ([]byte, error) {
-	data, err := json.Marshal(encodedSpec{specVersion, s})
+	data, l, err := s.check()
+	if err != nil || s.Reply != nil || s.Budget != nil || s.Begun != "" || l.extended {
+		return data, err
+	}
+	return s.marshal(versionSchemas)
+}
+
+func (s Spec) check() ([]byte, *language, error) {
+	data, err := s.marshal(versionRules)
 	if err != nil {
-		return nil, fmt.Errorf("a schema is not JSON: %w", err)
+		return nil, nil, err
 	}
-	// The limit on work bounds the time as well. Any end token serves for a check.
-	if _, err := build(data, []int32{0}, func(int) error { return nil }); err != nil {
-		return nil, err
+	// The limit on work bounds the time as well.
+	l, err := build(data, []int32{anyEnd}, func(int) error { return nil })
+	if err != nil {
+		return nil, nil, err
 	}
-	return data, nil
+	return data, l, nil
 }
 
-// language is a spec as expressions.
-type language struct {
-	root    *automaton.Expr
-	ends    []int32
-	markers []int32 // the tokens that count as themselves, and never as their text
-	schemas int
-	size    int
+// Accepts reports whether a reply may end after a text, in which the text of a [Token] stands for it.
+func (s Spec) Accepts(text string) (bool, error) {
+	s.Begun += text
+	_, l, err := s.check()
+	if errors.Is(err, ErrBegun) {
+		return false, nil
+	}
+	return err == nil && l.machine.Token(l.start, anyEnd) != nil, err
 }
 
-func build(data []byte, endTokens []int32, proceed func(work int) error) (*language, error) {
-	if len(data) > MaxSpecBytes {
-		return nil, fmt.Errorf("the schemas take %d bytes; the limit is %d", len(data), MaxSpecBytes)
-	}
-	var spec encodedSpec
-	if err := json.Unmarshal(data, &spec); err != nil {
-		return nil, fmt.Errorf("the grammar is malformed: %w", err)
-	}
-	if spec.Version != specVersion {
-		return nil, fmt.Errorf("the grammar has version %d, and this worker knows version %d", spec.Version, specVersion)
-	}
-	b := &specBuilder{Compiler: schema.NewCompiler(automaton.NewBuilder(proceed))}
-	end := b.Choice()
-	for _, id := range endTokens {
-		end.Add(b.marker(id))
-	}
-	// End tokens repeat for the sake of a request that ignores them.
-	root := b.Seq(b.reasoning(spec.Reasoning), b.reply(&spec.Spec), b.Repeat(end, 1, automaton.Unbounded))
-	if b.Err() == nil {
-		b.Finish()
-	}
-	switch {
-	case errors.Is(b.Err(), automaton.ErrTooLarge):
-		return nil, fmt.Errorf("the schema cannot be used: %w", b.Err())
-	case b.Err() != nil:
-		return nil, b.Err()
-	case !root.Productive() || slices.ContainsFunc(b.values, func(e *automaton.Expr) bool { return !e.Productive() }):
-		return nil, errors.New("no value that can be generated satisfies the schema")
-	}
-	return &language{root, endTokens, b.markers, b.Count(), b.Size() + len(data)}, nil
-}
-
-type specBuilder struct {
-	*schema.Compiler
-	markers []int32
-	values  []*automaton.Expr // of each schema
-}
-
-func (b *specBuilder) marker(id int32) *automaton.Expr {
-	if !slices.Contains(b.markers, id) && b.Spend(len(b.markers)) {
-		b.markers = append(b.markers, id)
-	}
-	return b.Token(id)
-}
-
-func (b *specBuilder) value(raw json.RawMessage, objectsOnly bool) *automaton.Expr {
-	e := b.Compile(raw, objectsOnly)
-	b.values = append(b.values, e)
-	return e
-}
-
-func (b *specBuilder) reasoning(r *Reasoning) *automaton.Expr {
-	if r == nil {
-		return b.Empty()
-	}
-	start, _ := b.marker(r.Start), b.marker(r.End)
-	rest := b.Seq(b.Until(r.End), b.Repeat(b.Literal("\n"), 0, 2))
-	if r.Open {
-		return rest
-	}
-	return b.Optional(start, rest)
-}
-
-func (b *specBuilder) reply(s *Spec) *automaton.Expr {
-	reply := b.Choice()
+// rule is the reply of a spec that has no Reply.
+func (s Spec) rule() *Rule {
+	var options []*Rule
 	if len(s.Answer) > 0 {
-		reply.Add(b.value(s.Answer, false))
+		options = append(options, JSON(s.Answer))
 	}
-	if s.Calls == nil {
-		return reply
+	if s.Calls != nil {
+		options = append(options, s.Calls.rule())
 	}
-	call := b.Choice()
-	for _, form := range s.Calls.Forms {
-		call.Add(b.call(form))
-	}
-	if s.Calls.Repeat {
-		call = b.Seq(call, b.Repeat(b.Seq(b.Literal(s.Calls.Separator), call), 0, automaton.Unbounded))
-	}
-	reply.Add(call)
-	return reply
+	return Seq(s.Reasoning.rule(), Choice(options...))
 }
 
-func (b *specBuilder) call(form []Part) *automaton.Expr {
-	var parts []*automaton.Expr
-	for _, part := range form {
-		switch {
-		case b.Err() != nil:
-		case part.Token != nil:
-			parts = append(parts, b.marker(*part.Token))
-		case len(part.Arguments) > 0:
-			parts = append(parts, b.value(part.Arguments, true))
-		default:
-			parts = append(parts, b.Literal(part.Text))
-		}
+func (r *Reasoning) rule() *Rule {
+	if r == nil {
+		return nil
 	}
-	return b.Seq(parts...)
+	start, end := Token(r.Start, ""), Token(r.End, "")
+	rest := Seq(Thought(end), end, OneOf("", "\n", "\n\n"))
+	if r.Open {
+		// The start cannot come, but naming it keeps it out of the answer.
+		return Choice(rest, Seq(start, Choice()))
+	}
+	return Optional(start, rest)
+}
+
+func (c *Calls) rule() *Rule {
+	var forms []*Rule
+	for _, form := range c.Forms {
+		var parts []*Rule
+		for _, part := range form {
+			parts = append(parts, part.rule())
+		}
+		forms = append(forms, Seq(parts...))
+	}
+	if c.Repeat {
+		return List(Choice(forms...), Text(c.Separator))
+	}
+	return Choice(forms...)
+}
+
+func (p Part) rule() *Rule {
+	switch {
+	case p.Token != nil:
+		return Token(*p.Token, "")
+	case len(p.Arguments) > 0:
+		return Arguments(p.Arguments, Style{})
+	}
+	return Text(p.Text)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"slices"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -25,10 +26,18 @@ type Vocabulary struct {
 	start     []uint32 // offsets into text; special tokens have none
 	endTokens []int32  // of a reply that names none
 
-	all, notPlain trie
-	plain         [maxPlainChars + 1]bitset // the plain tokens of at most so many characters
-	written       bitset                    // the tokens that have text, be they special or not
-	longest       int
+	all, notPlain     trie
+	plain             [maxPlainChars + 1]bitset // the plain tokens of at most so many characters
+	ordinary, special bitset                    // Each has only tokens that have text.
+	longest           int
+
+	// holders are made when free text first needs them, for the last byte of what ends it.
+	holders [256]func() tokenSet
+}
+
+type tokenSet struct {
+	set  bitset
+	trie trie
 }
 
 type bitset []uint32
@@ -37,20 +46,35 @@ func (s bitset) add(id int32)      { s[id/32] |= 1 << (id % 32) }
 func (s bitset) remove(id int32)   { s[id/32] &^= 1 << (id % 32) }
 func (s bitset) has(id int32) bool { return s[id/32]&(1<<(id%32)) != 0 }
 
+func (s bitset) addAll(t bitset) {
+	for i := range s {
+		s[i] |= t[i]
+	}
+}
+
+func (s bitset) removeAll(t bitset) {
+	for i := range s {
+		s[i] &^= t[i]
+	}
+}
+
 // NewVocabulary arranges the size tokens that a model has logits for. It keeps no
 // reference to the tokenizer.
 func NewVocabulary(t Tokenizer, size int, endTokens []int32) *Vocabulary {
 	v := &Vocabulary{start: make([]uint32, 1, size+1)}
-	v.written = make(bitset, (size+31)/32)
+	v.ordinary, v.special = make(bitset, (size+31)/32), make(bitset, (size+31)/32)
 	var ids []int32
 	for id := range int32(size) {
 		if slices.Contains(endTokens, id) {
 			v.endTokens = append(v.endTokens, id)
 		}
-		if text := t.Bytes(id); len(text) > 0 && len(text) <= math.MaxUint16 {
-			if v.written.add(id); !t.IsSpecial(id) {
-				v.text, ids, v.longest = append(v.text, text...), append(ids, id), max(v.longest, len(text))
-			}
+		switch text := t.Bytes(id); {
+		case len(text) == 0 || len(text) > math.MaxUint16:
+		case t.IsSpecial(id):
+			v.special.add(id)
+		default:
+			v.ordinary.add(id)
+			v.text, ids, v.longest = append(v.text, text...), append(ids, id), max(v.longest, len(text))
 		}
 		v.start = append(v.start, uint32(len(v.text)))
 	}
@@ -58,7 +82,7 @@ func NewVocabulary(t Tokenizer, size int, endTokens []int32) *Vocabulary {
 	v.all = v.newTrie(ids)
 
 	for n := range v.plain {
-		v.plain[n] = make(bitset, len(v.written))
+		v.plain[n] = make(bitset, len(v.ordinary))
 	}
 	for _, id := range ids {
 		if text := v.bytes(id); isPlain(text) {
@@ -68,7 +92,25 @@ func NewVocabulary(t Tokenizer, size int, endTokens []int32) *Vocabulary {
 		}
 	}
 	v.notPlain = v.newTrie(slices.DeleteFunc(ids, v.plain[maxPlainChars].has))
+	for b := range v.holders {
+		v.holders[b] = sync.OnceValue(func() tokenSet { return v.findHolders(byte(b)) })
+	}
 	return v
+}
+
+// holding returns the ordinary tokens that hold a byte.
+func (v *Vocabulary) holding(b byte) tokenSet { return v.holders[b]() }
+
+func (v *Vocabulary) findHolders(b byte) tokenSet {
+	set := make(bitset, len(v.ordinary))
+	var ids []int32
+	for _, node := range v.all {
+		if node.token >= 0 && bytes.IndexByte(v.bytes(node.token), b) >= 0 {
+			set.add(node.token)
+			ids = append(ids, node.token)
+		}
+	}
+	return tokenSet{set, v.newTrie(ids)}
 }
 
 func isPlain(text []byte) bool {

@@ -10,6 +10,7 @@ package feature
 import (
 	"slices"
 
+	"github.com/baton-serving/baton/internal/grammar"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -17,6 +18,8 @@ import (
 const (
 	Grammar        = "grammar"
 	PromptLogprobs = "prompt_logprobs"
+	// GrammarRules is for a grammar that is made of rules, or has keywords that Grammar lacks.
+	GrammarRules = "grammar_rules"
 	// Pause is a feature of routers too. No attempt needs it or UpdateWeights: operators do.
 	Pause         = "pause"
 	UpdateWeights = "update_weights"
@@ -39,7 +42,7 @@ const (
 type Set []string
 
 // Native is what Baton's own workers can do in this release.
-func Native() Set { return Set{Grammar, PromptLogprobs, Pause, UpdateWeights} }
+func Native() Set { return Set{Grammar, GrammarRules, PromptLogprobs, Pause, UpdateWeights} }
 
 // Of returns a worker's features.
 func Of(worker *batonv1.DescribeResponse) Set {
@@ -55,6 +58,9 @@ func Needed(attempt *batonv1.Attempt) Set {
 	var needed Set
 	if attempt.GetGrammar() != nil {
 		needed = append(needed, Grammar)
+	}
+	if grammar.NeedsRules(attempt.GetGrammar().GetSpec()) {
+		needed = append(needed, GrammarRules)
 	}
 	if attempt.GetSampling().GetPromptLogprobs() {
 		needed = append(needed, PromptLogprobs)

@@ -1,4 +1,4 @@
-// Package automaton describes context-free languages of bytes and tokens, and recognizes
+// Package automaton describes languages of bytes and tokens, and recognizes
 // their prefixes with a deterministic automaton whose states are made as they are reached.
 package automaton
 
@@ -28,17 +28,19 @@ const (
 	kindRange               // one byte from min to max
 	kindLiteral             // text
 	kindToken               // the token min
-	kindUntil               // any tokens, up to and with the token min
+	kindFree                // see Builder.Free
+	kindSet                 // min to max of the first child, all different, with the second between
 )
 
 // Expr is a language. Expressions form a graph, whose cycles pass through choices.
 type Expr struct {
 	kind     kind
-	freeText bool // see Builder.FreeText
+	inString bool // see Builder.StringBody
 	barren   bool // no finite text is in it; set by Finish
 	id       int32
 	min, max int32
 	text     string
+	free     *freeText
 	children []*Expr
 }
 
@@ -46,6 +48,7 @@ type Expr struct {
 type Builder struct {
 	proceed func(work int) error
 	exprs   []*Expr
+	sets    []*Expr
 	work    int
 	err     error
 	empty   *Expr
@@ -85,7 +88,7 @@ func (b *Builder) Fail(err error) {
 func (b *Builder) Err() error { return b.err }
 
 // Size estimates the bytes that the expressions take.
-func (b *Builder) Size() int { return 96 * len(b.exprs) }
+func (b *Builder) Size() int { return 104 * len(b.exprs) }
 
 func (b *Builder) add(e Expr) *Expr {
 	b.Spend(1 + len(e.text)/64)
@@ -142,9 +145,6 @@ func (b *Builder) Range(lo, hi byte) *Expr {
 // Token is one token, which its text cannot stand in for.
 func (b *Builder) Token(id int32) *Expr { return b.add(Expr{kind: kindToken, min: id}) }
 
-// Until is any run of tokens that ends at the first id.
-func (b *Builder) Until(id int32) *Expr { return b.add(Expr{kind: kindUntil, min: id}) }
-
 // Choice is the union of its options. More can be added later, which makes recursion
 // possible; but an expression must consume something before it comes back to itself, or
 // else come back in its last position.
@@ -178,8 +178,8 @@ func (b *Builder) Step(e, next *Expr, limit int) *Expr {
 // Optional is the parts in turn, or the empty text.
 func (b *Builder) Optional(parts ...*Expr) *Expr { return b.Choice(b.empty, b.Seq(parts...)) }
 
-// Repeat is from least to most of e, which must not hold the empty text. It counts as it
-// runs, so large bounds cost nothing to build.
+// Repeat is from least to most of e, which must not hold the empty text if there are bounds.
+// It counts as it runs, so large bounds cost nothing to build.
 func (b *Builder) Repeat(e *Expr, least, most int) *Expr {
 	if least > most {
 		return b.Choice()
@@ -187,11 +187,11 @@ func (b *Builder) Repeat(e *Expr, least, most int) *Expr {
 	return b.add(Expr{kind: kindRepeat, min: int32(least), max: int32(most), children: []*Expr{e}})
 }
 
-// FreeText is Repeat for the inside of a JSON string, where char takes every character
+// StringBody is Repeat for the inside of a JSON string, where char takes every character
 // that needs no escape. States report the room left in it; see State.TextRoom.
-func (b *Builder) FreeText(char *Expr, least, most int) *Expr {
+func (b *Builder) StringBody(char *Expr, least, most int) *Expr {
 	e := b.Repeat(char, least, most)
-	e.freeText = true
+	e.inString = true
 	return e
 }
 
@@ -201,6 +201,12 @@ func (e *Expr) Productive() bool { return !e.barren }
 // Finish marks the expressions that hold no text. A machine never enters those, so every
 // prefix that it accepts can be completed.
 func (b *Builder) Finish() {
+	if b.markBarren(); b.boundSets() {
+		b.markBarren()
+	}
+}
+
+func (b *Builder) markBarren() {
 	parents := make([][]*Expr, len(b.exprs))
 	var found []*Expr
 	check := func(e *Expr, childIsProductive bool) {
@@ -233,6 +239,8 @@ func (e *Expr) yields(childIsProductive bool) bool {
 		return !e.children[0].barren && !e.children[1].barren
 	case kindRepeat:
 		return e.min == 0 || childIsProductive
+	case kindSet:
+		return e.min <= e.max && !e.children[0].barren && (e.min == 1 || !e.children[1].barren)
 	}
 	return true
 }

@@ -2,12 +2,18 @@ package schema
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/baton-serving/baton/internal/grammar/automaton"
 )
 
 // enclose puts brackets around members, which are not empty, or around nothing.
 func (c *Compiler) enclose(brackets string, members *expr, mayBeEmpty bool) *expr {
+	if c.members != nil && mayBeEmpty {
+		return c.Optional(members)
+	} else if c.members != nil {
+		return members
+	}
 	closing := c.Literal(brackets[1:])
 	inside := c.Choice(c.Seq(c.space, members, c.space, closing))
 	if mayBeEmpty {
@@ -16,12 +22,37 @@ func (c *Compiler) enclose(brackets string, members *expr, mayBeEmpty bool) *exp
 	return c.Seq(c.Literal(brackets[:1]), inside)
 }
 
+func (c *Compiler) separator() *expr {
+	if c.members != nil {
+		return c.members.Separator
+	}
+	return c.comma
+}
+
+// member is a property, whose value is compiled by the compilers that it is given.
+func (c *Compiler) member(key *expr, value func(*Compiler) *expr) *expr {
+	before, after := c.aroundKey(value)
+	return c.Seq(before, key, after)
+}
+
+func (c *Compiler) aroundKey(value func(*Compiler) *expr) (before, after *expr) {
+	m := c.members
+	if m == nil {
+		return c.Empty(), c.Seq(c.colon, value(c.with(c.nested)))
+	}
+	after = c.Choice(c.Seq(m.Middle, value(c.with(c.nested))))
+	if c.rawValues != nil {
+		after.Add(c.Seq(m.RawMiddle, value(c.with(c.rawValues))))
+	}
+	return m.Open, c.Seq(after, m.Close)
+}
+
 // more is the members that follow when done of count have been written.
 func (c *Compiler) more(member *expr, count span, done int) *expr {
 	if count.max != automaton.Unbounded {
 		count.max -= done
 	}
-	return c.Repeat(c.Seq(c.comma, member), max(count.min-done, 0), count.max)
+	return c.Repeat(c.Seq(c.separator(), member), max(count.min-done, 0), count.max)
 }
 
 func (c *Compiler) array(all conjunction) *expr {
@@ -31,7 +62,7 @@ func (c *Compiler) array(all conjunction) *expr {
 	}
 	for _, n := range all {
 		if n.uniqueItems && count.max > 1 {
-			c.refuse(n, "uniqueItems", "cannot be enforced")
+			return c.set(n, all, count)
 		}
 	}
 	if fixed = min(fixed, count.max); fixed == 0 {
@@ -55,7 +86,21 @@ func (c *Compiler) item(all conjunction, index int) *expr {
 			nodes = append(nodes, n.items)
 		}
 	}
-	return c.language(nodes...)
+	return c.with(c.nested).language(nodes...)
+}
+
+// set is an array whose items all differ, as n demands.
+func (c *Compiler) set(n *node, all conjunction, count span) *expr {
+	c.extended = true
+	var nodes []*node
+	for _, part := range all {
+		if len(part.prefixItems) > 0 {
+			c.refuse(n, "uniqueItems", "cannot be enforced for a tuple")
+		}
+		nodes = append(nodes, part.items)
+	}
+	item := c.with(c.nested).canonically().language(nodes...)
+	return c.enclose("[]", c.Set(item, c.comma, max(count.min, 1), count.max), count.min == 0)
 }
 
 func (c *Compiler) property(all conjunction, name string) conjunction {
@@ -114,17 +159,18 @@ func (c *Compiler) object(all conjunction) *expr {
 		switch {
 		case n.patterned && s.closed:
 			c.refuse(n, "patternProperties", "cannot be enforced beside properties or required")
-		case n.propertyCount.min > max(len(s.required), 1):
-			c.refuse(n, "minProperties", "cannot be enforced above 1 or the number of required properties")
+		case s.closed && n.propertyCount.min > max(len(s.required), 1):
+			c.refuse(n, "minProperties", "cannot be enforced beside properties above 1 or the number of required ones")
 		case n.propertyCount.max < len(s.names):
 			c.refuse(n, "maxProperties", "cannot be enforced below the number of properties")
 		}
 	}
 	mayBeEmpty := len(s.required) == 0 && s.count.min == 0
-	key := c.language(append(s.keys, c.stringNode)...)
 	if !s.closed && s.count.max > 0 {
-		member := c.Seq(key, c.colon, c.language(s.additional...))
-		return c.enclose("{}", c.Seq(member, c.more(member, s.count, 1)), mayBeEmpty)
+		return c.enclose("{}", c.anyMembers(s), mayBeEmpty)
+	}
+	if c.sorted {
+		slices.SortStableFunc(s.names, func(a, b string) int { return strings.Compare(strings.ToLower(a), strings.ToLower(b)) })
 	}
 
 	// From the last property back: members is those from here on, at least one of them,
@@ -135,19 +181,42 @@ func (c *Compiler) object(all conjunction) *expr {
 		if c.Err() != nil {
 			break
 		}
-		spelt := c.Literal(spell(name))
-		if s.keys != nil {
-			spelt = c.filtered([]string{spell(name)}, key)
-		}
-		fromHere := c.Seq(spelt, c.colon, c.languageOf(c.property(all, name)), rest)
+		value := c.property(all, name)
+		fromHere := c.Seq(c.member(c.name(name, s.keys), func(c *Compiler) *expr { return c.languageOf(value) }), rest)
 		if s.required[name] {
 			members, restIsOptional = fromHere, false
 		} else {
 			members = c.Choice(fromHere, members)
 		}
-		if rest = c.Seq(c.comma, members); restIsOptional {
+		if rest = c.Seq(c.separator(), members); restIsOptional {
 			rest = c.Optional(rest)
 		}
 	}
 	return c.enclose("{}", members, mayBeEmpty)
+}
+
+// name is the key of a declared property, if it satisfies the schemas for keys.
+func (c *Compiler) name(name string, keys []*node) *expr {
+	switch {
+	case keys != nil:
+		return c.with(c.keys).filtered([]any{name}, c.with(c.json).language(append(keys, c.stringNode)...))
+	case c.keys.raw:
+		return c.Literal(name)
+	}
+	return c.Literal(spell(name))
+}
+
+// anyMembers is the properties of an object that declares none.
+func (c *Compiler) anyMembers(s shape) *expr {
+	keys := append(s.keys, c.stringNode)
+	value := func(c *Compiler) *expr { return c.language(s.additional...) }
+	if s.count.min <= 1 {
+		member := c.member(c.with(c.keys).language(keys...), value)
+		return c.Seq(member, c.more(member, s.count, 1))
+	}
+	// A key that came twice would count once.
+	c.extended = true
+	key := c.with(c.keys).canonically().language(keys...)
+	before, after := c.aroundKey(value)
+	return c.Seq(before, c.Set(key, c.Seq(after, c.separator(), before), s.count.min, s.count.max), after)
 }

@@ -145,10 +145,10 @@ func (p keywordParser) parseNumeric() bool {
 			n.upper = append(n.upper, bound{p.number(), true})
 		}
 	case "multipleOf":
-		m := p.number()
-		if n.multipleOf = int(m.Num().Int64()); !m.IsInt() || m.Sign() <= 0 || m.Cmp(big.NewRat(maxMultiple, 1)) > 0 {
-			p.refuse(fmt.Sprintf("cannot be enforced unless it is an integer from 1 to %d", maxMultiple))
+		if n.multipleOf = p.number(); n.multipleOf.Sign() <= 0 {
+			p.refuse("must be above 0")
 		}
+		p.extended = p.extended || !n.multipleOf.IsInt() || n.multipleOf.Cmp(big.NewRat(100, 1)) > 0
 	default:
 		return false
 	}

@@ -9,39 +9,67 @@ import (
 )
 
 const (
-	maxDigits   = 20 // on either side of the point, unless the bounds need more
-	maxMultiple = 100
+	maxDigits = 20 // on either side of the point, unless the bounds need more
+	// exactDigits is as many as a double keeps, and so a multiple of a fraction has.
+	exactDigits = 15
+	// maxMultiple bounds a step, counted in units of its last digit.
+	maxMultiple = 1e15
 )
 
 func (c *Compiler) number(all conjunction, integer bool) *expr {
 	var lower, upper []bound
-	multiple := 0
+	var step *big.Rat
 	for _, n := range all {
 		lower, upper = append(lower, n.lower...), append(upper, n.upper...)
-		if n.multipleOf != 0 && multiple != 0 && n.multipleOf != multiple {
-			c.refuse(n, "multipleOf", "cannot be enforced beside another")
+		if n.multipleOf == nil || c.Err() != nil {
+			continue
 		}
-		multiple = max(multiple, n.multipleOf)
+		c.extended = c.extended || step != nil && step.Cmp(n.multipleOf) != 0
+		if step = commonMultiple(cmp.Or(step, n.multipleOf), n.multipleOf); integer {
+			step = commonMultiple(step, big.NewRat(1, 1))
+		}
+		if _, units := unitsOf(step); units.Cmp(big.NewInt(maxMultiple)) > 0 {
+			c.refuse(n, "multipleOf", fmt.Sprintf("cannot be enforced with more than %d digits", exactDigits))
+		}
 	}
-	key := fmt.Appendln(nil, "number", integer, multiple)
+	key := fmt.Appendln(nil, "number", integer, step)
 	for side, bounds := range [][]bound{lower, upper} {
 		for _, b := range bounds {
 			key = fmt.Appendln(key, side, b.value, b.exclusive)
 		}
 	}
 	if c.Spend(len(key)/8) && c.scalars[string(key)] == nil {
-		c.scalars[string(key)] = c.newNumber(lower, upper, multiple, integer)
+		c.scalars[string(key)] = c.newNumber(lower, upper, step, integer)
 	}
 	return cmp.Or(c.scalars[string(key)], c.Empty())
 }
 
-func (c *Compiler) newNumber(lower, upper []bound, multiple int, integer bool) *expr {
-	if lower == nil && upper == nil && multiple == 0 {
+// commonMultiple returns the least one.
+func commonMultiple(a, b *big.Rat) *big.Rat {
+	ratio := new(big.Rat).Quo(a, b)
+	return new(big.Rat).Mul(a, new(big.Rat).SetInt(ratio.Denom()))
+}
+
+// unitsOf returns the digits after a decimal's point, and its value without the point.
+func unitsOf(decimal *big.Rat) (scale int, units *big.Int) {
+	scale, _ = decimal.FloatPrec()
+	return scale, new(big.Rat).Mul(decimal, new(big.Rat).SetInt(powerOfTen(scale))).Num()
+}
+
+func (c *Compiler) newNumber(lower, upper []bound, step *big.Rat, integer bool) *expr {
+	if lower == nil && upper == nil && step == nil && !c.canonical {
 		return c.anyNumber(integer)
 	}
-	d := digits{Compiler: c, multiple: max(multiple, 1), memo: map[digitState]*expr{}}
-	if !integer && multiple == 0 {
+	d := digits{Compiler: c, multiple: 1, longest: maxDigits, memo: map[digitState]*expr{}}
+	switch {
+	case step != nil:
+		scale, units := unitsOf(step)
+		if d.scale, d.multiple = scale, units.Int64(); scale > 0 {
+			d.longest = exactDigits
+		}
+	case !integer:
 		d.scale = scaleFor(append(lower, upper...))
+		d.longest += d.scale
 	}
 	// Negating a number turns its upper bounds into lower ones.
 	least, negatedMost := d.least(lower, 1), d.least(upper, -1)
@@ -87,7 +115,8 @@ func powerOfTen(n int) *big.Int { return new(big.Int).Exp(big.NewInt(10), big.Ne
 type digits struct {
 	*Compiler
 	scale    int // digits after the point
-	multiple int
+	longest  int // digits in all, unless the bounds need more
+	multiple int64
 	memo     map[digitState]*expr
 }
 
@@ -118,7 +147,7 @@ func (d *digits) magnitudes(floor int64, lo, hi *big.Int) *expr {
 	}
 	choice := d.Choice()
 	shortest := max(len(lo.String()), d.scale+1)
-	for length := shortest; length <= max(maxDigits+d.scale, shortest+1) && d.Err() == nil; length++ {
+	for length := shortest; length <= max(d.longest, shortest+1) && d.Err() == nil; length++ {
 		first, last := powerOfTen(length-1), new(big.Int).Sub(powerOfTen(length), big.NewInt(1))
 		if length == shortest {
 			first = lo
@@ -139,7 +168,9 @@ func (d *digits) magnitudes(floor int64, lo, hi *big.Int) *expr {
 type digitState struct {
 	left      int // digits that may still be written
 	lo, hi    string
-	remainder int
+	remainder int64 // of the number so far, with zeros for the digits that are left
+	// padded says that the last digit is a zero after the point, which a canonical number does not end with.
+	padded bool
 }
 
 func (d *digits) from(s digitState) *expr {
@@ -154,7 +185,7 @@ func (d *digits) from(s digitState) *expr {
 	}
 	e, next := d.Choice(), d.Choice()
 	d.memo[s] = e
-	if s.left <= d.scale && s.lo == "" && s.remainder == 0 {
+	if s.left <= d.scale && s.lo == "" && s.remainder == 0 && !s.padded {
 		e.Add(d.Empty())
 	}
 	if s.left == 0 || d.Err() != nil {
@@ -182,7 +213,15 @@ func (d *digits) after(s digitState, digit byte) (digitState, bool) {
 	if digit > '9' || s.lo != "" && digit < s.lo[0] || s.hi != "" && digit > s.hi[0] {
 		return s, false
 	}
-	after := digitState{left: s.left - 1, remainder: (10*s.remainder + int(digit-'0')) % d.multiple}
+	after := digitState{left: s.left - 1, padded: d.canonical && digit == '0' && s.left <= d.scale}
+	weight := int64(1)
+	for i := 0; i < after.left && d.multiple > 1; i++ {
+		weight = weight * 10 % d.multiple
+	}
+	after.remainder = (s.remainder + weight*int64(digit-'0')) % d.multiple
+	if lacking := (d.multiple - after.remainder) % d.multiple; float64(lacking) >= math.Pow10(after.left) {
+		return s, false
+	}
 	if s.lo != "" && digit == s.lo[0] {
 		after.lo = s.lo[1:]
 	}

@@ -22,7 +22,7 @@ type node struct {
 	implied typeSet // the types that its other keywords are about
 
 	lower, upper []bound
-	multipleOf   int
+	multipleOf   *big.Rat
 
 	length          span
 	pattern, format *string

@@ -14,10 +14,21 @@ import (
 
 const maxPatternBytes = 4096
 
+var (
+	errTooLong = fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
+
+	negatedClass = regexp.MustCompile(`\\[DW]|(\[\^[^\]]*|\(\?!.*)\\[dw]`)
+	escapes      = regexp.MustCompile(`\\(u[0-9a-fA-F]{4}|u\{|.)`)
+)
+
 // product is the patterns that one string must match, or must not.
 type product struct {
-	programs  []program
+	programs []program
+	// allowed has the ranges of characters that the string may hold, unless asciiOnly.
+	allowed   []rune
 	asciiOnly bool
+	// whole says that a pattern must match all of the string, and not only some part.
+	whole bool
 }
 
 type program struct {
@@ -25,15 +36,17 @@ type program struct {
 	negated bool
 }
 
-// add adds a pattern, which may match anywhere in the string. Lookaheads right after its
-// leading ^ are patterns of their own.
+// add adds a pattern. Lookaheads right after its leading ^ are patterns of their own.
 func (p *product) add(b *automaton.Builder, pattern string) error {
 	if len(pattern) > maxPatternBytes {
-		return fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
+		return errTooLong
+	}
+	if p.whole && !strings.HasPrefix(pattern, "^") {
+		pattern = "^" + pattern
 	}
 	// Validators disagree on whether other scripts have digits and word characters.
-	p.asciiOnly = p.asciiOnly || regexp.MustCompile(`\\[DW]|(\[\^[^\]]*|\(\?!.*)\\[dw]`).MatchString(pattern)
-	pattern = regexp.MustCompile(`\\(u[0-9a-fA-F]{4}|u\{|.)`).ReplaceAllStringFunc(pattern, goEscape)
+	p.asciiOnly = p.asciiOnly || negatedClass.MatchString(pattern)
+	pattern = escapes.ReplaceAllStringFunc(pattern, goEscape)
 
 	for strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
 		end := groupEnd(pattern, 1)
@@ -46,7 +59,30 @@ func (p *product) add(b *automaton.Builder, pattern string) error {
 		// Only the first of several alternatives is subject to it; applying it to all is stricter.
 		pattern = "^" + pattern[end+1:]
 	}
+	if p.whole {
+		// Once it is known to parse, no parenthesis of its own can close the group.
+		if _, err := parsePattern(pattern); err != nil {
+			return err
+		}
+		pattern = `\A(?:` + pattern + `)\z`
+	}
 	return p.compile(b, pattern, false)
+}
+
+func parsePattern(pattern string) (*syntax.Regexp, error) {
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	switch e, ok := errors.AsType[*syntax.Error](err); {
+	case !ok:
+		return re, err
+	case e.Expr == "(?=" || e.Expr == "(?!":
+		return nil, fmt.Errorf("a lookahead, %s, is supported only at the start", e.Expr)
+	case e.Code == syntax.ErrInvalidRepeatOp && strings.HasSuffix(e.Expr, "+"):
+		return nil, fmt.Errorf("a possessive repetition, %.40s, is not supported", e.Expr)
+	case e.Code == syntax.ErrInvalidRepeatSize:
+		return nil, fmt.Errorf("%s: %.40s; the limit is 1000", e.Code, e.Expr)
+	default:
+		return nil, fmt.Errorf("%s: %.40s", e.Code, e.Expr)
+	}
 }
 
 // goEscape respells ECMAScript's escapes for code points.
@@ -81,10 +117,8 @@ func groupEnd(pattern string, start int) int {
 }
 
 func (p *product) compile(b *automaton.Builder, pattern string, negated bool) error {
-	re, err := syntax.Parse(pattern, syntax.Perl)
-	if e, ok := errors.AsType[*syntax.Error](err); ok {
-		return fmt.Errorf("%s: %.40s", e.Code, e.Expr)
-	} else if err != nil {
+	re, err := parsePattern(pattern)
+	if err != nil {
 		return err
 	}
 	if !b.Spend(expandedSize(re)) {
@@ -97,7 +131,7 @@ func (p *product) compile(b *automaton.Builder, pattern string, negated bool) er
 	}
 	for _, inst := range prog.Inst {
 		if inst.Op == syntax.InstEmptyWidth && syntax.EmptyOp(inst.Arg)&^(syntax.EmptyBeginText|syntax.EmptyEndText) != 0 {
-			return errors.New(`of the assertions only ^ and $ are supported`)
+			return errors.New(`of the assertions only ^ and $ are supported, and not in multi-line mode`)
 		}
 	}
 	p.programs = append(p.programs, program{prog, negated})
@@ -113,15 +147,20 @@ func expandedSize(re *syntax.Regexp) int {
 	return size * max(1, re.Min, re.Max)
 }
 
-// alphabet returns the ranges of characters that a patterned string may hold. It lacks
+// patternAlphabet returns the ranges of characters that a patterned string may hold. It lacks
 // the controls and the rarer spaces, on which dialects disagree for \s and the dot.
-func (p *product) alphabet() []rune {
-	ascii := []rune{'\t', '\n', ' ', '~'}
-	if p.asciiOnly {
-		return ascii
+func patternAlphabet() []rune {
+	return []rune{
+		'\t', '\n', ' ', '~', 0xa1, 0x167f, 0x1681, 0x1fff, 0x200b, 0x2027, 0x2030, 0x205e, 0x2060, 0x2fff,
+		0x3001, 0xd7ff, 0xe000, 0xfefe, 0xff00, unicode.MaxRune,
 	}
-	return append(ascii, 0xa1, 0x167f, 0x1681, 0x1fff, 0x200b, 0x2027, 0x2030, 0x205e, 0x2060, 0x2fff,
-		0x3001, 0xd7ff, 0xe000, 0xfefe, 0xff00, unicode.MaxRune)
+}
+
+func (p *product) alphabet() []rune {
+	if p.asciiOnly {
+		return []rune{'\t', '\n', ' ', '~'}
+	}
+	return p.allowed
 }
 
 // reach returns the instructions that wait for a character after those at pcs, and

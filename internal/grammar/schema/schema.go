@@ -1,7 +1,8 @@
 // Package schema turns JSON schemas into languages. Every text of the language satisfies
 // its schema, but not every satisfying text is in it: properties come in the schema's
 // order, undeclared ones are left out, and white space and digits are bounded. A keyword
-// for which that cannot be promised is refused.
+// for which that cannot be promised is refused, but for an unknown format and the demand of
+// oneOf that only one option fit.
 package schema
 
 import (
@@ -14,40 +15,41 @@ import (
 
 type expr = automaton.Expr
 
-// maxIndent bounds white space, in which a model that is at a loss would stay for ever.
-const maxIndent = 40
-
 // Compiler adds the languages of schemas to a builder, which also takes its errors.
 type Compiler struct {
-	*automaton.Builder
-	space, comma, colon, quote, char *expr
+	*shared
+	*spelling
+}
 
-	languages  map[string]*expr // by the nodes that apply
-	scalars    map[string]*expr // strings and numbers, by their constraints
-	runeSets   map[string]*expr
+// shared is what the compilers of all styles have in common.
+type shared struct {
+	*automaton.Builder
+	json       *spelling
 	filters    []filter
 	stringNode *node
 	lastNode   int
 	schemas    int
+	extended   bool
 }
 
-// filter adds to a choice those of some texts that another language holds. It has to wait
+// filter adds to a choice those of some values that a language in JSON holds. It has to wait
 // until that language, which may be recursive, is built.
 type filter struct {
+	*Compiler
 	choice, language *expr
-	texts            []string
+	values           []any
 }
 
-// NewCompiler returns a compiler that builds with b.
+// NewCompiler returns a compiler of JSON that builds with b.
 func NewCompiler(b *automaton.Builder) *Compiler {
-	c := &Compiler{Builder: b, languages: map[string]*expr{}, scalars: map[string]*expr{}, runeSets: map[string]*expr{}}
-	indent := b.Choice(b.Repeat(b.Literal(" "), 0, maxIndent), b.Repeat(b.Literal("\t"), 1, maxIndent/4))
-	c.space = b.Choice(b.Empty(), b.Literal(" "), b.Seq(b.Literal("\n"), indent))
-	c.comma, c.colon = b.Seq(b.Literal(","), c.space), b.Seq(b.Literal(":"), b.Optional(b.Literal(" ")))
-	c.quote, c.char = b.Literal(`"`), c.anyChar()
-	c.stringNode = c.ofType(typeString)
+	c := &Compiler{shared: &shared{Builder: b}}
+	c.json = c.jsonSpelling()
+	c.spelling, c.stringNode = c.json, c.ofType(typeString)
 	return c
 }
+
+// Extended reports whether a schema has something that release 3e08e8c refuses.
+func (c *Compiler) Extended() bool { return c.extended }
 
 // Count returns how many schemas have been read, nested ones included.
 func (c *Compiler) Count() int { return c.schemas }
@@ -72,17 +74,17 @@ func (c *Compiler) Compile(raw []byte, objectsOnly bool) *expr {
 func (c *Compiler) Finish() {
 	m := automaton.NewMachine()
 	for _, f := range c.filters {
-		var kept []string
-		for _, text := range f.texts {
+		var kept []any
+		for _, value := range f.values {
 			before := m.Work()
-			if s := m.Text(m.Start(f.language), []byte(text)); s != nil && s.Complete() {
-				kept = append(kept, text)
+			if s := m.Text(m.Start(f.language), []byte(spell(value))); s != nil && s.Complete() {
+				kept = append(kept, value)
 			}
 			if !c.Spend(1 + (m.Work()-before)/4) {
 				return
 			}
 		}
-		f.choice.Add(c.Literals(kept))
+		f.choice.Add(f.fixed(kept))
 	}
 	c.Builder.Finish()
 }
@@ -93,9 +95,9 @@ func (c *Compiler) ofType(types typeSet) *node {
 	return n
 }
 
-func (c *Compiler) filtered(texts []string, language *expr) *expr {
+func (c *Compiler) filtered(values []any, language *expr) *expr {
 	choice := c.Choice()
-	c.filters = append(c.filters, filter{choice, language, texts})
+	c.filters = append(c.filters, filter{c, choice, language, values})
 	return choice
 }
 
@@ -147,8 +149,9 @@ func (c *Compiler) languageOf(all conjunction) *expr {
 }
 
 func (c *Compiler) addUnion(e *expr, n *node, rest conjunction) {
-	if n.oneOf && !c.exclusive(n.union, rest) {
-		c.refuse(n, "oneOf", "cannot be enforced unless its options differ in type, in value, or in the value of a required property; try anyOf")
+	// Pydantic and Zod write oneOf for unions whose options overlap, and take the first that fits.
+	if n.oneOf && !c.extended && !c.exclusive(n.union, rest) {
+		c.extended = true
 	}
 	for _, option := range n.union {
 		e.Add(c.languageOf(c.conjoin(rest, option)))
@@ -167,17 +170,15 @@ func (c *Compiler) spell(value any) string {
 
 // enum returns the values that satisfy the rest as well.
 func (c *Compiler) enum(values []any, rest conjunction) *expr {
-	var texts []string
-	for _, value := range values {
-		texts = append(texts, c.spell(value))
-	}
+	values = slices.Clone(values)
+	c.Spend(len(values))
 	for _, n := range rest {
 		if n.values != nil {
 			allowed := map[string]bool{}
 			for _, value := range n.values {
 				allowed[c.spell(value)] = true
 			}
-			texts = slices.DeleteFunc(texts, func(text string) bool { return !allowed[text] })
+			values = slices.DeleteFunc(values, func(value any) bool { return !allowed[c.spell(value)] })
 		}
 	}
 	var types typeSet
@@ -185,8 +186,8 @@ func (c *Compiler) enum(values []any, rest conjunction) *expr {
 		types |= typeOf(value)
 	}
 	e := c.Choice()
-	c.addValues(e, rest, types&rest.types())
-	return c.filtered(texts, e)
+	c.with(c.json).addValues(e, rest, types&rest.types())
+	return c.filtered(values, e)
 }
 
 func (c *Compiler) addTypes(e *expr, all conjunction) {
@@ -199,15 +200,15 @@ func (c *Compiler) addTypes(e *expr, all conjunction) {
 	if types == typeAny && implied != 0 {
 		types = implied
 	}
-	c.addValues(e, all, types)
+	c.addValues(e, all, types&c.only)
 }
 
 func (c *Compiler) addValues(e *expr, all conjunction, types typeSet) {
 	if types&typeNull != 0 {
-		e.Add(c.Literal("null"))
+		e.Add(c.constant("null", "None"))
 	}
 	if types&typeBoolean != 0 {
-		e.Add(c.Literal("true"), c.Literal("false"))
+		e.Add(c.constant("true", "True"), c.constant("false", "False"))
 	}
 	if types&typeNumber != 0 {
 		e.Add(c.number(all, types&typeFraction == 0))

@@ -3,8 +3,10 @@ package schema
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"regexp"
 	"unicode/utf8"
+
+	"github.com/baton-serving/baton/internal/grammar/automaton"
 )
 
 func (c *Compiler) string(all conjunction) *expr {
@@ -18,11 +20,19 @@ func (c *Compiler) string(all conjunction) *expr {
 	if e := c.scalars[key]; !c.Spend(len(key)/16) || e != nil {
 		return cmp.Or(e, c.Empty())
 	}
-	if patterns == nil {
-		c.scalars[key] = c.Seq(c.quote, c.FreeText(c.char, length.min, length.max), c.quote)
-		return c.scalars[key]
+	switch {
+	case patterns == nil && !c.raw:
+		c.scalars[key] = c.Seq(c.quote, c.StringBody(c.char, length.min, length.max), c.quote)
+	case patterns == nil && length == anyCount() && c.keyPattern == "":
+		c.scalars[key] = c.Seq(c.quote, c.Free(automaton.Free{Stops: c.stops}), c.quote)
+	default:
+		c.scalars[key] = c.Seq(c.quote, c.matching(c.productOf(all), length))
 	}
-	var p product
+	return c.scalars[key]
+}
+
+func (c *Compiler) productOf(all conjunction) *product {
+	p := &product{allowed: patternAlphabet()}
 	for _, n := range all {
 		for _, pattern := range c.patternsOf(n) {
 			if err := p.add(c.Builder, pattern); err != nil {
@@ -30,72 +40,13 @@ func (c *Compiler) string(all conjunction) *expr {
 			}
 		}
 	}
-	c.scalars[key] = c.Seq(c.quote, c.matching(&p, length))
-	return c.scalars[key]
-}
-
-// patternsOf returns a node's pattern, and the one for its format. Zod names many formats
-// of its own, and gives the pattern for each.
-func (c *Compiler) patternsOf(n *node) (patterns []string) {
-	if n.pattern != nil {
-		patterns = append(patterns, *n.pattern)
+	if c.keyPattern != "" {
+		c.Fail(p.compile(c.Builder, c.keyPattern, false))
 	}
-	if n.format == nil {
-		return patterns
+	for _, stop := range c.stops {
+		c.Fail(p.compile(c.Builder, regexp.QuoteMeta(stop), true))
 	}
-	pattern, known := formatPattern(*n.format)
-	if !known && n.pattern == nil && !slices.ContainsFunc(n.also, func(part *node) bool { return part.pattern != nil }) {
-		c.refuse(n, "format", fmt.Sprintf("cannot be enforced for %.40q without a pattern", *n.format))
-	}
-	if pattern != "" {
-		patterns = append(patterns, "^(?:"+pattern+")$")
-	}
-	return patterns
-}
-
-// formatPattern returns a pattern for the usual spellings of a format, which is empty if
-// any string will do.
-func formatPattern(format string) (pattern string, known bool) {
-	const (
-		hex      = `[0-9a-fA-F]`
-		leapYear = `[1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00`
-		monthDay = `(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31`
-		date     = `([1-9]\d{3}-(` + monthDay + `)|(` + leapYear + `)-02-29)`
-		clock    = `([01]\d|2[0-3]):[0-5]\d`
-		time     = clock + `:[0-5]\d(\.\d{1,6})?(Z|[+-]` + clock + `)`
-		label    = `[a-zA-Z0-9]+(-[a-zA-Z0-9]+)*`
-		host     = `(` + label + `\.)+[a-zA-Z]{2,12}`
-		octet    = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
-		urlChar  = `([\w.~!$&'()*+,;=:@/-]|%` + hex + `{2})`
-		period   = `T(\d{1,4}H(\d{1,4}M(\d{1,4}S)?)?|\d{1,4}M(\d{1,4}S)?|\d{1,4}S)`
-	)
-	switch format {
-	case "date":
-		return date, true
-	case "time":
-		return time, true
-	case "date-time":
-		return date + "T" + time, true
-	case "duration":
-		return `P(\d{1,4}W|\d{1,4}D(` + period + `)?|` + period + `)`, true
-	case "uuid":
-		return hex + `{8}(-` + hex + `{4}){3}-` + hex + `{12}`, true
-	case "uuid4":
-		return hex + `{8}-` + hex + `{4}-4` + hex + `{3}-[89abAB]` + hex + `{3}-` + hex + `{12}`, true
-	case "email":
-		return `[\w+-]+(\.[\w+-]+)*@` + host, true
-	case "hostname":
-		return `[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?(\.[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?){0,4}`, true
-	case "ipv4":
-		return octet + `(\.` + octet + `){3}`, true
-	case "ipv6":
-		return hex + `{1,4}(:` + hex + `{1,4}){7}|(` + hex + `{1,4}(:` + hex + `{1,4}){0,2})?::(` + hex + `{1,4}(:` + hex + `{1,4}){0,3})?`, true
-	case "uri":
-		return `https?://` + host + `(:[1-9]\d{0,3})?(/` + urlChar + `*)?(\?` + urlChar + `*)?(#` + urlChar + `*)?`, true
-	case "binary", "password", "path":
-		return "", true
-	}
-	return "", false
+	return p
 }
 
 func (c *Compiler) oneOfBytes(bytes string) *expr {
@@ -119,7 +70,13 @@ func (c *Compiler) anyChar() *expr {
 	return c.Choice(c.Range(' ', '!'), c.Range('#', '['), c.Runes(']', utf8.MaxRune), escape)
 }
 
-// chars is one character of a JSON string from some ranges, given as first and last.
+// plainChar is one character of a string, with an escape only where it needs one.
+func (c *Compiler) plainChar() *expr {
+	escape := c.Seq(c.Literal(`\`), c.oneOfBytes(`"\bfnrt`))
+	return c.Choice(c.Range(' ', '!'), c.Range('#', '['), c.Runes(']', utf8.MaxRune), escape)
+}
+
+// chars is one character of a string from some ranges, given as first and last.
 func (c *Compiler) chars(ranges []rune) *expr {
 	key := keyOf(ranges)
 	if e := c.runeSets[key]; e != nil {
@@ -130,7 +87,7 @@ func (c *Compiler) chars(ranges []rune) *expr {
 	for i := 0; i < len(ranges) && c.Err() == nil; i += 2 {
 		lo, hi := ranges[i], ranges[i+1]
 		for _, escaped := range "\t\n\"\\" {
-			if lo <= escaped && escaped <= hi {
+			if !c.raw && lo <= escaped && escaped <= hi {
 				quoted := spell(string(escaped))
 				choice.Add(c.Runes(lo, escaped-1), c.Literal(quoted[1:len(quoted)-1]))
 				lo = escaped + 1

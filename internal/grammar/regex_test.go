@@ -1,0 +1,96 @@
+package grammar
+
+import (
+	"math/rand/v2"
+	"regexp"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+func TestRegularExpressions(t *testing.T) {
+	// Replies are separated by "|".
+	for _, c := range []struct{ pattern, good, bad string }{
+		{`\d{3}-\d{4}`, "555-1234", "|555-12345|x555-1234"},
+		{`yes|no`, "yes|no", "yesno|nope|ayes"},
+		{`^a$|^b\Z|\Ac\z`, "a|b|c", "ab|a\n"},
+		{`a{,2}b{,}`, "|aa|abbb", "aaa|a{,2}"},
+		{`(?P<a>x)(?<b>y)(?#note)(?:z)+?`, "xyz|xyzz", "xy"},
+		{`(?i)ok(?-i:A)(?u)(?a:b)(?-u:c)`, "OkAbC", "okabc"},
+		{`"\\\r\n\t\x00`, "\"\\\r\n\t\x00", `\"`},
+		{`\u00e9\U0001F642\u{4f60}\x{597d}\p{Greek}`, "é🙂你好λ", "é🙂你好a"},
+		{`[]a][^]a][[:digit:]][\]\-][{,1}(?#)]`, "]b1-,|ab2]#", "]a1-,|]b1-0"},
+		{`a\s\S`, "a\rb|a é", "a  |a \u00a0"},
+		{`(?s).+`, "a\nb", "|\xff"},
+		{`.*`, "|\r\u3000", "\n"},
+		{`(?=.*\d)(?!.*--)[\w-]{3}`, "a-1", "abc|1--|a-12"},
+		{`[^\d]\W`, "a!", "1!|٣!|aé"},
+	} {
+		checkReplies(t, Spec{Reply: Regex(c.pattern)}, strings.Split(c.good, "|"), strings.Split(c.bad, "|"))
+	}
+}
+
+func TestRegularExpressionsAreRefusedByName(t *testing.T) {
+	for pattern, want := range map[string]string{
+		`(a)\1`: "backreference", `(?P<a>x)(?P=a)`: "backreference", `(a)\12`: "backreference",
+		`(?<=a)b`: "lookbehind", `(?<!a)b`: "lookbehind", `a(?=b)`: "lookahead", `a(?!b)`: "lookahead",
+		`\bword`: "word boundary", `(?>a)`: "atomic", `a++`: "possessive", `(?(1)a|b)`: "conditional",
+		`(?x) a`: "verbose", `(?m)^a$`: "multi-line", `\N{DASH}`: `\N`,
+		`[a-z&&[^x]]`: "&&", `[\w--\d]`: "--", `[a[bc]]`: "nested class",
+		`a)(b`: "unexpected )", `[a`: "missing closing ]", `a{1001}`: "the limit is 1000",
+		`a^b`: "no text", `.*a.{40}`: "too large", `(\pL{1000}){1000}`: "repeat count", strings.Repeat("a", 5000): "longer than",
+	} {
+		if _, err := (Spec{Reply: Regex(pattern)}).Encode(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.40s: got %v, want an error with %s", pattern, err, want)
+		}
+	}
+}
+
+func randomRegex(rng *rand.Rand, depth int) string {
+	if depth == 0 {
+		atoms := []string{"a", "b", "é", ".", "[ab]", "[^a]", "^", "$", ""}
+		return atoms[rng.IntN(len(atoms))]
+	}
+	a, b := randomRegex(rng, depth-1), randomRegex(rng, rng.IntN(depth))
+	return []string{a + b, a + "|" + b, "(" + a + ")*" + b, "(" + a + "){1,2}", b + "(" + a + ")?"}[rng.IntN(5)]
+}
+
+func TestRegularExpressionsAgreeWithPackageRegexp(t *testing.T) {
+	rng, c := rand.New(rand.NewPCG(4, 4)), newTestCompiler()
+	texts := []string{""}
+	for i := 0; utf8.RuneCountInString(texts[i]) < 4; i++ {
+		texts = append(texts, texts[i]+"a", texts[i]+"b", texts[i]+"é")
+	}
+	for range 60 {
+		pattern := randomRegex(rng, 3)
+		reference := regexp.MustCompile(`^(?:` + pattern + `)$`)
+		// The other option keeps the language from being empty.
+		m := mustMatcher(t, c, Spec{Reply: Regex(pattern + "|x")})
+		for _, text := range texts {
+			if got := accepts(m, text); got != reference.MatchString(text) {
+				t.Fatalf("%s: accepts(%q) = %v", pattern, text, got)
+			}
+		}
+	}
+}
+
+// FuzzRegex checks that a pattern is refused or never leads to a dead end, and that replies match it.
+func FuzzRegex(f *testing.F) {
+	for _, pattern := range []string{`\d{3}-[a-f]+`, `(?i)(é|\W)*x?`, `(?=.*a)[^\s]{2,4}`, `[]\-[:alpha:]]{,2}\Z`} {
+		f.Add(pattern)
+	}
+	c := newTestCompiler()
+	// Go reads these otherwise than Python.
+	dialect := regexp.MustCompile(`\{,|\\Q|\[:`)
+	f.Fuzz(func(t *testing.T, pattern string) {
+		spec := Spec{Reply: Regex(pattern)}
+		if _, err := spec.Encode(); err != nil {
+			return
+		}
+		ids, text := walk(t, mustMatcher(t, c, spec), rand.New(rand.NewPCG(5, 6)), 100)
+		reference, err := regexp.Compile(`^(?:` + pattern + `)$`)
+		if ids != nil && err == nil && !dialect.MatchString(pattern) && !reference.Match(text) {
+			t.Errorf("%q does not match", text)
+		}
+	})
+}
