@@ -197,13 +197,13 @@ func TestWantedWeightsDoNotCordonEngines(t *testing.T) {
 	c.post(completionsPath, obj{"prompt": "a"}).json()
 }
 
-func TestReasoningIsWhereTheEnginesClientsLookForIt(t *testing.T) {
+func TestReasoningIsWhereEveryEnginesClientsLookForIt(t *testing.T) {
 	t.Parallel()
-	for key, short := range map[string]bool{"reasoning": true, "reasoning_content": false} {
-		c, _ := engine(t, saying(t, "<think>Hmm.</think>Yes"), func(w *worker) { w.Description.Engine.ShortReasoningKey = short })
-		equal(t, at(c.post(chatPath, chatting(nil)).json(), "choices.0.message"), obj{"role": "assistant", "content": "Yes", key: "Hmm."})
-		equal(t, joined(c.post(chatPath, chatting(obj{"stream": true})).chunks(), "choices.0.delta."+key), "Hmm.")
-	}
+	c, _ := engine(t, saying(t, "<think>Hmm.</think>Yes"))
+	equal(t, at(c.post(chatPath, chatting(nil)).json(), "choices.0.message"),
+		obj{"role": "assistant", "content": "Yes", "reasoning": "Hmm.", "reasoning_content": "Hmm."})
+	chunks := c.post(chatPath, chatting(obj{"stream": true})).chunks()
+	equal(t, joined(chunks, "choices.0.delta.reasoning")+joined(chunks, "choices.0.delta.reasoning_content"), "Hmm.Hmm.")
 }
 
 func TestAnEngineThatCannotPairIsGivenARemedy(t *testing.T) {

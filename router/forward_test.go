@@ -84,7 +84,6 @@ func TestWhatTokenIDsCannotSayIsForwarded(t *testing.T) {
 		{"/generate", obj{"text": "a", "sampling_params": obj{"later_option": 1}}, "Baton does not read sampling_params.later_option"},
 		{"/generate", obj{"text": []string{"a", "b"}, "rid": []string{"1", "2"}, "sampling_params": []obj{{}, {}}}, "Baton does not accept this rid"},
 		{"/tokenize", obj{"prompt": "a", "return_token_strs": true}, "Baton does not read return_token_strs"},
-		{"/v1/messages", chatting(obj{"max_tokens": 5}), "only the engine answers /v1/messages"},
 		{embeddingsPath, obj{"input": "a"}, "only the engine answers /v1/embeddings"},
 	} {
 		body, err := json.MarshalIndent(with(test.body, obj{"return_timings": true}), "", "\t")
@@ -173,9 +172,10 @@ func TestClientsCannotSpeakOfTheHandoff(t *testing.T) {
 		"disagg_prefill_dp_rank": `"disagg_prefill_dp_rank": 0`,
 		"encoder_urls":           `"encoder_urls": ["a"]`,
 	} {
-		for _, path := range []string{chatPath, completionsPath, "/generate", "/v1/responses", "/v1/messages", embeddingsPath} {
+		for _, path := range []string{chatPath, completionsPath, "/generate", responsesPath, embeddingsPath} {
 			c.post(path, `{"messages": [{"role": "user", "content": "a"}], "prompt": "a", "text": "a", `+members+`}`).refused(400, name)
 		}
+		c.post(messagesPath, `{"messages": [{"role": "user", "content": "a"}], "max_tokens": 1, `+members+`}`).refusedAs(400, "invalid_request_error", name)
 	}
 	equal(t, len(d.Attempts()), 0)
 
@@ -278,8 +278,8 @@ func TestAForwardedRequestIsRetriedOnlyUntilItsReplyBegins(t *testing.T) {
 	equal(t, len(d.Attempts()), 3)
 	equal(t, c.metric("baton_generation_tokens_total"), 1)
 
-	body := string(c.post("/v1/messages", chatting(obj{"stream": true})).body)
-	if !strings.Contains(body, "\n\nevent: error\ndata: {\"type\":\"error\",\"error\":{") || strings.Contains(body, "[DONE]") {
+	body := string(c.post(messagesPath, with(showing("a", "b"), obj{"stream": true, "max_tokens": 5})).body)
+	if !strings.Contains(body, "\n\nevent: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\"") || strings.Contains(body, "[DONE]") {
 		t.Errorf("a stream of named events ends with %q", body)
 	}
 }

@@ -21,6 +21,8 @@ type Conversation struct {
 	AddGenerationPrompt, ContinueFinalMessage bool
 	// JoinsParts says that some message's content has several parts.
 	JoinsParts bool
+	// Folded, unless nil, is for a template that cannot take Messages.
+	Folded *Folded
 
 	// The hints reach a template that can use them, unless Kwargs sets the same variable.
 	// Thinking turns reasoning on or off, and nil leaves that to the template.

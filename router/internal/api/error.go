@@ -1,16 +1,15 @@
-// Package api reads what clients send, in OpenAI's and SGLang's formats, into one checked
-// Request, and defines the errors that they get back. It knows no model.
+// Package api reads what clients send, in OpenAI's, Anthropic's and SGLang's formats, into one
+// checked Request, and defines the errors that they get back. It knows no model.
 package api
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 )
 
-// Error is an answer in OpenAI's error shape.
+// Error is a refusal or a failure, which each API spells in its own shape.
 type Error struct {
 	Status  int
 	Message string
@@ -45,32 +44,6 @@ const unsupportedCode = "unsupported_parameter"
 func (e *Error) IsUnsupported() bool { return e.Code == unsupportedCode }
 
 func (e *Error) Error() string { return e.Message }
-
-// JSON is the body of the answer.
-func (e *Error) JSON() []byte {
-	var param any
-	if e.Param != "" {
-		param = e.Param
-	}
-	body, _ := json.Marshal(map[string]any{"error": map[string]any{ // only strings, so it cannot fail
-		"message": e.Message, "type": e.kind(), "param": param, "code": e.Code,
-	}})
-	return body
-}
-
-func (e *Error) kind() string {
-	switch {
-	case e.Status == http.StatusUnauthorized:
-		return "authentication_error"
-	case e.Status == http.StatusForbidden:
-		return "permission_error"
-	case e.Status == http.StatusTooManyRequests:
-		return "rate_limit_error"
-	case e.Status >= http.StatusInternalServerError:
-		return "server_error"
-	}
-	return "invalid_request_error"
-}
 
 // Clip shortens a client's value for use in a message.
 func Clip[T ~string | ~[]byte](value T) string {

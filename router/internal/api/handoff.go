@@ -29,7 +29,7 @@ func CheckHandoff(body []byte) error {
 // contentFields hold the client's own data and schemas, whose keys may be anything.
 var contentFields = []string{
 	"messages", "input", "prompt", "system", "text", "documents", "tools", "functions", "metadata",
-	"response_format", "output_config", "structured_outputs", "guided_json", "chat_template_kwargs",
+	"response_format", "output_config", "output_format", "structured_outputs", "guided_json", "chat_template_kwargs",
 }
 
 func handoffFieldIn(parent string, member value) string {

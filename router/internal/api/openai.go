@@ -4,8 +4,9 @@ import "math"
 
 // ParseChat reads the body of POST /v1/chat/completions. Like the other parsers it
 // returns only errors of type *Error, and a request that points into body.
-func ParseChat(body []byte) (*Request, error) {
-	f := readOptions(body)
+func ParseChat(body []byte) (*Request, error) { return readChat(readOptions(body)) }
+
+func readChat(f fields) (*Request, error) {
 	r := &Request{Format: Chat, Input: readConversation(f), Tools: readToolUse(f)}
 	r.readMaxTokens(f, math.MaxInt32, "max_completion_tokens", "max_tokens")
 	r.readOpenAI(f)
@@ -27,7 +28,7 @@ func ParseCompletion(body []byte) (*Request, error) {
 	f := readOptions(body)
 	r := &Request{Format: Completion, Input: Input{Field: "prompt", AddSpecial: f.boolean("add_special_tokens", true)}}
 	r.Prompts, r.Batch = readPrompts(f, "prompt")
-	r.readMaxTokens(f, completionMaxTokens, "max_tokens", "max_completion_tokens")
+	r.readMaxTokens(f, CompletionMaxTokens, "max_tokens", "max_completion_tokens")
 	r.readOpenAI(f)
 	// Some clients send the chat call's booleans here.
 	if logprobs := string(f.get("logprobs")); logprobs == "true" || logprobs == "false" {

@@ -49,7 +49,7 @@ func readThinking(f fields) (thinking setting[bool]) {
 		}
 	}
 	if f.has("thinking.type") {
-		thinking.set(f, "thinking.type", f.oneOf("thinking.type", "enabled", "adaptive", "disabled") != "disabled")
+		thinking.set(f, "thinking.type", f.oneOf("thinking.type", "enabled", "adaptive", "between_tools", "disabled") != "disabled")
 	}
 	return thinking
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // The lengths of an answer whose request sets none.
-const completionMaxTokens, generateMaxTokens = 16, 128
+const CompletionMaxTokens, GenerateMaxTokens = 16, 128
 
 // Format is the dialect that a request came in, and that its reply takes.
 type Format int
@@ -30,6 +30,8 @@ const (
 	Chat Format = iota
 	Completion
 	Generate // SGLang's native call
+	Responses
+	Messages // Anthropic's
 )
 
 // Request asks for N choices of each prompt.
@@ -94,6 +96,8 @@ type Request struct {
 
 	// Ignored names a field that Baton passes over, and that may change an attached engine's answer.
 	Ignored string
+	// Response is set only by ParseResponses.
+	Response *Response
 	// Forward is set only by ParseForward.
 	Forward *Forward
 }
@@ -138,7 +142,7 @@ func (r *Request) readEnvelope(f fields) {
 	r.RoutingKey = readRoutingKey(f)
 	r.Priority = int64(or(f.integer("priority", math.MinInt, math.MaxInt), 0))
 	if f.has("service_tier") {
-		r.Offline = f.oneOf("service_tier", "auto", "default", "flex", "scale", "priority", "fast") == "flex"
+		r.Offline = f.oneOf("service_tier", "auto", "default", "flex", "scale", "priority", "fast", "ultrafast", "standard_only") == "flex"
 	}
 }
 

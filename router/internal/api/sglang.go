@@ -21,7 +21,7 @@ func ParseGenerate(body []byte) (*Request, error) {
 	r.readServing(f)
 
 	f.object("sampling_params") // which readOptions has merged in, if it is an object
-	r.readMaxTokens(f, generateMaxTokens, "max_new_tokens", "max_tokens")
+	r.readMaxTokens(f, GenerateMaxTokens, "max_new_tokens", "max_tokens")
 	r.readSampling(f)
 
 	r.Logprobs = f.boolean("return_logprob", false)

@@ -7,7 +7,8 @@ import (
 
 // harmlessFields change nothing in an engine's answer.
 var harmlessFields = []string{
-	"user", "metadata", "store", "safety_identifier", "prompt_cache_retention", "prompt_cache_options", "reasoning.summary",
+	"user", "metadata", "store", "safety_identifier", "prompt_cache_retention", "prompt_cache_options",
+	"reasoning.summary", "reasoning.generate_summary", "reasoning.context", "thinking.display",
 	"stream_interval", "custom_labels", "log_metrics", "no_logs", "conversation_id", "return_timings",
 }
 

@@ -121,16 +121,16 @@ func render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 	case c == nil:
 		return input.Prompts, nil
 	case template == nil:
-		return nil, api.Invalid("messages", "the model %q has no chat template: send a prompt to /v1/completions", revision.Model.GetName())
+		return nil, api.Invalid(input.Field, "the model %q has no chat template: send a prompt to /v1/completions", revision.Model.GetName())
 	}
-	rendered, err := renderWithHints(template, chat.Request{
+	rendered, err := renderOrFold(template, chat.Request{
 		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
 		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinalMessage: c.ContinueFinalMessage, Now: time.Now(),
 	}, c)
 	if errors.Is(err, chat.ErrKwargs) {
 		return nil, api.Invalid("chat_template_kwargs", "%v", err)
 	} else if err != nil {
-		return nil, api.Invalid("messages", "the model's chat template refuses these messages: %.1000v", err)
+		return nil, api.Invalid(input.Field, "the model's chat template refuses these messages: %.1000v", err)
 	}
 	return []api.Prompt{{Text: rendered}}, nil
 }

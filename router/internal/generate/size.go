@@ -71,7 +71,7 @@ func (p *Plan) bodyBytes() int {
 
 // IdleSize is what is left of Size once the plan has run.
 func (p *Plan) IdleSize() int64 {
-	size := len(p.grammar.GetSpec()) + p.output.Stops.Size() + p.bodyBytes()
+	size := len(p.grammar.GetSpec()) + p.output.Stops.Size() + p.bodyBytes() + p.Request.Response.Size()
 	for _, prompt := range p.prompts {
 		size += 4*cap(prompt.tokens) + len(prompt.echo)
 	}

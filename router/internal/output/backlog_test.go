@@ -39,7 +39,7 @@ func TestABacklogGivesBackTheDeltasThatItTook(t *testing.T) {
 			case 1:
 				d.Finish, d.StopString = Stop, "x"
 			case 2:
-				d.addCall(0, "f", text.Draw(t, "arguments"))
+				d.addCall(0, "", "f", text.Draw(t, "arguments"))
 			}
 			backlog.Add(&d)
 			want, indices = append(want, describe(&d)), append(indices, d.Index)

@@ -41,8 +41,10 @@ type Delta struct {
 // Call is a tool call, or without a Name, more of the arguments of the call before.
 type Call struct {
 	Index     int
-	Name      string
+	ID, Name  string
 	Arguments []byte
+	// TextBefore is how much of its delta's Text came before a call with a Name.
+	TextBefore int
 }
 
 // Merge appends a copy of next, which is a single part.
@@ -57,7 +59,7 @@ func (d *Delta) Merge(next *Delta) {
 	d.Versions = d.Versions.Add(next.Source, len(next.Tokens))
 	d.extend(next)
 	for _, call := range next.Calls {
-		d.addCall(call.Index, call.Name, call.Arguments)
+		d.addCall(call.Index, call.ID, call.Name, call.Arguments)
 	}
 }
 
@@ -82,9 +84,9 @@ func (d *Delta) Size() int {
 	return size
 }
 
-func (d *Delta) addCall(index int, name string, arguments []byte) {
+func (d *Delta) addCall(index int, id, name string, arguments []byte) {
 	if len(d.Calls) == 0 || d.Calls[len(d.Calls)-1].Index != index {
-		d.Calls = append(d.Calls, Call{Index: index, Name: name})
+		d.Calls = append(d.Calls, Call{Index: index, ID: id, Name: name, TextBefore: len(d.Text)})
 	}
 	last := &d.Calls[len(d.Calls)-1]
 	last.Arguments = append(last.Arguments, arguments...)

@@ -2,6 +2,7 @@ package output
 
 import (
 	"bytes"
+	"crypto/rand"
 	"slices"
 )
 
@@ -180,11 +181,13 @@ func (p *parser) stepCall(delta *Delta, next byte) {
 		p.abandonCall(delta)
 		return
 	}
+	var id string
 	if name != "" {
+		id = "call_" + rand.Text()
 		p.calls++
 	}
 	if (name != "" || len(arguments) > 0) && (p.calls == 1 || !p.SingleCall) {
-		delta.addCall(p.calls-1, name, arguments)
+		delta.addCall(p.calls-1, id, name, arguments)
 	}
 	if status == callEnded {
 		p.enter(afterCall)

@@ -1,9 +1,7 @@
 package reply
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/rand"
 
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
@@ -11,8 +9,10 @@ import (
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
+// openAI spells chats and completions.
 type openAI struct {
 	*Writer
+	lastChunk
 	req       *api.Request
 	header    Header
 	tokenizer *tokenizer.Tokenizer
@@ -23,8 +23,22 @@ type openAI struct {
 	streamed []output.Versions
 }
 
-func newOpenAI(w *Writer, req *api.Request, header Header, t *tokenizer.Tokenizer) *openAI {
-	return &openAI{Writer: w, req: req, header: header, tokenizer: t}
+func newOpenAI(w *Writer, req *api.Request, header Header) *openAI {
+	return &openAI{Writer: w, req: req, header: header, tokenizer: header.Tokenizer}
+}
+
+func newOpenAIStream(w *Writer, req *api.Request, header Header) Stream {
+	o := newOpenAI(w, req, header)
+	if req.ReturnTimings && !req.IncludeUsage {
+		o.unfinished = header.Choices
+	}
+	return o
+}
+
+func newOpenAIWhole(req *api.Request, header Header) Whole {
+	return &merged{make([]output.Delta, header.Choices), func(w *Writer, choices []output.Delta, end Ending) {
+		newOpenAI(w, req, header).whole(choices, end)
+	}}
 }
 
 // writeHead names the source, or if that is nil the one before.
@@ -43,19 +57,17 @@ func (o *openAI) spellHead(source *output.Source) []byte {
 			object += ".chunk"
 		}
 	}
-	var spelt bytes.Buffer
-	head := NewWriter(&spelt)
-	head.text(`{"id":`, []byte(prefix+o.header.ID))
-	head.text(`,"object":`, []byte(object))
-	head.number(`,"created":`, int(o.header.Created))
-	head.text(`,"model":`, []byte(o.header.Model))
-	if o.req.Offline {
-		head.raw(`,"service_tier":"flex"`)
-	}
-	head.fingerprint(source)
-	head.raw(`,"choices":[`)
-	_ = head.Flush() // a buffer takes everything
-	return spelt.Bytes()
+	return spell(func(head *Writer) {
+		head.str(`{"id":`, prefix+o.header.ID)
+		head.str(`,"object":`, object)
+		head.number(`,"created":`, int(o.header.Created))
+		head.str(`,"model":`, o.header.Model)
+		if o.req.Offline {
+			head.raw(`,"service_tier":"flex"`)
+		}
+		head.fingerprint(source)
+		head.raw(`,"choices":[`)
+	})
 }
 
 func (o *openAI) Items(d *output.Delta) int {
@@ -65,9 +77,9 @@ func (o *openAI) Items(d *output.Delta) int {
 	return itemsOf(d)
 }
 
-func (o *openAI) LateChunk(d *output.Delta) { o.Chunk(d, nil) }
+func (o *openAI) Chunk(d *output.Delta, _ bool) { o.chunk(o.withhold(d), nil) }
 
-func (o *openAI) Chunk(d *output.Delta, timings *adminapi.Timings) {
+func (o *openAI) chunk(d *output.Delta, timings *adminapi.Timings) {
 	for len(o.streamed) <= d.Index {
 		o.streamed = append(o.streamed, nil)
 	}
@@ -97,13 +109,21 @@ func (o *openAI) event(d *output.Delta, timings *adminapi.Timings) {
 	o.more()
 }
 
-func (o *openAI) Usage(usage Usage, timings *adminapi.Timings) {
-	o.raw("data: ")
-	o.Whole(nil, usage, timings)
-	o.raw("\n\n")
+func (o *openAI) End(end Ending) {
+	switch {
+	case o.req.IncludeUsage:
+		o.raw("data: ")
+		o.whole(nil, end)
+		o.raw("\n\n")
+	case o.withheld != nil:
+		o.chunk(o.withheld, end.Timings)
+	}
+	o.done()
 }
 
-func (o *openAI) Whole(choices []output.Delta, usage Usage, timings *adminapi.Timings) {
+func (o *openAI) Fail(err *api.Error) { o.fail(err) }
+
+func (o *openAI) whole(choices []output.Delta, end Ending) {
 	var source *output.Source
 	for i := range choices {
 		source = cmp.Or(choices[i].Source, source)
@@ -112,12 +132,16 @@ func (o *openAI) Whole(choices []output.Delta, usage Usage, timings *adminapi.Ti
 	for i := range o.each(len(choices)) {
 		o.choice(&choices[i], choices[i].Versions)
 	}
+	usage := end.Usage
 	o.number(`],"usage":{"prompt_tokens":`, usage.Prompt)
 	o.number(`,"completion_tokens":`, usage.Completion)
 	o.number(`,"total_tokens":`, usage.Prompt+usage.Completion)
 	o.number(`,"prompt_tokens_details":{"cached_tokens":`, usage.Cached)
+	if o.req.Format == api.Chat {
+		o.number(`},"completion_tokens_details":{"reasoning_tokens":`, usage.Reasoning)
+	}
 	o.raw("}}")
-	o.timings(timings)
+	o.timings(end.Timings)
 	o.raw("}")
 }
 
@@ -186,12 +210,9 @@ func (o *openAI) message(opening string, d *output.Delta) {
 		o.text(`"content":`, d.Text)
 	}
 	if len(d.Reasoning) > 0 {
-		key := `"reasoning_content":`
-		if o.header.ShortReasoningKey {
-			key = `"reasoning":`
-		}
 		o.comma()
-		o.text(key, d.Reasoning)
+		o.text(`"reasoning_content":`, d.Reasoning) // SGLang's name
+		o.text(`,"reasoning":`, d.Reasoning)        // vLLM's
 	}
 	if len(d.Calls) > 0 {
 		o.comma()
@@ -213,7 +234,8 @@ func (o *openAI) call(call output.Call) {
 	if call.Name == "" {
 		o.raw(`"function":{`)
 	} else {
-		o.text(`"id":"call_`+rand.Text()+`","type":"function","function":{"name":`, []byte(call.Name))
+		o.str(`"id":`, call.ID)
+		o.str(`,"type":"function","function":{"name":`, call.Name)
 		o.raw(",")
 	}
 	o.text(`"arguments":`, call.Arguments)

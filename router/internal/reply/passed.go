@@ -14,8 +14,9 @@ import (
 // Passed writes an engine's event stream as it came, and ends it with the router's own event
 // if there is one. After an error of the destination it writes nothing more.
 type Passed struct {
-	to    io.Writer
-	named bool
+	to     io.Writer
+	named  bool
+	errors Errors
 	// done is the engine's last event, which is kept back so that the router's can go before it.
 	done []byte
 	// midEvent says that the last piece ended inside an event, as a very large one may.
@@ -23,12 +24,10 @@ type Passed struct {
 	err      error
 }
 
-// NewPassed returns the writer of one of the route's streams.
-func NewPassed(to io.Writer, route api.Route) *Passed {
-	return &Passed{to: to, named: route.NamedEvents}
+// NewPassed returns the writer of one of the API's streams.
+func NewPassed(to io.Writer, of *API) *Passed {
+	return &Passed{to: to, named: of.NamedEvents, errors: of.Errors}
 }
-
-const doneEvent = "data: [DONE]"
 
 // Write passes pieces of the stream on.
 func (p *Passed) Write(pieces [][]byte) error {
@@ -68,8 +67,9 @@ func (p *Passed) End(timings *adminapi.Timings) {
 }
 
 // Fail ends a stream that has broken off.
-func (p *Passed) Fail(failure *api.Error) {
-	p.event("error", string(failure.JSON()[1:]))
+func (p *Passed) Fail(failure *api.Error, requestID string) {
+	members := spell(func(w *Writer) { p.errors.members(w, failure, requestID) })
+	p.event("error", string(members)+"}")
 	if !p.named {
 		p.write([]byte(doneEvent + "\n\n"))
 	}

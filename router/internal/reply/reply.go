@@ -1,4 +1,4 @@
-// Package reply spells answers in the formats of package api. JSON is written by hand,
+// Package reply lists the APIs, and spells their answers and errors. JSON is written by hand,
 // because a streamed chunk is written for every token, and a whole reply may not fit in memory.
 package reply
 
@@ -9,51 +9,54 @@ import (
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
-// Encoder spells one reply. It is not safe for concurrent use.
-type Encoder interface {
-	// Chunk writes the server-sent event for a delta, unless it has nothing to show.
-	// Timings is nil except on the last chunk of a stream.
-	Chunk(delta *output.Delta, timings *adminapi.Timings)
-	// LateChunk is Chunk for a delta whose choice has a newer one waiting.
-	LateChunk(delta *output.Delta)
+// Stream spells a reply as server-sent events. It is not safe for concurrent use.
+type Stream interface {
+	// Chunk writes the events of a delta, if it has anything to show. Latest says that its
+	// choice has no newer one waiting.
+	Chunk(delta *output.Delta, latest bool)
 	// Items estimates the tokens and logprobs that Chunk would write.
 	Items(delta *output.Delta) int
-	// Usage writes the event that stream_options.include_usage asks for.
-	Usage(usage Usage, timings *adminapi.Timings)
-	// Whole writes the body of a reply that is not streamed.
-	Whole(choices []output.Delta, usage Usage, timings *adminapi.Timings)
+	// End writes the last events of a stream whose choices have all finished, and Fail those of any other.
+	End(Ending)
+	Fail(*api.Error)
+}
+
+// Whole gathers a reply that is not streamed. Different choices may be added concurrently.
+type Whole interface {
+	Add(delta *output.Delta)
+	Write(*Writer, Ending)
+}
+
+// Ending is what is known of a request only once it has finished.
+type Ending struct {
+	Usage Usage
+	// Timings is nil unless the client asked for them.
+	Timings *adminapi.Timings
 }
 
 // Usage is what a request is billed. A prompt counts once, however many choices it has.
 type Usage struct {
 	Prompt, Cached, Completion int
+	// Reasoning is a part of Completion.
+	Reasoning int
 }
 
 // Header identifies a reply.
 type Header struct {
 	ID, Model string
 	// Created is in Unix seconds.
-	Created int64
-	// ShortReasoningKey puts reasoning under "reasoning", where some engines' clients look for it.
-	ShortReasoningKey bool
+	Created   int64
+	Choices   int
+	Tokenizer *tokenizer.Tokenizer
+	// LateCounts says that the count of cached tokens may change after the last token, as an attached engine's does.
+	LateCounts bool
 }
 
-// New returns the encoder for a request's format.
-func New(w *Writer, req *api.Request, header Header, t *tokenizer.Tokenizer) Encoder {
-	if req.Format == api.Generate {
-		return &sglang{Writer: w, req: req, id: header.ID, tokenizer: t, sent: map[int]*output.Delta{}}
-	}
-	return newOpenAI(w, req, header, t)
+// Counted writes the reply of /v1/messages/count_tokens.
+func (w *Writer) Counted(tokens []int32) {
+	w.number(`{"input_tokens":`, len(tokens))
+	w.raw("}")
 }
-
-// Repeats reports whether each chunk of a stream repeats the ones before, which the encoder must then keep.
-func Repeats(req *api.Request) bool { return req.Format == api.Generate }
-
-// Failure writes the event that reports an error in mid-stream.
-func (w *Writer) Failure(err *api.Error) { w.raw("data: " + string(err.JSON()) + "\n\n") }
-
-// Done writes the event that ends a stream.
-func (w *Writer) Done() { w.raw("data: [DONE]\n\n") }
 
 // Tokenized writes the reply of /tokenize.
 func (w *Writer) Tokenized(tokens []int32, maxModelLength int) {

@@ -22,27 +22,32 @@ func options(t *testing.T) *output.Options {
 	return &output.Options{Tokenizer: model.Tokenizer, Echo: true}
 }
 
-// spell returns the whole reply, or else the events, of one choice.
-func spell(t *testing.T, req api.Request, deltas ...output.Delta) (documents []string) {
+func apiOf(format api.Format) API {
+	apis := APIs()
+	return apis[slices.IndexFunc(apis, func(a API) bool { return a.Format == format })]
+}
+
+// spellChoice returns the whole reply, or else the events, of one choice.
+func spellChoice(t *testing.T, req api.Request, deltas ...output.Delta) (documents []string) {
 	var out bytes.Buffer
 	w, o := NewWriter(&out), options(t)
-	req.N, deltas[0].Prompt = 1, output.NewPrompt(o, []int32{64, 65}, "", 0, nil)
-	encoder := New(w, &req, Header{ID: "r"}, o.Tokenizer)
-	var whole output.Delta
+	req.N, req.IncludeUsage, deltas[0].Prompt = 1, req.Stream, output.NewPrompt(o, []int32{64, 65}, "", 0, nil)
+	header := Header{ID: "r", Choices: 1, Tokenizer: o.Tokenizer}
+	stream, whole := apiOf(req.Format).NewStream(w, &req, header), apiOf(req.Format).NewWhole(&req, header)
 	for _, delta := range deltas {
-		if whole.Merge(&delta); req.Stream {
-			encoder.Chunk(&delta, nil)
+		if whole.Add(&delta); req.Stream {
+			stream.Chunk(&delta, true)
 		}
 	}
 	if req.Stream {
-		encoder.Usage(Usage{}, nil)
+		stream.End(Ending{})
 	} else {
-		encoder.Whole([]output.Delta{whole}, Usage{}, nil)
+		whole.Write(w, Ending{})
 	}
 	if err := w.Flush(); err != nil {
 		t.Fatal(err)
 	}
-	for event := range strings.SplitSeq(strings.TrimSpace(out.String()), "\n\n") {
+	for event := range strings.SplitSeq(strings.TrimSuffix(out.String(), "\n\ndata: [DONE]\n\n"), "\n\n") {
 		if event = strings.TrimPrefix(event, "data: "); !json.Valid([]byte(event)) {
 			t.Fatalf("not JSON: %s", event)
 		}
@@ -68,25 +73,25 @@ func TestRepliesSayWhatComputedWhichTokens(t *testing.T) {
 	deltas := []output.Delta{from("old", "", 1, ""), from("old", "", 2, ""), from("new", `v"2`, 1, output.Length)}
 	const versions = `"weight_version":"v\"2","weight_versions":[{"version":"default","start":0,"end":3},{"version":"v\"2","start":3,"end":4}]`
 	for _, format := range []api.Format{api.Chat, api.Completion, api.Generate} {
-		contains(t, spell(t, api.Request{Format: format}, deltas...)[0], `"system_fingerprint":"new"`, versions)
-		events := spell(t, api.Request{Format: format, Stream: true}, deltas...)
+		contains(t, spellChoice(t, api.Request{Format: format}, deltas...)[0], `"system_fingerprint":"new"`, versions)
+		events := spellChoice(t, api.Request{Format: format, Stream: true}, deltas...)
 		contains(t, events[1], `"system_fingerprint":"old"`)
 		contains(t, events[2], versions)
 		contains(t, events[len(events)-1], `"system_fingerprint":"new"`)
 	}
-	if plain := spell(t, api.Request{}, from("old", "", 1, output.Stop))[0]; strings.Contains(plain, "weight_version") || strings.Contains(plain, "service_tier") {
+	if plain := spellChoice(t, api.Request{}, from("old", "", 1, output.Stop))[0]; strings.Contains(plain, "weight_version") || strings.Contains(plain, "service_tier") {
 		t.Errorf("a plain chat has fields that it did not ask for: %s", plain)
 	}
-	for _, event := range spell(t, api.Request{Offline: true, Stream: true}, deltas...) {
+	for _, event := range spellChoice(t, api.Request{Offline: true, Stream: true}, deltas...) {
 		contains(t, event, `"service_tier":"flex"`)
 	}
 }
 
 func TestAChoiceMayBeAbortedBeforeItsPromptIsScored(t *testing.T) {
 	req := api.Request{Format: api.Completion, Echo: true, Logprobs: true, PromptLogprobs: true}
-	contains(t, spell(t, req, output.Delta{Finish: output.Abort})[0], `"text":"ab"`, `"token_logprobs":[null,null]`, `"finish_reason":"abort"`)
+	contains(t, spellChoice(t, req, output.Delta{Finish: output.Abort})[0], `"text":"ab"`, `"token_logprobs":[null,null]`, `"finish_reason":"abort"`)
 	req.Format = api.Generate
-	contains(t, spell(t, req, output.Delta{Finish: output.Abort})[0], `{"type":"abort"`, `"weight_versions":[]`)
+	contains(t, spellChoice(t, req, output.Delta{Finish: output.Abort})[0], `{"type":"abort"`, `"weight_versions":[]`)
 }
 
 // leaver takes so many writes, and then fails.
@@ -103,12 +108,16 @@ func (l *leaver) Write(data []byte) (int, error) {
 func TestAHugeReplyGoesOutInPiecesUntilItsClientLeaves(t *testing.T) {
 	o := options(t)
 	prompt := output.NewPrompt(o, slices.Repeat([]int32{64}, 1<<18), "", 0, nil)
-	choices := slices.Repeat([]output.Delta{{Prompt: prompt, Finish: output.Length}}, 1<<16) // some 400 GB
+	const choices = 1 << 16 // some 400 GB
 	for _, format := range []api.Format{api.Completion, api.Generate} {
 		client := &leaver{writes: 400}
 		w := NewWriter(client)
-		req := &api.Request{Format: format, N: len(choices), Echo: true, Logprobs: true, PromptLogprobs: true, ReturnTokenIDs: true}
-		New(w, req, Header{}, o.Tokenizer).Whole(choices, Usage{}, nil)
+		req := &api.Request{Format: format, N: choices, Echo: true, Logprobs: true, PromptLogprobs: true, ReturnTokenIDs: true}
+		whole := apiOf(format).NewWhole(req, Header{Choices: choices, Tokenizer: o.Tokenizer})
+		for i := range choices {
+			whole.Add(&output.Delta{Index: i, Prompt: prompt, Finish: output.Length})
+		}
+		whole.Write(w, Ending{})
 		if w.Flush() == nil || client.largest > 2*Piece {
 			t.Errorf("the largest write had %d bytes, and the error is %v", client.largest, w.Err())
 		}

@@ -10,10 +10,29 @@ import (
 // sglang spells /generate, where each chunk repeats all of the choice so far.
 type sglang struct {
 	*Writer
+	lastChunk
 	req       *api.Request
 	id        string
 	tokenizer *tokenizer.Tokenizer
 	sent      map[int]*output.Delta
+}
+
+func newSGLang(w *Writer, req *api.Request, header Header) *sglang {
+	return &sglang{Writer: w, req: req, id: header.ID, tokenizer: header.Tokenizer, sent: map[int]*output.Delta{}}
+}
+
+func newSGLangStream(w *Writer, req *api.Request, header Header) Stream {
+	s := newSGLang(w, req, header)
+	if req.ReturnTimings || header.LateCounts {
+		s.unfinished = header.Choices
+	}
+	return s
+}
+
+func newSGLangWhole(req *api.Request, header Header) Whole {
+	return &merged{make([]output.Delta, header.Choices), func(w *Writer, choices []output.Delta, end Ending) {
+		newSGLang(w, req, header).whole(choices, end.Timings)
+	}}
 }
 
 func (s *sglang) Items(d *output.Delta) int {
@@ -27,16 +46,24 @@ func (s *sglang) Items(d *output.Delta) int {
 	return items
 }
 
-// LateChunk writes nothing, since the next chunk says it all again.
-func (s *sglang) LateChunk(d *output.Delta) {
+// Chunk writes only the latest, which says it all again.
+func (s *sglang) Chunk(d *output.Delta, latest bool) {
+	if d = s.withhold(d); latest {
+		s.chunk(d, nil)
+	} else {
+		s.keep(d)
+	}
+}
+
+func (s *sglang) keep(d *output.Delta) {
 	if s.sent[d.Index] == nil {
 		s.sent[d.Index] = &output.Delta{}
 	}
 	s.sent[d.Index].Merge(d)
 }
 
-func (s *sglang) Chunk(d *output.Delta, timings *adminapi.Timings) {
-	s.LateChunk(d)
+func (s *sglang) chunk(d *output.Delta, timings *adminapi.Timings) {
+	s.keep(d)
 	s.raw("data: ")
 	s.choice(s.sent[d.Index], timings)
 	s.raw("\n\n")
@@ -46,9 +73,16 @@ func (s *sglang) Chunk(d *output.Delta, timings *adminapi.Timings) {
 	}
 }
 
-func (s *sglang) Usage(Usage, *adminapi.Timings) {} // every chunk has it
+func (s *sglang) End(end Ending) {
+	if s.withheld != nil {
+		s.chunk(s.withheld, end.Timings)
+	}
+	s.done()
+}
 
-func (s *sglang) Whole(choices []output.Delta, _ Usage, timings *adminapi.Timings) {
+func (s *sglang) Fail(err *api.Error) { s.fail(err) }
+
+func (s *sglang) whole(choices []output.Delta, timings *adminapi.Timings) {
 	if !s.several() {
 		s.choice(&choices[0], timings)
 		return

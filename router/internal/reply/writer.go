@@ -1,6 +1,7 @@
 package reply
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"iter"
@@ -26,6 +27,15 @@ type Writer struct {
 
 // NewWriter returns a writer that holds nothing.
 func NewWriter(to io.Writer) *Writer { return &Writer{to: to} }
+
+// spell returns what write writes.
+func spell(write func(*Writer)) []byte {
+	var spelt bytes.Buffer
+	w := NewWriter(&spelt)
+	write(w)
+	_ = w.Flush() // a buffer takes everything
+	return spelt.Bytes()
+}
 
 // Pending counts the bytes that are held back.
 func (w *Writer) Pending() int { return len(w.pending) }
@@ -85,6 +95,32 @@ func (w *Writer) text(literal string, text []byte) {
 	w.pending = append(append(w.pending, literal...), '"')
 	w.escape(text)
 	w.raw(`"`)
+}
+
+// str is text for a string.
+func (w *Writer) str(literal, text string) { w.text(literal, []byte(text)) }
+
+// optional is str, with null for a string that is empty.
+func (w *Writer) optional(literal, text string) {
+	if text == "" {
+		w.raw(literal + "null")
+	} else {
+		w.str(literal, text)
+	}
+}
+
+// json writes well-formed JSON on one line. Only its strings can hold the characters that need an escape.
+func (w *Writer) json(data []byte) {
+	for len(data) > 0 && w.more() {
+		r, size := utf8.DecodeRune(data)
+		switch {
+		case r >= utf8.RuneSelf:
+			w.escape(data[:size])
+		case r >= ' ':
+			w.pending = append(w.pending, byte(r))
+		}
+		data = data[size:]
+	}
 }
 
 // escape writes the inside of a string. Beyond what JSON needs, it escapes the characters

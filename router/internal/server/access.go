@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -24,7 +23,10 @@ type Access struct {
 func (a Access) client(next http.Handler) http.Handler {
 	return handler(func(w http.ResponseWriter, r *http.Request) error {
 		if a.Keys.HasClientKeys() {
-			team, ok := a.Keys.Client(cmp.Or(bearer(r), r.Header.Get("X-Api-Key"))) // Anthropic's clients send the second
+			team, ok := a.Keys.Client(bearer(r))
+			if !ok {
+				team, ok = a.Keys.Client(apiKey(r))
+			}
 			if !ok {
 				return unauthorized(w, "API key")
 			}
@@ -41,7 +43,7 @@ func (a Access) admin(next http.Handler) http.Handler {
 		case isCrossOrigin(r):
 			return api.Errorf(http.StatusForbidden, "cross_origin", "admin routes cannot be called by a page of another origin")
 		case a.Keys.HasAdminKeys():
-			if !a.Keys.IsAdmin(bearer(r)) {
+			if !a.Keys.IsAdmin(bearer(r)) && !a.Keys.IsAdmin(apiKey(r)) {
 				return unauthorized(w, "admin key")
 			}
 		case a.Keys.HasClientKeys():
@@ -65,9 +67,12 @@ func bearer(r *http.Request) string {
 	return strings.TrimSpace(key)
 }
 
+// apiKey is where Anthropic's clients put the key. They may send a bearer of another service's beside it.
+func apiKey(r *http.Request) string { return r.Header.Get("X-Api-Key") }
+
 func unauthorized(w http.ResponseWriter, what string) error {
 	w.Header().Set("WWW-Authenticate", "Bearer")
-	return api.Errorf(http.StatusUnauthorized, "invalid_api_key", "the %s is missing or wrong: send it as \"Authorization: Bearer KEY\"", what)
+	return api.Errorf(http.StatusUnauthorized, "invalid_api_key", "the %s is missing or wrong: send it as \"Authorization: Bearer KEY\" or \"x-api-key: KEY\"", what)
 }
 
 // isCrossOrigin goes by headers that a page cannot set. Unlike net/http's own protection

@@ -3,7 +3,6 @@ package server
 import (
 	"io"
 
-	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/output"
 	"github.com/baton-serving/baton/router/internal/reply"
 )
@@ -16,12 +15,8 @@ type events struct {
 	// chunks is nil for HTTP/1.0, which has none.
 	chunks  io.Writer
 	out     *reply.Writer
-	encoder reply.Encoder
+	encoder reply.Stream
 	kept    *ledger
-	// unfinished counts the choices down to the one whose end is kept back in last, when
-	// that chunk has to carry the timings, or the counts that an attached engine gives at the end.
-	unfinished int
-	last       *output.Delta
 }
 
 // newEvents starts the reply, on a socket that is buffering. Kept may be nil.
@@ -33,11 +28,7 @@ func (e *exchange) newEvents(kept *ledger) *events {
 		s.chunks = chunkWriter{conn}
 	}
 	s.out = reply.NewWriter(&s.sender)
-	s.encoder = e.newEncoder(s.out)
-	req := e.call.Request
-	if lateCounts := req.Format == api.Generate && e.call.Revision.Attached(); lateCounts || req.ReturnTimings && !req.IncludeUsage {
-		s.unfinished = e.call.Choices()
-	}
+	s.encoder = e.api.NewStream(s.out, e.call.Request, e.header())
 	s.socket.buffer()
 	return s
 }
@@ -50,20 +41,10 @@ func (e *exchange) startEvents(contentType string) {
 
 // write spells a delta. Latest says that its choice has no newer one.
 func (s *events) write(delta *output.Delta, latest bool) {
-	if delta.Finish != "" && s.kept != nil {
-		defer s.kept.drop(delta.Index)
-	}
-	if delta.Finish != "" && s.unfinished > 0 {
-		if s.unfinished--; s.unfinished == 0 {
-			s.last = &output.Delta{Index: delta.Index, Source: delta.Source, Finish: delta.Finish, StopString: delta.StopString}
-			rest := *delta
-			rest.Finish, delta = "", &rest
-		}
-	}
-	if latest {
-		s.encoder.Chunk(delta, nil)
-	} else {
-		s.encoder.LateChunk(delta)
+	s.encoder.Chunk(delta, latest)
+	// An only choice is kept to the end of the stream, whose last event may repeat it.
+	if delta.Finish != "" && s.kept != nil && s.call.Choices() > 1 {
+		s.kept.drop(delta.Index)
 	}
 }
 
@@ -115,14 +96,13 @@ func (s *events) end(failure error) {
 	if s.drain() != nil {
 		return
 	}
-	switch {
-	case failure != nil:
-		s.out.Failure(asAPIError(failure))
-	case s.call.Request.IncludeUsage:
-		s.encoder.Usage(s.call.Usage(), s.timings())
-	case s.last != nil:
-		s.encoder.Chunk(s.last, s.timings())
+	if s.kept != nil {
+		s.sender.hold = s.kept.hold
 	}
-	s.out.Done()
+	if failure != nil {
+		s.encoder.Fail(asAPIError(failure))
+	} else {
+		s.encoder.End(s.ending())
+	}
 	_ = s.out.Flush() // the client is gone, and there is nobody to tell
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/baton-serving/baton/internal/observe/adminapi"
-	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/budget"
 	"github.com/baton-serving/baton/router/internal/generate"
 	"github.com/baton-serving/baton/router/internal/reply"
@@ -23,7 +22,7 @@ type exchange struct {
 	w      http.ResponseWriter
 	r      *http.Request
 	cancel context.CancelCauseFunc
-	route  api.Route
+	api    *reply.API
 	// reason is why the request is to be forwarded, where the route has found that out itself.
 	reason string
 	// body is kept until the first token, to plan the request again if its revision leaves.
@@ -41,10 +40,10 @@ type responder interface {
 	end(err error) error
 }
 
-// generate serves the requests of one route.
-func (s *Server) generate(route api.Route) handler {
+// generate serves the requests of one API.
+func (s *Server) generate(api *reply.API) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		e, err := s.newExchange(w, r, route)
+		e, err := s.newExchange(w, r, api)
 		if err != nil {
 			return err
 		}
@@ -55,9 +54,9 @@ func (s *Server) generate(route api.Route) handler {
 	}
 }
 
-func (s *Server) newExchange(w http.ResponseWriter, r *http.Request, route api.Route) (*exchange, error) {
+func (s *Server) newExchange(w http.ResponseWriter, r *http.Request, api *reply.API) (*exchange, error) {
 	origin, err := s.origin(w, r)
-	return &exchange{Server: s, w: w, r: r, route: route, origin: origin}, err
+	return &exchange{Server: s, w: w, r: r, api: api, origin: origin}, err
 }
 
 // respond runs a request that has been accepted.
@@ -132,14 +131,17 @@ func (e *exchange) settle() bool {
 	return true
 }
 
-// newEncoder needs the final plan.
-func (e *exchange) newEncoder(to *reply.Writer) reply.Encoder {
+// header needs the final plan.
+func (e *exchange) header() reply.Header {
 	revision := e.call.Revision
-	header := reply.Header{
+	return reply.Header{
 		ID: e.origin.ID, Model: cmp.Or(e.call.Request.Model, revision.Model.GetName()), Created: e.origin.Arrived.Unix(),
-		ShortReasoningKey: revision.Engine.GetShortReasoningKey(),
+		Choices: e.call.Choices(), Tokenizer: revision.Text.Tokenizer, LateCounts: revision.Attached(),
 	}
-	return reply.New(to, e.call.Request, header, revision.Text.Tokenizer)
+}
+
+func (e *exchange) ending() reply.Ending {
+	return reply.Ending{Usage: e.call.Usage(), Timings: e.timings()}
 }
 
 // timings is nil unless the client asked for them.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/version"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
@@ -11,7 +12,7 @@ import (
 
 type object = map[string]any
 
-func modelCard(listing fleet.Listing) object {
+func modelCard(r *http.Request, listing fleet.Listing) object {
 	revision := listing.Revision
 	card := object{
 		"id": listing.Name, "object": "model", "created": revision.Created.Unix(), "owned_by": "baton",
@@ -20,15 +21,26 @@ func modelCard(listing fleet.Listing) object {
 	if listing.Adapter != "" {
 		card["parent"] = listing.Model
 	}
+	if isAnthropic(r) {
+		card["type"], card["display_name"], card["lifecycle"] = "model", listing.Name, "active"
+		card["created_at"], card["max_input_tokens"] = revision.Created.UTC().Format(time.RFC3339), revision.Limits().Sequence-1
+	}
 	return card
 }
 
-func (s *Server) models(w http.ResponseWriter, _ *http.Request) error {
+func (s *Server) models(w http.ResponseWriter, r *http.Request) error {
 	cards := []object{}
 	for _, listing := range s.Fleet.Listings() {
-		cards = append(cards, modelCard(listing))
+		cards = append(cards, modelCard(r, listing))
 	}
-	return writeJSON(w, object{"object": "list", "data": cards})
+	list := object{"object": "list", "data": cards}
+	if isAnthropic(r) {
+		list["has_more"], list["first_id"], list["last_id"] = false, nil, nil
+		if len(cards) > 0 {
+			list["first_id"], list["last_id"] = cards[0]["id"], cards[len(cards)-1]["id"]
+		}
+	}
+	return writeJSON(w, list)
 }
 
 func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
@@ -40,7 +52,7 @@ func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, modelCard(fleet.Listing{Name: name, Target: s.Fleet.Resolve(name), Revision: revision}))
+	return writeJSON(w, modelCard(r, fleet.Listing{Name: name, Target: s.Fleet.Resolve(name), Revision: revision}))
 }
 
 // describeModel has the fields that SGLang's clients read from both of its info routes.

@@ -67,7 +67,7 @@ func (p *passage) begin(first *batonv1.Reply) {
 	p.startEvents(first.GetContentType())
 	to := newSender(p.w)
 	to.hold = p.hold
-	p.events, p.arrived = reply.NewPassed(to, p.route), make(chan struct{}, 1)
+	p.events, p.arrived = reply.NewPassed(to, p.api), make(chan struct{}, 1)
 	p.sending.Go(func() { p.send(to) })
 }
 
@@ -124,7 +124,7 @@ func (p *passage) end(err error) error {
 	close(p.arrived)
 	p.sending.Wait()
 	if err != nil {
-		p.events.Fail(asAPIError(err))
+		p.events.Fail(asAPIError(err), p.origin.ID)
 	} else {
 		p.events.End(p.timings())
 	}

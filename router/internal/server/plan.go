@@ -14,10 +14,10 @@ import (
 // plan sends the request as token ids if they can say it. Otherwise it forwards the request, or
 // refuses it if its model has no attached engine.
 func (e *exchange) plan() (*generate.Plan, error) {
-	if e.route.Parse == nil {
-		return e.planOrRefuse(cmp.Or(e.reason, "only the engine answers "+e.route.Path), noEngine(e.route))
+	if e.api.Parse == nil {
+		return e.planOrRefuse(cmp.Or(e.reason, "only the engine answers "+e.api.Path), noEngine(e.api.Route))
 	}
-	req, err := e.route.Parse(e.body)
+	req, err := e.api.Parse(e.body)
 	if err != nil {
 		return e.planOrRefuse(reasonOf(err), err)
 	}
@@ -68,7 +68,7 @@ func (e *exchange) planOrRefuse(reason string, refusal error) (*generate.Plan, e
 	switch {
 	case err == nil && e.Fleet.Forwards(model):
 		return e.planForward(reason)
-	case e.route.Parse != nil:
+	case e.api.Parse != nil:
 		return nil, refusal
 	case err == nil:
 		_, err = e.Fleet.Lookup(model) // whose engines may just not have joined yet
@@ -77,7 +77,7 @@ func (e *exchange) planOrRefuse(reason string, refusal error) (*generate.Plan, e
 }
 
 func (e *exchange) planForward(reason string) (*generate.Plan, error) {
-	req, err := api.ParseForward(e.route, e.body)
+	req, err := api.ParseForward(e.api.Route, e.body)
 	if err != nil {
 		return nil, err
 	}

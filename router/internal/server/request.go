@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/generate"
+	"github.com/baton-serving/baton/router/internal/reply"
 	"github.com/baton-serving/baton/router/internal/tenant"
 )
 
@@ -31,6 +32,9 @@ func withRequestID(next http.Handler) http.Handler {
 			id = strings.ToLower(rand.Text())
 		}
 		w.Header().Set(requestIDHeader, id)
+		if isAnthropic(r) {
+			w.Header().Set("Request-Id", id)
+		}
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		headers := 0
 		for _, values := range r.Header {
@@ -42,6 +46,13 @@ func withRequestID(next http.Handler) http.Handler {
 		next.ServeHTTP(w, r)
 		return nil
 	})
+}
+
+// isAnthropic reports whether the request is for one of Anthropic's routes, or is from one of its
+// clients and for the list of models, which both APIs have.
+func isAnthropic(r *http.Request) bool {
+	return strings.HasPrefix(r.URL.Path, reply.MessagesPath) ||
+		strings.HasPrefix(r.URL.Path, "/v1/models") && r.Header.Get("Anthropic-Version") != ""
 }
 
 // header returns a value that is fit to be kept, logged and sent to workers.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/reply"
 )
 
 // mountRollouts adds the routes that pause a model and change its weights. The first three are SGLang's.
@@ -72,7 +73,7 @@ func updateFailed(w http.ResponseWriter, r *http.Request, err error) error {
 	}
 	failure := asAPIError(err)
 	answer := object{"success": false, "message": failure.Message}
-	if err := json.Unmarshal(failure.JSON(), &answer); err != nil {
+	if err := json.Unmarshal(reply.OpenAIErrors.Body(failure, ""), &answer); err != nil {
 		return err
 	}
 	body, err := json.Marshal(answer)

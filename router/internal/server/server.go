@@ -18,6 +18,7 @@ import (
 	"github.com/baton-serving/baton/router/internal/api"
 	"github.com/baton-serving/baton/router/internal/fleet"
 	"github.com/baton-serving/baton/router/internal/generate"
+	"github.com/baton-serving/baton/router/internal/reply"
 	"github.com/baton-serving/baton/router/internal/statuspage"
 )
 
@@ -63,7 +64,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 		defer discardBody(w, r)
 	}
-	writeError(w, asAPIError(err))
+	writeError(w, r, asAPIError(err))
 }
 
 // Handler serves the client routes and, if admin is set, the operator's too.
@@ -80,12 +81,13 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 	handle("GET /health", handler(health))
 	handle("GET /ready", handler(s.ready))
 	handle("GET /health_generate", handler(s.ready)) // SGLang's name for it
-	for _, route := range api.Routes() {
-		client("POST "+route.Path, s.generate(route))
+	for _, served := range reply.APIs() {
+		client("POST "+served.Path, s.generate(&served))
 	}
+	client("POST "+reply.MessagesPath+"/count_tokens", s.withTokens(s.tokenizer(api.ParseCountTokens), spellCount))
 	client("GET /v1/models", s.models)
 	client("GET /v1/models/{id...}", s.model)
-	client("POST /tokenize", s.withTokens(s.tokenize, spellTokens))
+	client("POST /tokenize", s.withTokens(s.tokenizer(api.ParseTokenize), spellTokens))
 	client("POST /detokenize", s.withTokens(s.detokenize, spellText))
 	for _, prefix := range []string{"GET /", "GET /get_"} { // SGLang's older clients use the second
 		client(prefix+"model_info", s.modelInfo)
@@ -115,7 +117,7 @@ func (s *Server) Handler(admin bool) (http.Handler, error) {
 	return browsers.guard(withRequestID(mux)), nil
 }
 
-// unrouted answers in OpenAI's shape where the mux would answer in plain text.
+// unrouted answers in JSON where the mux would answer in plain text.
 func unrouted(mux *http.ServeMux) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
@@ -162,14 +164,18 @@ func writeBody(w http.ResponseWriter, status int, body []byte) {
 	_ = newSender(w).write(body) // the client is gone, and there is nobody to tell
 }
 
-func writeError(w http.ResponseWriter, failure *api.Error) {
+func writeError(w http.ResponseWriter, r *http.Request, failure *api.Error) {
 	if failure.RetryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(failure.RetryAfter.Seconds()))))
 	}
 	if failure.Final {
 		w.Header().Set("X-Should-Retry", "false")
 	}
-	writeBody(w, failure.Status, failure.JSON())
+	shape := reply.OpenAIErrors
+	if isAnthropic(r) {
+		shape = reply.AnthropicErrors
+	}
+	writeBody(w, failure.Status, shape.Body(failure, w.Header().Get(requestIDHeader)))
 }
 
 // statusClientClosed is nginx's. No client sees it, but the metrics do.

@@ -66,7 +66,7 @@ type stream struct {
 
 func (e *exchange) newStream() *stream {
 	s := &stream{exchange: e}
-	if reply.Repeats(e.call.Request) {
+	if e.api.Repeats {
 		s.kept = e.newLedger()
 	}
 	return s

@@ -46,7 +46,7 @@ func (s *Server) forwardTokenizing(w http.ResponseWriter, r *http.Request, body 
 	if model, err := api.ModelOf(body); err != nil || !s.Fleet.Forwards(model) {
 		return nil, refusal
 	}
-	e, err := s.newExchange(w, r, api.Route{Path: strings.Clone(r.URL.Path), Work: api.Tokenizing})
+	e, err := s.newExchange(w, r, &reply.API{Route: api.Route{Path: strings.Clone(r.URL.Path), Work: api.Tokenizing}})
 	if err != nil {
 		return nil, err
 	}
@@ -54,11 +54,18 @@ func (s *Server) forwardTokenizing(w http.ResponseWriter, r *http.Request, body 
 	return e, e.accept(body, arrived)
 }
 
-func (s *Server) tokenize(body []byte) (*fleet.Revision, []int32, error) {
-	req, err := api.ParseTokenize(body)
-	if err != nil {
-		return nil, nil, err
+// tokenizer reads the bodies of one route into the tokens of their prompts.
+func (s *Server) tokenizer(parse func([]byte) (*api.Tokenize, error)) func([]byte) (*fleet.Revision, []int32, error) {
+	return func(body []byte) (*fleet.Revision, []int32, error) {
+		req, err := parse(body)
+		if err != nil {
+			return nil, nil, err
+		}
+		return s.tokenize(req)
 	}
+}
+
+func (s *Server) tokenize(req *api.Tokenize) (*fleet.Revision, []int32, error) {
 	revision, err := s.Fleet.Lookup(req.Model)
 	if err != nil {
 		return nil, nil, err
@@ -69,6 +76,8 @@ func (s *Server) tokenize(body []byte) (*fleet.Revision, []int32, error) {
 	tokens, err := generate.Tokenize(revision, req.Input)
 	return revision, tokens, err
 }
+
+func spellCount(w *reply.Writer, _ *fleet.Revision, tokens []int32) { w.Counted(tokens) }
 
 func spellTokens(w *reply.Writer, revision *fleet.Revision, tokens []int32) {
 	w.Tokenized(tokens, revision.Limits().Sequence)

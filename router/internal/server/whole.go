@@ -18,13 +18,13 @@ const emptyChoiceBytes = 256
 type whole struct {
 	*ledger
 	settled func() bool
-	// choices is made with the first delta, so that a request in the queue holds none of it.
-	choices func() []output.Delta
+	// reply is made with the first delta, so that a request in the queue holds none of it.
+	reply func() reply.Whole
 }
 
 func (e *exchange) newWhole() *whole {
 	gathered := &whole{ledger: e.newLedger(), settled: sync.OnceValue(e.settle)}
-	gathered.choices = sync.OnceValue(func() []output.Delta { return make([]output.Delta, e.call.Choices()) })
+	gathered.reply = sync.OnceValue(func() reply.Whole { return e.api.NewWhole(e.call.Request, e.header()) })
 	return gathered
 }
 
@@ -42,7 +42,7 @@ func (w *whole) end(err error) error {
 	if w.hold.Resize(w.size + e.call.IdleSize() + smallReply - smallRequest) {
 		e.hold.Resize(0)
 	}
-	sendJSON(e.w, w.hold, func(to *reply.Writer) { e.newEncoder(to).Whole(w.choices(), e.call.Usage(), e.timings()) })
+	sendJSON(e.w, w.hold, func(to *reply.Writer) { w.reply().Write(to, e.ending()) })
 	return nil
 }
 
@@ -50,7 +50,7 @@ func (w *whole) Take(delta *output.Delta) (full bool) {
 	if !w.settled() {
 		return false
 	}
-	w.choices()[delta.Index].Merge(delta)
+	w.reply().Add(delta)
 	return w.add(delta)
 }
 
@@ -140,6 +140,10 @@ func (e *exchange) replyTooLarge(req *api.Request) error {
 	switch req.Format {
 	case api.Chat:
 		fields, advice = "n, max_tokens and top_logprobs", "lower them, or set stream"
+	case api.Messages:
+		fields, advice = "max_tokens", "lower it, or set stream"
+	case api.Responses:
+		fields, advice = "max_output_tokens", "lower it"
 	case api.Generate:
 		fields, advice = "n, max_new_tokens and top_logprobs_num", "lower them, or send fewer prompts"
 	case api.Completion:
