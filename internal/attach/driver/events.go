@@ -11,16 +11,26 @@ import (
 // maxReplyBytes bounds a whole reply, and one event of a stream.
 const maxReplyBytes = 512 << 20
 
+// done is the data of the last event of a chat, a completion and /generate.
+const done = "[DONE]"
+
 // Event is one server-sent event. It is valid until the next one is read.
 type Event []byte
 
 // Data is the event's JSON, or else empty. Both engines put it on one line.
 func (e Event) Data() []byte {
+	if data := e.dataLine(); string(data) != done {
+		return data
+	}
+	return nil
+}
+
+func (e Event) isDone() bool { return string(e.dataLine()) == done }
+
+func (e Event) dataLine() []byte {
 	for line := range bytes.Lines(e) {
 		if data, ok := bytes.CutPrefix(line, []byte("data:")); ok {
-			if data = bytes.TrimSpace(data); string(data) != "[DONE]" {
-				return data
-			}
+			return bytes.TrimSpace(data)
 		}
 	}
 	return nil

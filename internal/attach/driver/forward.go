@@ -28,7 +28,8 @@ type Forwarding struct {
 }
 
 // Forward emits the pieces of a reply whose status is 200, with the usage so far. Any other reply
-// is a *[StatusError], and so is a stream whose first event is an error.
+// is a *[StatusError], and so is a stream whose first event is an error. A stream that closes before
+// its last event is [ErrUnreachable].
 func (c *Client) Forward(ctx context.Context, f Forwarding) error {
 	response, err := c.Open(ctx, f.Request)
 	if err != nil {
@@ -39,17 +40,29 @@ func (c *Client) Forward(ctx context.Context, f Forwarding) error {
 	if !strings.HasPrefix(r.contentType, "text/event-stream") {
 		return r.whole(ctx, response.Body)
 	}
-	if err := ReadEvents(ctx, response.Body, r.event); err != nil || r.begun {
+	switch err := ReadEvents(ctx, response.Body, r.event); {
+	case err != nil:
 		return err
+	case !r.begun:
+		return fmt.Errorf("%w: its stream had no event", ErrUnreachable)
+	case !r.ended:
+		return fmt.Errorf("%w: its stream ended early", ErrUnreachable)
 	}
-	return fmt.Errorf("%w: its stream had no event", ErrUnreachable)
+	return nil
 }
 
 type relay struct {
 	Forwarding
 	contentType string
 	meter       meter
-	begun       bool
+	// ended says that the stream has had the last event of its API, or an error.
+	begun, ended bool
+}
+
+// lastEvents has the types that end a stream, for the routes whose streams do not end with [DONE].
+var lastEvents = map[string][]string{
+	"/v1/responses": {"response.completed", "response.incomplete", "response.failed", "error"},
+	"/v1/messages":  {"message_stop", "error"},
 }
 
 func (r *relay) whole(ctx context.Context, body io.Reader) error {
@@ -70,6 +83,7 @@ func (r *relay) event(event Event) error {
 		if !r.begun { // a keep-alive is no sign of an answer
 			return nil
 		}
+		r.ended = r.ended || lastEvents[r.Path] == nil && event.isDone()
 		return r.send(bytes.Clone(event))
 	}
 	var c chunk
@@ -80,6 +94,7 @@ func (r *relay) event(event Event) error {
 	if err := r.inspect(data); err != nil {
 		return err
 	}
+	r.ended = r.ended || c.Error != nil || slices.Contains(lastEvents[r.Path], c.Type)
 	r.meter.readEvent(&c)
 	if r.HideUsage && r.begun && c.Usage != nil && len(c.Choices) == 0 {
 		return r.Emit(&batonv1.AttemptEvent{Usage: r.meter.usage()})

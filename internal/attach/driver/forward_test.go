@@ -15,13 +15,19 @@ func events(data ...string) string { return "data: " + strings.Join(data, "\n\nd
 // forward returns what the client would get of an engine's reply.
 func forward(t *testing.T, reply string, hideUsage bool) (got string, usage tally, err error) {
 	t.Helper()
+	path := "/v1/chat/completions"
+	if strings.Contains(reply, `"response`) {
+		path = "/v1/responses"
+	} else if strings.Contains(reply, `"type": "message_`) {
+		path = "/v1/messages"
+	}
 	client := serve(t, "", func(w http.ResponseWriter, _ *http.Request) {
 		if strings.Contains(reply, "data:") {
 			w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
 		}
 		_, _ = io.WriteString(w, reply)
 	})
-	err = client.Forward(t.Context(), Forwarding{Request: Request{Path: "/", Body: Fields{}}, HideUsage: hideUsage, Emit: func(event *batonv1.AttemptEvent) error {
+	err = client.Forward(t.Context(), Forwarding{Request: Request{Path: path, Body: Fields{}}, HideUsage: hideUsage, Emit: func(event *batonv1.AttemptEvent) error {
 		if piece := event.GetReply(); piece != nil && (piece.GetStatus() != 0) != (got == "") || len(piece.GetData()) > replyPiece {
 			t.Errorf("after %d bytes, a piece has the status %d and %d bytes", len(got), piece.GetStatus(), len(piece.GetData()))
 		}
@@ -46,15 +52,15 @@ func TestRepliesPassUnchangedAndAreMetered(t *testing.T) {
 		"chat stream": {
 			events(delta, delta, delta, `{"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}`, "[DONE]"), tally{9, 0, 2},
 		},
-		"stream without usage": {events(delta, delta), tally{0, 0, 2}},
+		"stream without usage": {events(delta, delta, "[DONE]"), tally{0, 0, 2}},
 		"generate stream": {
-			events(`{"meta_info": {"prompt_tokens": 9, "completion_tokens": 1}}`, `{"meta_info": {"prompt_tokens": 9, "cached_tokens": 4, "completion_tokens": 3}}`), tally{9, 4, 3},
+			events(`{"meta_info": {"prompt_tokens": 9, "completion_tokens": 1}}`, `{"meta_info": {"prompt_tokens": 9, "cached_tokens": 4, "completion_tokens": 3}}`, "[DONE]"), tally{9, 4, 3},
 		},
 		"responses stream": {
-			"event: response.completed\n" + events(`{"response": {"usage": {"input_tokens": 9, "output_tokens": 3, "input_tokens_details": {"cached_tokens": 4}}}}`), tally{9, 4, 3},
+			"event: response.completed\n" + events(`{"type": "response.completed", "response": {"usage": {"input_tokens": 9, "output_tokens": 3, "input_tokens_details": {"cached_tokens": 4}}}}`), tally{9, 4, 3},
 		},
 		"messages stream": {
-			events(`{"message": {"usage": {"input_tokens": 5, "cache_read_input_tokens": 4}}}`, `{"delta": {}}`, `{"delta": {}, "usage": {"output_tokens": 3}}`), tally{9, 4, 3},
+			events(`{"message": {"usage": {"input_tokens": 5, "cache_read_input_tokens": 4}}}`, `{"delta": {}}`, `{"delta": {}, "usage": {"output_tokens": 3}}`, `{"type": "message_stop"}`), tally{9, 4, 3},
 		},
 		"error after the first event": {events(delta, `{"error": {"message": "lost"}}`), tally{0, 0, 1}},
 	} {
@@ -84,5 +90,26 @@ func TestAStreamThatFailsAtOnceCanBeRetried(t *testing.T) {
 	}
 	if got, _, err = forward(t, `data: {"choi`, false); got != "" || !errors.Is(err, ErrUnreachable) {
 		t.Errorf("half an event gave %q and %v", got, err)
+	}
+}
+
+func TestAStreamThatClosesWithoutItsEndIsAnError(t *testing.T) {
+	const created, started = `{"type": "response.created"}`, `{"type": "message_start"}`
+	for stream, whole := range map[string]bool{
+		events(`{"choices": [{}]}`): false,
+		events(`{"choices": [{"delta": {"content": "[DONE]"}, "finish_reason": "stop"}]}`) + ": ping\n\n": false,
+		events(`{"meta_info": {}}`):                              false,
+		events(created, `{"type": "response.output_text.done"}`): false,
+		events(created, "[DONE]"):                                false,
+		events(started, `{"type": "message_delta"}`):             false,
+		events(`{"meta_info": {}}`, "[DONE]") + ": ping\n\n":     true,
+		events(created, `{"type": "response.incomplete"}`):       true,
+		events(created, `{"type": "response.failed"}`):           true,
+		events(created, `{"type": "error", "message": "lost"}`):  true,
+		events(started, `{"type": "message_stop"}`, "[DONE]"):    true,
+	} {
+		if got, _, err := forward(t, stream, false); got != stream || errors.Is(err, ErrUnreachable) == whole {
+			t.Errorf("%q: got %q and %v", stream, got, err)
+		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 // chunk has the places where a reply or an event says what was used, in the shapes of chats and
 // completions, Responses, Messages and SGLang's /generate.
 type chunk struct {
+	Type     string     `json:"type"`
 	Error    any        `json:"error"`
 	Choices  []struct{} `json:"choices"`
 	Delta    any        `json:"delta"`
