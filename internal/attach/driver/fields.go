@@ -18,9 +18,12 @@ func ParseFields(body []byte) (Fields, error) {
 }
 
 // Refusal is a 400 in OpenAI's shape, for a request that the engine could not serve.
-func Refusal(message string) *StatusError {
+func Refusal(message string) *StatusError { return refusal(map[string]any{"message": message}) }
+
+func refusal(details map[string]any) *StatusError {
+	details["type"], details["code"] = "invalid_request_error", http.StatusBadRequest
 	body := Fields{}
-	body.Set("error", map[string]any{"message": message, "type": "invalid_request_error", "code": http.StatusBadRequest})
+	body.Set("error", details)
 	return newStatusError(http.StatusBadRequest, "application/json", encode(body))
 }
 

@@ -110,7 +110,7 @@ func (c *call) takeForwarded(forward *batonv1.Forward, split bool) (err error) {
 	if c.path == completionsPath || c.path == chatPath {
 		c.hideUsage = c.body.AskForUsage()
 	}
-	return nil
+	return c.constrain(forward.GetConstraint())
 }
 
 // wantsPromptLogprobs reports that the client needs what only the prefill engine's reply has.

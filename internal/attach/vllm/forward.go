@@ -35,6 +35,9 @@ func (e *engine) newForwarded(attempt *batonv1.Attempt) (*forwarded, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := constrain(fields, attempt.GetForward().GetConstraint()); err != nil {
+		return nil, err
+	}
 	f := &forwarded{
 		Request: driver.Request{Path: attempt.GetForward().GetPath(), Body: fields, Header: header(attempt)},
 		fields:  fields,

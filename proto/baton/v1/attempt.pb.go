@@ -319,7 +319,9 @@ type Forward struct {
 	// The route, such as /v1/embeddings. The method is POST.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// A JSON object.
-	Body          []byte `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	Body []byte `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	// Absent if the body asks for none.
+	Constraint    *Constraint `protobuf:"bytes,3,opt,name=constraint,proto3" json:"constraint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -368,6 +370,102 @@ func (x *Forward) GetBody() []byte {
 	return nil
 }
 
+func (x *Forward) GetConstraint() *Constraint {
+	if x != nil {
+		return x.Constraint
+	}
+	return nil
+}
+
+// Constraint is what a forwarded body demands of the answer, whichever server's words it uses.
+// The worker puts it in those of its engine, or refuses the field.
+type Constraint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the body has the schema, the regex or the choices, of which at most one is set.
+	// With none of them, it is something that only an engine can read, such as a grammar.
+	Field   string   `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	Schema  []byte   `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
+	Regex   string   `protobuf:"bytes,3,opt,name=regex,proto3" json:"regex,omitempty"`
+	Choices []string `protobuf:"bytes,4,rep,name=choices,proto3" json:"choices,omitempty"`
+	// Empty if there is no budget.
+	ReasoningBudgetField string `protobuf:"bytes,5,opt,name=reasoning_budget_field,json=reasoningBudgetField,proto3" json:"reasoning_budget_field,omitempty"`
+	ReasoningBudget      uint32 `protobuf:"varint,6,opt,name=reasoning_budget,json=reasoningBudget,proto3" json:"reasoning_budget,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *Constraint) Reset() {
+	*x = Constraint{}
+	mi := &file_baton_v1_attempt_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Constraint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Constraint) ProtoMessage() {}
+
+func (x *Constraint) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_attempt_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
+func (*Constraint) Descriptor() ([]byte, []int) {
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Constraint) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *Constraint) GetSchema() []byte {
+	if x != nil {
+		return x.Schema
+	}
+	return nil
+}
+
+func (x *Constraint) GetRegex() string {
+	if x != nil {
+		return x.Regex
+	}
+	return ""
+}
+
+func (x *Constraint) GetChoices() []string {
+	if x != nil {
+		return x.Choices
+	}
+	return nil
+}
+
+func (x *Constraint) GetReasoningBudgetField() string {
+	if x != nil {
+		return x.ReasoningBudgetField
+	}
+	return ""
+}
+
+func (x *Constraint) GetReasoningBudget() uint32 {
+	if x != nil {
+		return x.ReasoningBudget
+	}
+	return 0
+}
+
 // Sampling has no defaults: the router fills in every field.
 type Sampling struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -395,7 +493,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[2]
+	mi := &file_baton_v1_attempt_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +505,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[2]
+	mi := &file_baton_v1_attempt_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +518,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{2}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Sampling) GetSeed() uint64 {
@@ -535,7 +633,7 @@ type Grammar struct {
 
 func (x *Grammar) Reset() {
 	*x = Grammar{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[3]
+	mi := &file_baton_v1_attempt_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +645,7 @@ func (x *Grammar) String() string {
 func (*Grammar) ProtoMessage() {}
 
 func (x *Grammar) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[3]
+	mi := &file_baton_v1_attempt_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +658,7 @@ func (x *Grammar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grammar.ProtoReflect.Descriptor instead.
 func (*Grammar) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{3}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Grammar) GetSpec() []byte {
@@ -610,7 +708,7 @@ type AttemptEvent struct {
 
 func (x *AttemptEvent) Reset() {
 	*x = AttemptEvent{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[4]
+	mi := &file_baton_v1_attempt_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +720,7 @@ func (x *AttemptEvent) String() string {
 func (*AttemptEvent) ProtoMessage() {}
 
 func (x *AttemptEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[4]
+	mi := &file_baton_v1_attempt_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +733,7 @@ func (x *AttemptEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptEvent.ProtoReflect.Descriptor instead.
 func (*AttemptEvent) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{4}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AttemptEvent) GetPosition() uint32 {
@@ -729,7 +827,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[5]
+	mi := &file_baton_v1_attempt_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +839,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[5]
+	mi := &file_baton_v1_attempt_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +852,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{5}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reply) GetStatus() uint32 {
@@ -790,7 +888,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[6]
+	mi := &file_baton_v1_attempt_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +900,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[6]
+	mi := &file_baton_v1_attempt_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +913,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{6}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Usage) GetPromptTokens() uint32 {
@@ -850,7 +948,7 @@ type Logprobs struct {
 
 func (x *Logprobs) Reset() {
 	*x = Logprobs{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[7]
+	mi := &file_baton_v1_attempt_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +960,7 @@ func (x *Logprobs) String() string {
 func (*Logprobs) ProtoMessage() {}
 
 func (x *Logprobs) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[7]
+	mi := &file_baton_v1_attempt_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +973,7 @@ func (x *Logprobs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logprobs.ProtoReflect.Descriptor instead.
 func (*Logprobs) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{7}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Logprobs) GetLogprob() float32 {
@@ -915,7 +1013,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[8]
+	mi := &file_baton_v1_attempt_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1025,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[8]
+	mi := &file_baton_v1_attempt_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1038,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{8}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Span) GetStage() string {
@@ -996,7 +1094,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_baton_v1_attempt_proto_msgTypes[9]
+	mi := &file_baton_v1_attempt_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1106,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_attempt_proto_msgTypes[9]
+	mi := &file_baton_v1_attempt_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1119,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{9}
+	return file_baton_v1_attempt_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Transfer) GetBytes() uint64 {
@@ -1074,10 +1172,21 @@ const file_baton_v1_attempt_proto_rawDesc = "" +
 	"\aadapter\x18\x14 \x01(\tR\aadapter\x12+\n" +
 	"\aforward\x18\x15 \x01(\v2\x11.baton.v1.ForwardR\aforward\x12\x1d\n" +
 	"\n" +
-	"ignore_eos\x18\x16 \x01(\bR\tignoreEos\"1\n" +
+	"ignore_eos\x18\x16 \x01(\bR\tignoreEos\"g\n" +
 	"\aForward\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
-	"\x04body\x18\x02 \x01(\fR\x04body\"\xa4\x04\n" +
+	"\x04body\x18\x02 \x01(\fR\x04body\x124\n" +
+	"\n" +
+	"constraint\x18\x03 \x01(\v2\x14.baton.v1.ConstraintR\n" +
+	"constraint\"\xcb\x01\n" +
+	"\n" +
+	"Constraint\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12\x16\n" +
+	"\x06schema\x18\x02 \x01(\fR\x06schema\x12\x14\n" +
+	"\x05regex\x18\x03 \x01(\tR\x05regex\x12\x18\n" +
+	"\achoices\x18\x04 \x03(\tR\achoices\x124\n" +
+	"\x16reasoning_budget_field\x18\x05 \x01(\tR\x14reasoningBudgetField\x12)\n" +
+	"\x10reasoning_budget\x18\x06 \x01(\rR\x0freasoningBudget\"\xa4\x04\n" +
 	"\bSampling\x12\x12\n" +
 	"\x04seed\x18\x01 \x01(\x04R\x04seed\x12\x16\n" +
 	"\x06choice\x18\x02 \x01(\rR\x06choice\x12 \n" +
@@ -1159,39 +1268,41 @@ func file_baton_v1_attempt_proto_rawDescGZIP() []byte {
 }
 
 var file_baton_v1_attempt_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_baton_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_baton_v1_attempt_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_baton_v1_attempt_proto_goTypes = []any{
 	(Result)(0),          // 0: baton.v1.Result
 	(*Attempt)(nil),      // 1: baton.v1.Attempt
 	(*Forward)(nil),      // 2: baton.v1.Forward
-	(*Sampling)(nil),     // 3: baton.v1.Sampling
-	(*Grammar)(nil),      // 4: baton.v1.Grammar
-	(*AttemptEvent)(nil), // 5: baton.v1.AttemptEvent
-	(*Reply)(nil),        // 6: baton.v1.Reply
-	(*Usage)(nil),        // 7: baton.v1.Usage
-	(*Logprobs)(nil),     // 8: baton.v1.Logprobs
-	(*Span)(nil),         // 9: baton.v1.Span
-	(*Transfer)(nil),     // 10: baton.v1.Transfer
-	nil,                  // 11: baton.v1.Sampling.LogitBiasEntry
+	(*Constraint)(nil),   // 3: baton.v1.Constraint
+	(*Sampling)(nil),     // 4: baton.v1.Sampling
+	(*Grammar)(nil),      // 5: baton.v1.Grammar
+	(*AttemptEvent)(nil), // 6: baton.v1.AttemptEvent
+	(*Reply)(nil),        // 7: baton.v1.Reply
+	(*Usage)(nil),        // 8: baton.v1.Usage
+	(*Logprobs)(nil),     // 9: baton.v1.Logprobs
+	(*Span)(nil),         // 10: baton.v1.Span
+	(*Transfer)(nil),     // 11: baton.v1.Transfer
+	nil,                  // 12: baton.v1.Sampling.LogitBiasEntry
 }
 var file_baton_v1_attempt_proto_depIdxs = []int32{
-	3,  // 0: baton.v1.Attempt.sampling:type_name -> baton.v1.Sampling
-	4,  // 1: baton.v1.Attempt.grammar:type_name -> baton.v1.Grammar
+	4,  // 0: baton.v1.Attempt.sampling:type_name -> baton.v1.Sampling
+	5,  // 1: baton.v1.Attempt.grammar:type_name -> baton.v1.Grammar
 	2,  // 2: baton.v1.Attempt.forward:type_name -> baton.v1.Forward
-	11, // 3: baton.v1.Sampling.logit_bias:type_name -> baton.v1.Sampling.LogitBiasEntry
-	8,  // 4: baton.v1.AttemptEvent.logprobs:type_name -> baton.v1.Logprobs
-	8,  // 5: baton.v1.AttemptEvent.prompt_logprobs:type_name -> baton.v1.Logprobs
-	9,  // 6: baton.v1.AttemptEvent.spans:type_name -> baton.v1.Span
-	9,  // 7: baton.v1.AttemptEvent.open:type_name -> baton.v1.Span
-	10, // 8: baton.v1.AttemptEvent.transfer:type_name -> baton.v1.Transfer
-	0,  // 9: baton.v1.AttemptEvent.result:type_name -> baton.v1.Result
-	6,  // 10: baton.v1.AttemptEvent.reply:type_name -> baton.v1.Reply
-	7,  // 11: baton.v1.AttemptEvent.usage:type_name -> baton.v1.Usage
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	3,  // 3: baton.v1.Forward.constraint:type_name -> baton.v1.Constraint
+	12, // 4: baton.v1.Sampling.logit_bias:type_name -> baton.v1.Sampling.LogitBiasEntry
+	9,  // 5: baton.v1.AttemptEvent.logprobs:type_name -> baton.v1.Logprobs
+	9,  // 6: baton.v1.AttemptEvent.prompt_logprobs:type_name -> baton.v1.Logprobs
+	10, // 7: baton.v1.AttemptEvent.spans:type_name -> baton.v1.Span
+	10, // 8: baton.v1.AttemptEvent.open:type_name -> baton.v1.Span
+	11, // 9: baton.v1.AttemptEvent.transfer:type_name -> baton.v1.Transfer
+	0,  // 10: baton.v1.AttemptEvent.result:type_name -> baton.v1.Result
+	7,  // 11: baton.v1.AttemptEvent.reply:type_name -> baton.v1.Reply
+	8,  // 12: baton.v1.AttemptEvent.usage:type_name -> baton.v1.Usage
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_attempt_proto_init() }
@@ -1205,7 +1316,7 @@ func file_baton_v1_attempt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_baton_v1_attempt_proto_rawDesc), len(file_baton_v1_attempt_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

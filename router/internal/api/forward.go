@@ -3,6 +3,8 @@ package api
 import (
 	"math"
 	"net/http"
+
+	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
 // maxForwardBytes leaves room for the stand-in tokens in gRPC's largest message.
@@ -14,6 +16,8 @@ type Forward struct {
 	Body []byte
 	// LoRAPath is where SGLang's clients may name an adapter.
 	LoRAPath string
+	// Constraint is nil unless the body has one.
+	Constraint *batonv1.Constraint
 
 	fields fields
 }
@@ -51,6 +55,7 @@ func ParseForward(route Route, body []byte) (*Request, error) {
 	if adapter := f.get("lora_path"); adapter.isString() {
 		r.Forward.LoRAPath = adapter.text()
 	}
+	r.Forward.Constraint = forwardedConstraint(route, f)
 	// Such a request would outlive its stream, and so be neither counted nor cancelled.
 	f.refuse("background")
 	if route.Work == Generating {

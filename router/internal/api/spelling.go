@@ -13,8 +13,9 @@ import (
 var optionGroups = []string{"extra_body", "sampling_params", "options", "parameters", "nvext"}
 
 // readOptions reads a body whose options may stand at the top or in any of the groups.
-func readOptions(body []byte) fields {
-	f := readFields(body)
+func readOptions(body []byte) fields { return readFields(body).withGroups() }
+
+func (f fields) withGroups() fields {
 	f.paths = map[string]string{}
 	for _, group := range optionGroups {
 		if f.values[group].isObject() {

@@ -94,7 +94,7 @@ func (f *forwarding) room() int { return max(1, f.call.Revision.Limits().Sequenc
 func (f *forwarding) newAttempt([]int32) *batonv1.Attempt {
 	forward := f.call.Request.Forward
 	attempt := f.call.newAttempt(f.tokens, nil, min(f.maxTokens, f.room()))
-	attempt.Forward = &batonv1.Forward{Path: forward.Path, Body: forward.Body}
+	attempt.Forward = &batonv1.Forward{Path: forward.Path, Body: forward.Body, Constraint: forward.Constraint}
 	attempt.NeededFeatures = feature.Needed(attempt)
 	return attempt
 }
