@@ -22,7 +22,6 @@ type engineFlags struct {
 	EngineWait       time.Duration `group:"Attached engine" placeholder:"DURATION" help:"How long to wait for the engine's first answer (default: for ever)."`
 	KVConnector      string        `group:"Attached engine" name:"kv-connector" enum:"auto,nixl,mooncake" default:"auto" help:"vLLM's KV connector, if the engine does not show it: ${enum}. nixl also suits any other that hands over by kv_transfer_params alone."`
 	BootstrapHost    string        `group:"Attached engine" placeholder:"HOST" help:"Address at which decode engines reach this prefill engine's bootstrap server, with SGLang or Mooncake (default: that of --url, or the advertised one)."`
-	Revision         string        `group:"Attached engine" placeholder:"REVISION" help:"Revision on the hub of the engine's tokenizer and chat template."`
 	WeightsName      string        `group:"Attached engine" placeholder:"NAME" help:"Engines pair only if this is equal (default: the last part of the engine's model path)."`
 }
 
@@ -34,8 +33,10 @@ type attachCmd struct {
 	// That of up is a list.
 	BootstrapPort uint16 `group:"Attached engine" placeholder:"PORT" help:"A Mooncake prefill engine's VLLM_MOONCAKE_BOOTSTRAP_PORT (default: what it tells, or 8998)."`
 
-	Model           string `group:"Model" placeholder:"MODEL" help:"Hub id or folder of the tokenizer and chat template (default: the engine's)."`
-	ServedModelName string `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: the engine's)."`
+	Model           string      `group:"Model" placeholder:"MODEL" help:"Hub id or folder of the tokenizer and chat template (default: the engine's)."`
+	Revision        string      `group:"Model" placeholder:"REVISION" help:"Their branch, tag or commit on the hub."`
+	ServedModelName string      `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: the engine's)."`
+	Parsers         parserFlags `embed:"" group:"Model"`
 
 	MaxTotalTokens     size          `group:"Engine" placeholder:"N" help:"Size of the engine's KV pool (default: what it tells)."`
 	ChunkedPrefillSize size          `group:"Engine" aliases:"max-num-batched-tokens" placeholder:"N" help:"Most prompt tokens in its steps (default: what it tells, or 8192)."`
@@ -58,7 +59,8 @@ func (c *attachCmd) Run(ctx context.Context, log *slog.Logger) error {
 		URL: c.URL, Role: stage.Role(c.Role), Engine: engine.Engine, EngineKey: cmp.Or(key, os.Getenv("VLLM_API_KEY")),
 		EngineWait: engine.EngineWait, StallTimeout: c.StallTimeout,
 		KVConnector: engine.KVConnector, BootstrapHost: engine.BootstrapHost, BootstrapPort: c.BootstrapPort,
-		Model: c.Model, Revision: engine.Revision, ServedModelName: c.ServedModelName, WeightsName: engine.WeightsName,
+		Model: c.Model, Revision: c.Revision, ServedModelName: c.ServedModelName, WeightsName: engine.WeightsName,
+		ToolCallParser: c.Parsers.ToolCallParser, ReasoningParser: c.Parsers.ReasoningParser,
 		MaxTotalTokens: int(c.MaxTotalTokens), ChunkedPrefillSize: int(c.ChunkedPrefillSize), MaxRunningRequests: int(c.MaxRunningRequests),
 		Metrics: metrics.Options{Dialect: listen.MetricsDialect, Pprof: listen.Pprof},
 		Node: member.Config{

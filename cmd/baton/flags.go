@@ -1,48 +1,14 @@
 package main
 
 import (
-	"encoding/json"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"strconv"
 	"strings"
-	"unicode"
-
-	"github.com/alecthomas/kong"
 
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 )
-
-// size is a flag for which 0 is a mistake, and must not quietly select the default.
-type size int
-
-func (s *size) UnmarshalText(text []byte) error {
-	n, err := strconv.Atoi(string(text))
-	if err != nil || n < 1 {
-		return fmt.Errorf("must be a whole number of at least 1, got %q", text)
-	}
-	*s = size(n)
-	return nil
-}
-
-// list is a flag that may be repeated. Each value is a list with commas or, as for vLLM, in JSON.
-type list []string
-
-func (l *list) Decode(ctx *kong.DecodeContext) error {
-	var text string
-	if err := ctx.Scan.PopValueInto("list", &text); err != nil {
-		return err
-	}
-	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-	if strings.HasPrefix(strings.TrimSpace(text), "[") && json.Unmarshal([]byte(text), &items) != nil {
-		return fmt.Errorf(`%s is not a JSON list of strings: quote it for the shell, as in '["a", "b"]', or write a,b`, text)
-	}
-	*l = append(*l, items...)
-	return nil
-}
 
 type logFlags struct {
 	Format string     `name:"log-format" enum:"text,json" default:"text" help:"Log format: ${enum}."`

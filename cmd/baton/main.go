@@ -22,8 +22,10 @@ type cli struct {
 	Log logFlags `embed:"" group:"Logging"`
 	// Supervised is the name that `baton up` gave this process.
 	Supervised string `hidden:"" env:"-"`
+	// needless are the flags of other servers that the command line had, and that do nothing here.
+	needless []string
 
-	Up         upCmd         `cmd:"" help:"Run a whole cluster on this machine."`
+	Up         upCmd         `cmd:"" aliases:"serve" help:"Run a whole cluster on this machine."`
 	Router     routerCmd     `cmd:"" help:"Run a router."`
 	Prefill    prefillCmd    `cmd:"" help:"Run a prefill worker."`
 	Decode     decodeCmd     `cmd:"" help:"Run a decode worker."`
@@ -42,17 +44,26 @@ type cli struct {
 
 func main() {
 	var root cli
-	parser := newParser(&root)
 	args := os.Args[1:]
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	command, err := parser.Parse(args)
+	command, err := root.parse(args)
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "baton: %v\nRun with --help for usage.\n", err)
 		os.Exit(2)
 	}
 	os.Exit(root.run(command))
+}
+
+func (c *cli) parse(args []string) (*kong.Context, error) {
+	parser := newParser(c)
+	translated, err := translate(parser.Model, args)
+	if err != nil {
+		return nil, err
+	}
+	c.needless = translated.needless
+	return parser.Parse(translated.args)
 }
 
 // run runs the command and returns the exit status.
@@ -62,6 +73,9 @@ func (c *cli) run(command *kong.Context) int {
 	if c.Supervised != "" {
 		parent = up.Attach()
 		log = log.With("process", c.Supervised)
+	}
+	if len(c.needless) > 0 {
+		log.Info("these flags change nothing in Baton", "flags", strings.Join(c.needless, " "))
 	}
 	ctx := signalContext()
 	command.BindTo(ctx, (*context.Context)(nil))
@@ -88,6 +102,7 @@ func newParser(root *cli) *kong.Kong {
 		kong.Description("Serve language models with prefill and decode on separate workers."),
 		kong.Vars{"policies": strings.Join(placement.Policies(), ",")},
 		kong.DefaultEnvars("BATON"),
+		kong.PostBuild(readAliasVariables),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 	)
 }

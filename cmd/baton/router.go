@@ -44,13 +44,13 @@ type routerFlags struct {
 
 	APIKey         string   `group:"Access to the router" name:"api-key" placeholder:"KEY" help:"Key that client routes ask for."`
 	APIKeyFile     string   `group:"Access to the router" name:"api-key-file" placeholder:"FILE" help:"File of such keys, one a line. It is read again when it changes."`
-	AdminKey       string   `group:"Access to the router" placeholder:"KEY" help:"Key that admin routes ask for. With only an API key, they refuse."`
+	AdminKey       string   `group:"Access to the router" aliases:"admin-api-key" placeholder:"KEY" help:"Key that admin routes ask for. With only an API key, they refuse."`
 	AdminKeyFile   string   `group:"Access to the router" placeholder:"FILE" help:"File of such keys, one a line. It is read again when it changes."`
 	TenantsFile    string   `group:"Access to the router" placeholder:"FILE" help:"YAML file of teams, with their keys, weights and limits. It is read again when it changes."`
 	AllowedHosts   []string `group:"Access to the router" placeholder:"NAME" help:"Public names under which admin routes answer when there is no key."`
 	AllowedOrigins list     `group:"Access to the router" placeholder:"ORIGIN" help:"Origins of the web pages that may call client routes, or * for any (default: none)."`
-	TLSCert        string   `group:"Access to the router" name:"tls-cert" placeholder:"FILE" help:"Certificate for HTTPS."`
-	TLSKey         string   `group:"Access to the router" name:"tls-key" placeholder:"FILE" help:"Key of that certificate."`
+	TLSCert        string   `group:"Access to the router" name:"tls-cert" aliases:"ssl-certfile" placeholder:"FILE" help:"Certificate for HTTPS."`
+	TLSKey         string   `group:"Access to the router" name:"tls-key" aliases:"ssl-keyfile" placeholder:"FILE" help:"Key of that certificate."`
 
 	MetricsDialect          string   `group:"Metrics" enum:"baton,sglang,vllm,vllm-omni" default:"baton" help:"Names that /metrics uses: ${enum}."`
 	BucketTimeToFirstToken  string   `group:"Metrics" default:"default" placeholder:"RULE" help:"Histogram bounds: 'default', 'custom V1 V2 …' or 'tse MIDDLE BASE COUNT'."`

@@ -131,7 +131,7 @@ func (c *upCmd) download(ctx context.Context) error {
 	defer display.Close()
 	cfg := hub.FromEnv(os.Getenv)
 	cfg.Progress, cfg.NoWeights = display, c.Worker.LoadFormat == "dummy"
-	_, err := hub.Resolve(ctx, cfg, c.Worker.Model)
+	_, err := hub.Resolve(ctx, cfg, c.Worker.config().Source())
 	return err
 }
 

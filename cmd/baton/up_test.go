@@ -14,7 +14,7 @@ import (
 func parse(t *testing.T, args ...string) (*cli, *kong.Context) {
 	t.Helper()
 	root := new(cli)
-	k, err := newParser(root).Parse(args)
+	k, err := root.parse(args)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,21 +15,24 @@ import (
 
 // workerFlags are those that `baton up` passes on to its workers.
 type workerFlags struct {
-	Model           string `group:"Model" aliases:"model-path" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
-	ServedModelName string `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
-	LoadFormat      string `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
-	Quantization    string `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
-	ContextLength   size   `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
+	Model           string      `group:"Model" aliases:"model-path" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
+	Revision        string      `group:"Model" placeholder:"REVISION" help:"Branch, tag or commit of a hub model."`
+	ServedModelName string      `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
+	LoadFormat      string      `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
+	Quantization    string      `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
+	ContextLength   size        `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
+	HFOverrides     object      `group:"Model" name:"hf-overrides" aliases:"json-model-override-args" placeholder:"JSON" help:"Keys that replace those of the model's config.json."`
+	Parsers         parserFlags `embed:"" group:"Model"`
 
 	Device            string  `group:"Device" default:"auto" help:"auto, cpu, cuda or cuda:N."`
 	Threads           int     `group:"Device" placeholder:"N" help:"CPU threads for each worker (default: its share of the cores)."`
 	MemoryShare       float64 `group:"Device" placeholder:"F" help:"Part of the host's available memory that a CPU worker plans for (default: its share)."`
-	MemFractionStatic float64 `group:"Device" default:"0.88" help:"Part of a GPU's memory for weights and KV."`
+	MemFractionStatic float64 `group:"Device" aliases:"gpu-memory-utilization" default:"0.88" help:"Part of a GPU's memory for weights and KV."`
 	CUDALibraryPath   string  `group:"Device" name:"cuda-library-path" placeholder:"DIRS" help:"Folders to search first for NVIDIA's libraries."`
 	KernelCacheDir    string  `group:"Device" placeholder:"DIR" help:"Where compiled GPU kernels are kept (default: the user's cache)."`
 
 	MaxTotalTokens     size          `group:"Engine" placeholder:"N" help:"Size of the KV pool (default: what fits a GPU; up to four contexts on a CPU)."`
-	PageSize           size          `group:"Engine" default:"16" help:"Tokens in a KV page."`
+	PageSize           size          `group:"Engine" aliases:"block-size" default:"16" help:"Tokens in a KV page."`
 	ChunkedPrefillSize size          `group:"Engine" aliases:"max-num-batched-tokens" placeholder:"N" help:"Most prompt tokens in a step (default: 512 on a CPU, 8192 on a GPU)."`
 	MaxRunningRequests size          `group:"Engine" aliases:"max-num-seqs" placeholder:"N" help:"Most sequences in a step (default: 64 on a CPU, 256 on a GPU)."`
 	MaxWaitingRequests size          `group:"Engine" default:"4096" help:"Most requests in a worker's queue."`
@@ -39,10 +42,17 @@ type workerFlags struct {
 	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
 }
 
+// parserFlags belong to workers and sidecars, although routers do the parsing: one router serves many models.
+type parserFlags struct {
+	ToolCallParser  string `placeholder:"NAME" help:"Format of the model's tool calls, by vLLM's or SGLang's name (default: found from its chat template)."`
+	ReasoningParser string `placeholder:"NAME" help:"The same, for its reasoning."`
+}
+
 func (f workerFlags) config() worker.Config {
 	return worker.Config{
-		Model: f.Model, ServedModelName: f.ServedModelName, LoadFormat: f.LoadFormat,
-		Quantization: f.Quantization, ContextLength: int(f.ContextLength),
+		Model: f.Model, Revision: f.Revision, ServedModelName: f.ServedModelName, LoadFormat: f.LoadFormat,
+		Quantization: f.Quantization, ContextLength: int(f.ContextLength), HFOverrides: string(f.HFOverrides),
+		ToolCallParser: f.Parsers.ToolCallParser, ReasoningParser: f.Parsers.ReasoningParser,
 		Device: f.Device, Threads: f.Threads, MemoryShare: f.MemoryShare, MemFractionStatic: f.MemFractionStatic,
 		CUDALibraryPath: f.CUDALibraryPath, KernelCacheDir: f.KernelCacheDir,
 		MaxTotalTokens: int(f.MaxTotalTokens), PageSize: int(f.PageSize), ChunkedPrefillSize: int(f.ChunkedPrefillSize),

@@ -32,7 +32,9 @@ type Config struct {
 	// Model and Revision say where the tokenizer and the chat template are.
 	Model, Revision string
 	ServedModelName string
-	WeightsName     string
+	// ToolCallParser and ReasoningParser tell routers how to read answers that are not forwarded.
+	ToolCallParser, ReasoningParser string
+	WeightsName                     string
 
 	MaxTotalTokens, ChunkedPrefillSize, MaxRunningRequests int
 

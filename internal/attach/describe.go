@@ -57,6 +57,7 @@ func (c Config) describe(info driver.Info, t textFiles) *batonv1.DescribeRespons
 	capacity.MaxQueuedRequests = maxQueued
 	model := &batonv1.Model{
 		Name: info.Name, Aliases: info.Aliases, Source: info.Source, WeightVersion: info.WeightVersion,
+		ToolCallParser: c.ToolCallParser, ReasoningParser: c.ReasoningParser,
 		ContextLength: cmp.Or(uint32(info.ContextLength), capacity.GetMaxSequenceTokens()),
 		Fingerprint: &batonv1.Fingerprint{
 			Weights:   strings.ToLower(cmp.Or(c.WeightsName, weightsName(info.Source))),

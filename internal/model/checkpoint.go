@@ -38,6 +38,8 @@ type Options struct {
 	LoadFormat LoadFormat
 	// ContextLength shortens the model's own context, unless it is 0.
 	ContextLength int
+	// Overrides also apply to the config.json of any weights that later replace these.
+	Overrides Overrides
 }
 
 // Checkpoint is a model folder that has been checked and can be loaded. It holds no file open.
@@ -70,7 +72,7 @@ type Fingerprint struct {
 // Open reads a folder's configuration and checks its tensors against it, from their headers alone.
 func Open(dir string, opts Options) (*Checkpoint, error) {
 	path := filepath.Join(dir, configName)
-	config, err := readConfig(path)
+	config, err := readConfig(path, opts.Overrides)
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,8 @@ const (
 type config struct {
 	family       string
 	maxPositions int
+	// overrides are those that it was read with.
+	overrides Overrides
 	// fullRope serves the full-attention layers, and windowRope the others.
 	fullRope, windowRope rope
 	shape
@@ -64,15 +66,22 @@ type layerKind struct {
 	Sparse   bool `json:"sparse,omitzero"`
 }
 
-func readConfig(path string) (*config, error) {
+func readConfig(path string, overrides Overrides) (*config, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
+	}
+	if overrides != "" {
+		path += " with --hf-overrides"
+	}
+	if text, err = overrides.Apply(text); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	c, err := parseConfig(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	c.overrides = overrides
 	return c, nil
 }
 

@@ -78,7 +78,7 @@ func (m *Model) overwrite(s slot, f *files) error {
 // openReplacement makes every check that needs only config.json and the headers.
 func (m *Model) openReplacement(dir string) (f *files, err error) {
 	path := filepath.Join(dir, configName)
-	config, err := readConfig(path)
+	config, err := readConfig(path, m.config.overrides)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/cluster/member"
+	"github.com/baton-serving/baton/internal/hf/hub"
+	"github.com/baton-serving/baton/internal/model"
 )
 
 // Config is a worker's settings. Each field is the flag of the same name, and its zero
@@ -19,9 +21,14 @@ import (
 type Config struct {
 	// Model is a hub id, id@revision or a folder.
 	Model           string
+	Revision        string
 	ServedModelName string
 	LoadFormat      string
 	Quantization    string
+	// HFOverrides is a JSON object of keys that replace those of config.json.
+	HFOverrides string
+	// ToolCallParser and ReasoningParser tell routers how to read the model's answers.
+	ToolCallParser, ReasoningParser string
 
 	Device          string
 	Threads         int
@@ -67,7 +74,10 @@ func (c Config) Validate() error {
 	if c.Model == "" {
 		problems = append(problems, errors.New("--model is required: a hub id, id@revision or a folder"))
 	}
+	_, revisionErr := hub.AtRevision(c.Model, c.Revision)
 	problems = append(problems,
+		revisionErr,
+		model.Overrides(c.HFOverrides).Check(),
 		member.CheckRange("threads", c.Threads, 4096),
 		member.CheckRange("context-length", c.ContextLength, math.MaxInt32),
 		member.CheckRange("max-total-tokens", c.MaxTotalTokens, math.MaxInt32),
@@ -86,6 +96,17 @@ func (c Config) Validate() error {
 		problems = append(problems, fmt.Errorf("--memory-share must be between 0 and 1, got %v", f))
 	}
 	return errors.Join(problems...)
+}
+
+// Source is Model at its Revision, for a Config that is valid.
+func (c Config) Source() string {
+	source, _ := hub.AtRevision(c.Model, c.Revision)
+	return source
+}
+
+// ModelOptions say how the model's folder is read.
+func (c Config) ModelOptions() model.Options {
+	return model.Options{LoadFormat: model.LoadFormat(c.LoadFormat), ContextLength: c.ContextLength, Overrides: model.Overrides(c.HFOverrides)}
 }
 
 // withDefaults fills in what depends on neither the model nor the device.

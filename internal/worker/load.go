@@ -84,16 +84,20 @@ func download(ctx context.Context, cfg Config) (string, error) {
 	defer display.Close()
 	source := hub.FromEnv(os.Getenv)
 	source.NoWeights, source.Progress = model.LoadFormat(cfg.LoadFormat) == model.Dummy, display
-	return hub.Resolve(ctx, source, cfg.Model)
+	return hub.Resolve(ctx, source, cfg.Source())
 }
 
 // readFolder checks everything that needs no device.
 func (l *loaded) readFolder(dir string, cfg Config) (err error) {
-	l.checkpoint, err = model.Open(dir, model.Options{LoadFormat: model.LoadFormat(cfg.LoadFormat), ContextLength: cfg.ContextLength})
+	l.checkpoint, err = model.Open(dir, cfg.ModelOptions())
 	if err != nil {
 		return err
 	}
 	if l.textFiles, err = text.ReadFiles(dir); err != nil {
+		return err
+	}
+	// Routers take the model's end tokens from this file.
+	if l.textFiles[configFile], err = cfg.ModelOptions().Overrides.Apply(l.textFiles[configFile]); err != nil {
 		return err
 	}
 	parsed, err := text.Load(l.textFiles)
@@ -102,12 +106,14 @@ func (l *loaded) readFolder(dir string, cfg Config) (err error) {
 	}
 	l.grammars = grammar.NewCompiler(grammar.NewVocabulary(parsed.Tokenizer, l.checkpoint.Vocab, parsed.Generation.EOS))
 	l.info = &batonv1.Model{
-		Name:          cfg.ServedModelName,
-		Source:        cfg.Model,
-		Architecture:  l.checkpoint.Architecture,
-		VocabSize:     uint32(l.checkpoint.Vocab),
-		ContextLength: uint32(l.checkpoint.ContextLength),
-		TextDigest:    text.Digest(l.textFiles),
+		Name:            cfg.ServedModelName,
+		Source:          cfg.Source(),
+		Architecture:    l.checkpoint.Architecture,
+		VocabSize:       uint32(l.checkpoint.Vocab),
+		ContextLength:   uint32(l.checkpoint.ContextLength),
+		TextDigest:      text.Digest(l.textFiles),
+		ToolCallParser:  cfg.ToolCallParser,
+		ReasoningParser: cfg.ReasoningParser,
 		Fingerprint: &batonv1.Fingerprint{
 			Quantization: cfg.Quantization,
 			Tokenizer:    parsed.TokenizerFingerprint,
@@ -136,7 +142,7 @@ func (l *loaded) fillDevice(cfg Config) error {
 	l.startup.Weights = time.Since(began)
 	fingerprint := l.info.Fingerprint
 	fingerprint.Weights = l.model.Fingerprint.Weights
-	l.weights.Store(&discovery.Weights{Path: cfg.Model, Digest: fingerprint.Weights})
+	l.weights.Store(&discovery.Weights{Path: cfg.Source(), Digest: fingerprint.Weights})
 	fingerprint.PositionEncoding = l.model.Fingerprint.PositionEncoding
 	fingerprint.Architecture = l.model.Fingerprint.Architecture
 	fingerprint.KvLayout = fmt.Sprintf("%s, pages of %d", info.KVFormat, cfg.PageSize)

@@ -20,7 +20,7 @@ import (
 // hubPatience is how long the hub has to show that a path is one of its models.
 const hubPatience = 10 * time.Second
 
-const tokenizerFile = "tokenizer.json"
+const tokenizerFile, configFile = "tokenizer.json", "config.json"
 
 // checkedWeights are wanted weights, and where they were found.
 type checkedWeights struct {

@@ -17,6 +17,10 @@ model:
   id: HuggingFaceTB/SmolLM2-135M-Instruct
   # The name that clients ask for; default: id. Set it, so that it stays when the id changes.
   servedName: ""
+  # The formats of its tool calls and its reasoning, by vLLM's or SGLang's names; default: found from its chat template.
+  toolCallParser: ""
+  reasoningParser: ""
+  hfOverrides: {} # keys that replace those of its config.json, such as rope_scaling
   # An existing Secret with a Hugging Face token, for gated and private models.
   tokenSecret: {name: "", key: token}
   # Without a claim, each pod downloads the model for itself.
@@ -61,6 +65,7 @@ router:
   pauseTimeoutSeconds: 600
   # The memory that a router keeps within. Any limit under resources must be above it.
   maxMemoryBytes: 536870912
+  allowedOrigins: [] # of the web pages that may call the client routes, such as https://chat.example.com
   extraArgs: [] # such as --slo-ttft=2s, --slo-tpot=40ms
   resources:
     requests: {cpu: 500m, memory: 512Mi}

@@ -88,11 +88,11 @@ func (r report) kernels(ctx context.Context, name string, target open.Target) er
 func openModel(ctx context.Context, cfg worker.Config) (*model.Checkpoint, error) {
 	source := hub.FromEnv(os.Getenv)
 	source.NoWeights = true
-	dir, err := hub.Resolve(ctx, source, cfg.Model)
+	dir, err := hub.Resolve(ctx, source, cfg.Source())
 	if err != nil {
 		return nil, err
 	}
-	options := model.Options{LoadFormat: model.LoadFormat(cfg.LoadFormat), ContextLength: cfg.ContextLength}
+	options := cfg.ModelOptions()
 	checkpoint, err := model.Open(dir, options)
 	if _, statErr := os.Stat(cfg.Model); err != nil && errors.Is(statErr, os.ErrNotExist) {
 		options.LoadFormat = model.Dummy

@@ -104,6 +104,18 @@ func Resolve(ctx context.Context, cfg Config, model string) (string, error) {
 	return cache.snapshot(listing.commit), nil
 }
 
+// AtRevision joins a revision, which may be empty, to a hub id. A folder has no revisions.
+func AtRevision(model, revision string) (string, error) {
+	if _, err := os.Stat(model); revision == "" || err == nil {
+		return model, nil
+	}
+	id, own, pinned := strings.Cut(model, "@")
+	if pinned && own != revision {
+		return model, fmt.Errorf("--revision is %q, but the model %s names another: give only one of them", revision, model)
+	}
+	return id + "@" + revision, nil
+}
+
 func parseModel(model string) (id, revision string, err error) {
 	switch {
 	case strings.HasPrefix(model, "~"):

@@ -38,9 +38,13 @@ type Model struct {
 	// The operator's name for weights that replaced those of source. Empty until then.
 	WeightVersion string `protobuf:"bytes,9,opt,name=weight_version,json=weightVersion,proto3" json:"weight_version,omitempty"`
 	// Other names that an attached engine serves the same model under.
-	Aliases       []string `protobuf:"bytes,10,rep,name=aliases,proto3" json:"aliases,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Aliases []string `protobuf:"bytes,10,rep,name=aliases,proto3" json:"aliases,omitempty"`
+	// The operator's names for the formats of the model's tool calls and of its reasoning.
+	// A router finds from the chat template one that is empty, or that it does not know.
+	ToolCallParser  string `protobuf:"bytes,11,opt,name=tool_call_parser,json=toolCallParser,proto3" json:"tool_call_parser,omitempty"`
+	ReasoningParser string `protobuf:"bytes,12,opt,name=reasoning_parser,json=reasoningParser,proto3" json:"reasoning_parser,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Model) Reset() {
@@ -141,6 +145,20 @@ func (x *Model) GetAliases() []string {
 		return x.Aliases
 	}
 	return nil
+}
+
+func (x *Model) GetToolCallParser() string {
+	if x != nil {
+		return x.ToolCallParser
+	}
+	return ""
+}
+
+func (x *Model) GetReasoningParser() string {
+	if x != nil {
+		return x.ReasoningParser
+	}
+	return ""
 }
 
 // Fingerprint is everything that two workers must share to work on one request. Fields
@@ -390,7 +408,7 @@ var File_baton_v1_model_proto protoreflect.FileDescriptor
 
 const file_baton_v1_model_proto_rawDesc = "" +
 	"\n" +
-	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xe5\x02\n" +
+	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xba\x03\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\"\n" +
@@ -404,7 +422,9 @@ const file_baton_v1_model_proto_rawDesc = "" +
 	"textDigest\x12%\n" +
 	"\x0eweight_version\x18\t \x01(\tR\rweightVersion\x12\x18\n" +
 	"\aaliases\x18\n" +
-	" \x03(\tR\aaliases\"\xfc\x01\n" +
+	" \x03(\tR\aaliases\x12(\n" +
+	"\x10tool_call_parser\x18\v \x01(\tR\x0etoolCallParser\x12)\n" +
+	"\x10reasoning_parser\x18\f \x01(\tR\x0freasoningParser\"\xfc\x01\n" +
 	"\vFingerprint\x12\x18\n" +
 	"\aweights\x18\x01 \x01(\tR\aweights\x12\"\n" +
 	"\fquantization\x18\x02 \x01(\tR\fquantization\x12\x1c\n" +

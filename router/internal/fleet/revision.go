@@ -61,6 +61,9 @@ func newRevision(p *pool, worker *batonv1.DescribeResponse, files *textFiles) *R
 		identity = append(identity, defaults, files.model.Generation.EOS)
 	}
 	identity = append(identity, model.GetWeightVersion())
+	if calls, reasoning := model.GetToolCallParser(), model.GetReasoningParser(); calls+reasoning != "" {
+		identity = append(identity, "calls:"+calls, "reasoning:"+reasoning)
+	}
 	if engine.GetForwardChats() != "" {
 		identity = append(identity, "forwards chats")
 	}

@@ -41,6 +41,9 @@ args:
 - --enable-per-request-metrics
 - --enable-prompt-tokens-details
 - --scheduling-policy=priority
+{{- if $.Values.model.toolCallParser }}
+- --enable-auto-tool-choice
+{{- end }}
 {{- if include "baton.split" $ }}
 {{- $transfer := dict "kv_connector" "NixlConnector" "kv_role" (ternary "kv_producer" "kv_consumer" (eq (index . 1) "prefill")) }}
 - {{ printf "--kv-transfer-config=%s" (mergeOverwrite $transfer ($engine.kvTransferConfig | default dict) | toJson) | quote }}
@@ -96,6 +99,10 @@ args:
 - {{ printf "--served-model-name=%s" (include "baton.servedName" $) | quote }}
 {{- with (include "baton.engine.model" $ | fromYaml).revision }}
 - {{ printf "--revision=%s" . | quote }}
+{{- end }}
+{{- include "baton.parsers" $ }}
+{{- with $.Values.model.hfOverrides }}
+- {{ printf "--%s=%s" (ternary "hf-overrides" "json-model-override-args" (eq $engine.kind "vllm")) (toJson .) | quote }}
 {{- end }}
 - --tensor-parallel-size={{ int ($engine.tensorParallelSize | default $engine.gpus) }}
 {{- range $engine.extraArgs }}

@@ -13,6 +13,9 @@ args:
 {{- with .Values.router.maxMemoryBytes }}
 - --max-memory-bytes={{ int64 . }}
 {{- end }}
+{{- range .Values.router.allowedOrigins }}
+- {{ printf "--allowed-origins=%s" . | quote }}
+{{- end }}
 {{ include "baton.member.args" . }}
 env:
 {{- include "baton.member.env" . }}

@@ -22,6 +22,16 @@
 {{- toYaml $settings }}
 {{- end }}
 
+{{/* Workers, sidecars and both engines spell these alike. */}}
+{{- define "baton.parsers" }}
+{{- with .Values.model.toolCallParser }}
+- {{ printf "--tool-call-parser=%s" . | quote }}
+{{- end }}
+{{- with .Values.model.reasoningParser }}
+- {{ printf "--reasoning-parser=%s" . | quote }}
+{{- end }}
+{{- end }}
+
 {{/* What Baton's own workers and sidecars share: list items for args, env and volumes. */}}
 {{- define "baton.worker.args" -}}
 {{- $settings := last . -}}
@@ -30,6 +40,7 @@
 - --advertise-host=$(POD_IP)
 - --metrics-port=8001
 - --port=8002
+{{- include "baton.parsers" (first .) }}
 {{ include "baton.member.args" (first .) }}
 {{- end }}
 
@@ -65,6 +76,9 @@ args:
 - {{ $role }}
 - {{ printf "--model=%s" $.Values.model.id | quote }}
 - {{ printf "--served-model-name=%s" (include "baton.servedName" $) | quote }}
+{{- with $.Values.model.hfOverrides }}
+- {{ printf "--hf-overrides=%s" (toJson .) | quote }}
+{{- end }}
 - --device={{ $settings.device }}
 - --kernel-cache-dir=/data/cache/kernels
 {{- if eq $role "prefill" }}

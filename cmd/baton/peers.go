@@ -1,0 +1,126 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// peerFlag turns the value of a flag of vLLM's or SGLang's into Baton's flags, of which there may
+// be none, or else into advice. A flag that merely has another name is an alias in its struct tag.
+type peerFlag func(value string) ([]string, error)
+
+// peerFlags has patterns for the names. The first that matches counts.
+var peerFlags = []struct {
+	names string
+	flag  peerFlag
+}{
+	// Baton always does these, or has no need of them.
+	{"trust-remote-code no-trust-remote-code enable-auto-tool-choice enable-reasoning enable-prefix-caching enable-chunked-prefill " +
+		"enable-mixed-chunk enable-metrics enable-cache-report enable-prompt-tokens-details enable-request-id-headers " +
+		"enable-per-request-metrics enable-deterministic-inference language-model-only", needless},
+	// These tune what Baton does not have. None changes an answer.
+	{"enforce-eager no-enforce-eager disable-*cuda-graph* enable-*cuda-graph* async-scheduling no-async-scheduling " +
+		"disable-overlap-schedule enable-torch-compile disable-custom-all-reduce enable-p2p-check skip-server-warmup O[0-3] " +
+		"disable-log-requests no-enable-log-requests disable-log-stats disable-uvicorn-access-log", needless},
+	{"cuda-graph-* *cudagraph-capture-* compilation-config cc *attention-backend sampling-backend grammar-backend " +
+		"guided-decoding-backend distributed-executor-backend schedule-conservativeness swap-space code-revision " +
+		"attention-config linear-backend moe-backend moe-runner-backend model-loader-extra-config " +
+		"allowed-methods allowed-headers uvicorn-log-level log-level-http", anyValue},
+
+	{"rope-scaling", override("rope_scaling")},
+	{"rope-theta", override("rope_theta")},
+	{"speculative-config", speculation},
+
+	{"tensor-parallel-size tp-size tp pipeline-parallel-size pp-size pp expert-parallel-size ep-size ep nnodes",
+		only("a worker of Baton's runs on one device: use baton attach for an engine that spans several, or --quantization int8 to fit on one", "1")},
+	{"enable-expert-parallel enable-ep-moe enable-eplb all2all-backend enable-dp-attention node-rank dist-init-addr master-addr",
+		advice("a worker of Baton's runs on one device: use baton attach for an engine that spans several")},
+	{"data-parallel-size dp-size dp", only("start more workers, as with baton up --prefill 0 --decode N", "1")},
+	{"dtype", only("weights keep the checkpoint's type: leave this out, or use --quantization int8 to save memory", "auto", "bfloat16")},
+	{"q quantization-config", advice("write --quantization int8, or use baton attach for another kind")},
+	{"kv-cache-dtype", only("Baton does not quantize KV: leave this out, and size the pool with --max-total-tokens", "auto")},
+	{"kv-cache-memory-bytes num-gpu-blocks-override", advice("give the size of the KV pool in tokens, with --max-total-tokens")},
+	{"max-prefill-tokens", advice("use --chunked-prefill-size")},
+	{"no-enable-chunked-prefill", advice("set --chunked-prefill-size to the context length")},
+	{"no-enable-prefix-caching disable-prefix-caching disable-radix-cache",
+		advice("the prefix cache is always on, and changes no answer: to measure without it, give each request its own cache_salt")},
+	{"cpu-offload-gb enable-hierarchical-cache hicache-* enable-lmcache kv-offloading-*",
+		advice("Baton's workers keep weights and KV on their device: leave this out, or use baton attach")},
+	{"kv-transfer-config disaggregation-*", advice("Baton pairs its workers itself: run baton prefill and baton decode, or baton up for both")},
+	{"speculative-*", advice("only n-gram lookup is supported: use --speculative-ngram N")},
+	{"enable-lora lora-* max-lora* max-cpu-loras", advice("merge the adapter into the weights, or use baton attach for an engine that serves adapters")},
+	{"limit-mm-per-prompt mm-* enable-multimodal media-io-kwargs allowed-local-media-path",
+		advice("Baton's workers read only text: leave this out, or use baton attach")},
+	{"task runner convert is-embedding", only("Baton's workers only generate: use baton attach for embeddings and scores", "auto", "generate", "none")},
+	{"tokenizer tokenizer-path tokenizer-revision", advice("put the tokenizer's files in the model's folder")},
+	{"tokenizer-mode config-format", only("Baton reads a model in Hugging Face's format: leave this out", "auto", "hf")},
+	{"chat-template-content-format", only("a message's text parts are always joined: leave this out", "auto", "string")},
+	{"generation-config override-generation-config sampling-defaults preferred-sampling-params",
+		only("sampling defaults come from the model's generation_config.json: edit a copy of it, or set them in each request", "auto", "model")},
+	{"seed random-seed", advice("send seed in each request")},
+	{"scheduling-policy schedule-policy enable-priority-scheduling",
+		only("workers follow each request's priority, and --policy chooses among workers", "", "fcfs", "priority")},
+	{"weight-transfer-config enable-sleep-mode", advice("use /pause_generation and /update_weights_from_disk, which need no flag")},
+	{"api-server-count tokenizer-worker-num", advice("leave this out: a router uses every core, and a cluster may have several")},
+	{"logging-config", advice("use --log-level and --log-format")},
+	{"download-dir", advice("set HF_HUB_CACHE")},
+	{"hf-token", advice("set HF_TOKEN")},
+	{"base-gpu-id", advice("use --device cuda:N")},
+	{"watchdog-timeout", advice("use --stall-timeout, with a unit, such as 300s")},
+	{"otlp-traces-endpoint enable-trace", advice("set OTEL_EXPORTER_OTLP_ENDPOINT for the router")},
+	{"enable-log-requests log-requests*", advice("Baton never logs a prompt: /admin/requests has each request's timeline")},
+	{"allow-credentials", advice("pages send their key in a header, which needs only --allowed-origins")},
+	{"config", advice("give the settings as flags, or as BATON_ variables")},
+}
+
+func findPeerFlag(name string) (peerFlag, bool) {
+	for _, entry := range peerFlags {
+		for pattern := range strings.FieldsSeq(entry.names) {
+			if matches, _ := path.Match(pattern, name); matches {
+				return entry.flag, true
+			}
+		}
+	}
+	return nil, false
+}
+
+// needless is a switch. The word after it must not be lost, since it may be the model.
+var needless = only("it takes no value: give the model first, or with --model", "", "true")
+
+func anyValue(string) ([]string, error) { return nil, nil }
+
+func advice(text string) peerFlag { return only(text) }
+
+// only takes the values that ask for what Baton does anyway.
+func only(advice string, values ...string) peerFlag {
+	return func(value string) ([]string, error) {
+		if slices.Contains(values, value) {
+			return nil, nil
+		}
+		return nil, errors.New(advice)
+	}
+}
+
+func override(key string) peerFlag {
+	return func(value string) ([]string, error) {
+		if !json.Valid([]byte(value)) {
+			return nil, errors.New("the value must be JSON")
+		}
+		return []string{fmt.Sprintf(`--hf-overrides={%q: %s}`, key, value)}, nil
+	}
+}
+
+func speculation(value string) ([]string, error) {
+	var config struct {
+		Method string `json:"method"`
+		Tokens int    `json:"num_speculative_tokens"`
+	}
+	if json.Unmarshal([]byte(value), &config) != nil || config.Method != "ngram" || config.Tokens < 1 {
+		return nil, errors.New("only n-gram lookup is supported: use --speculative-ngram N")
+	}
+	return []string{fmt.Sprint("--speculative-ngram=", config.Tokens)}, nil
+}
