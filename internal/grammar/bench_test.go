@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -53,22 +54,32 @@ func spellGreedily(v *Vocabulary, reply string) (ids []int32) {
 }
 
 // BenchmarkMask times what a grammar costs for each token: the mask, the
-// engine's copy of it, and the advance. Cold is a grammar's first request.
+// engine's copy of it, and the advance. Cold is a grammar's first request, with its compilation.
 func BenchmarkMask(b *testing.B) {
 	const reply = `{"name": "Ada Lovelace", "age": 36, "bio": "She wrote the first program for the engine, in her notes.", "tags": ["maths", "poetry"]}`
 	schema := func(bio string) string {
 		return `{"properties": {"name": {"type": "string"}, "age": {"type": "integer", "minimum": 0}, "bio": ` + bio + `, "tags": {"items": {"type": "string"}}}}`
 	}
 	vocab := benchVocabulary(b)
-	ids, buffer := spellGreedily(vocab, reply), make([]uint32, len(vocab.ordinary))
+	buffer := make([]uint32, len(vocab.ordinary))
 	ready := make(chan struct{}, 1)
-	for _, c := range [][2]string{
-		{"json_object", AnyObject},
-		{"schema", schema(`{"type": "string"}`)},
-		{"maxLength", schema(`{"maxLength": 500}`)},
-		{"pattern", schema(`{"pattern": "^[A-Z].{0,200}$"}`)},
+	const prose = "Ada Lovelace wrote the first program for the engine, in the notes to a paper that she had translated. I will look her up."
+	answer := func(schema string) Spec { return Spec{Answer: []byte(schema)} }
+	call := Seq(Text("<tool_call>"), Arguments([]byte(schema(`{"type": "string"}`)), tagged))
+	for _, c := range []struct {
+		name  string
+		spec  Spec
+		reply string
+	}{
+		{"json_object", answer(AnyObject), reply},
+		{"schema", answer(schema(`{"type": "string"}`)), reply},
+		{"maxLength", answer(schema(`{"maxLength": 500}`)), reply},
+		{"pattern", answer(schema(`{"pattern": "^[A-Z].{0,200}$"}`)), reply},
+		{"set", answer(`{"items": {"type": "string"}, "uniqueItems": true}`), `["maths", "poetry", "machines", "music", "mathematical notes"]`},
+		{"free_text", Spec{Reply: List(Free(Text("<tool_call>")), call)}, prose},
+		{"raw_string", Spec{Reply: call}, "<tool_call><p=bio>" + prose + "</p>"},
 	} {
-		spec := Spec{Answer: []byte(c[1])}
+		spec, ids := c.spec, spellGreedily(vocab, c.reply)
 		grammar := mustMatcher(b, NewCompiler(vocab), spec).grammar
 		follow := func(b *testing.B, g *compiled) {
 			m := newMatcher(g)
@@ -86,7 +97,7 @@ func BenchmarkMask(b *testing.B) {
 			}
 		}
 		run := func(name string, g func() *compiled) {
-			b.Run(c[0]+"/"+name, func(b *testing.B) {
+			b.Run(c.name+"/"+name, func(b *testing.B) {
 				for b.Loop() {
 					follow(b, g())
 				}
@@ -110,5 +121,22 @@ func BenchmarkCompile(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkCompileTools times that check for an agent's 20 strict tools of 5 parameters each.
+func BenchmarkCompileTools(b *testing.B) {
+	var calls []*Rule
+	for i := range 20 {
+		schema := fmt.Appendf(nil, `{"type": "object", "required": ["path", "text"], "properties": {
+			"path": {"type": "string", "description": "Tool %d: %s"}, "text": {"type": "string"}, "line": {"type": "integer", "minimum": 1},
+			"mode": {"enum": ["read", "write"]}, "tags": {"type": "array", "items": {"type": "string"}}}}`, i, strings.Repeat("word ", 40))
+		calls = append(calls, Seq(Text(fmt.Sprint("tool", i)), Arguments(schema, tagged)))
+	}
+	spec := Spec{Reply: List(Free(callOpen), Seq(callOpen, Choice(calls...)))}
+	for b.Loop() {
+		if _, err := spec.Encode(); err != nil {
+			b.Fatal(err)
+		}
 	}
 }

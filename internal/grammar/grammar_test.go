@@ -165,7 +165,7 @@ func TestRefusalsNameTheKeyword(t *testing.T) {
 		`{"multipleOf": 0.1234567890123456}`:                                 `"multipleOf"`,
 		`{"properties": {"a": {}}, "minProperties": 2}`:                      `"minProperties"`,
 		`{"pattern": "(a)\\1"}`:                                              `"pattern"`,
-		`{"pattern": "\\bword"}`:                                             `"pattern"`,
+		`{"pattern": "(?<=a)b"}`:                                             `"pattern"`,
 		`{"pattern": "^(?="}`:                                                `"pattern"`,
 		`{"multipleOf": 0}`:                                                  `"multipleOf"`,
 		`{"items": {"type": "boolean"}, "uniqueItems": true, "minItems": 3}`: "no value",

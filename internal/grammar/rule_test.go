@@ -198,6 +198,7 @@ func TestSpecsTakeTheOldestVersionThatCarriesThem(t *testing.T) {
 			{Reply: Text("a")}, {Answer: []byte(`{}`), Budget: new(1)}, {Answer: []byte(`{}`), Begun: "["},
 			{Answer: []byte(`{"uniqueItems": true}`)}, {Answer: []byte(`{"multipleOf": 0.5}`)}, {Answer: []byte(`{"multipleOf": 101}`)},
 			{Answer: []byte(`{"multipleOf": 2, "allOf": [{"multipleOf": 3}]}`)}, {Answer: []byte(`{"format": "color"}`)},
+			{Answer: []byte(`{"pattern": "a(?=b)"}`)}, {Answer: []byte(`{"pattern": "^(?=\\b)"}`)}, {Answer: []byte(`{"pattern": "a\\Z"}`)},
 			{Answer: []byte(`{"minProperties": 2}`)}, {Answer: []byte(`{"oneOf": [{}, {}]}`)},
 		},
 	} {

@@ -3,12 +3,21 @@
 import datetime
 import decimal
 import enum
+import fractions
 import ipaddress
 import json
 import uuid
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl
+from pydantic import (
+    UUID5,
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    IPvAnyNetwork,
+)
 
 
 class Unit(enum.StrEnum):
@@ -72,8 +81,28 @@ class Strings(BaseModel):
     inside: str = Field(pattern=r"[^\s\d]é|\\\"", max_length=5)
 
 
+class Sets(BaseModel):
+    tags: set[str] = Field(max_length=3)
+    digits: set[Annotated[int, Field(ge=0, le=3)]] = Field(min_length=3)
+    units: frozenset[Unit]
+    points: set[tuple[bool, float]] = Field(max_length=3)
+    votes: dict[Annotated[str, Field(max_length=1)], bool] = Field(min_length=2)
+
+
+class Measures(BaseModel):
+    price: float = Field(multiple_of=0.01, gt=0, lt=100)
+    share: float = Field(multiple_of=0.125, ge=-1, le=1)
+    size: int = Field(multiple_of=1024)
+    ratio: fractions.Fraction
+    id: UUID5
+    network: IPvAnyNetwork
+    data: Base64Bytes
+    word: str = Field(pattern=r"^\w+\b!?$", max_length=5)
+
+
 if __name__ == "__main__":
     models: list[type[BaseModel]] = [Person, Numbers, Tree, Containers, Strings]
+    models += [Sets, Measures]
     lines = [
         f'"{model.__name__}": {json.dumps(model.model_json_schema())}'
         for model in models

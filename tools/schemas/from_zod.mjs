@@ -30,12 +30,18 @@ const Strings = z.object({
   affixed: z.string().startsWith("a.").endsWith("z").max(8),
   password: z.string().regex(/^(?=.*[A-Z])(?=.*\d)\S{4,6}$/),
 });
+const Measures = z.object({
+  price: z.number().min(0).max(5).multipleOf(0.05),
+  wait: z.iso.duration(),
+  code: z.string().regex(/^\d(?!0)\d\b-?$/),
+});
 
 const schemas = {
   Category: z.toJSONSchema(Category),
   Shapes: z.toJSONSchema(Shapes),
   ShapesDraft7: z.toJSONSchema(Shapes, { target: "draft-7" }),
   Strings: z.toJSONSchema(Strings),
+  Measures: z.toJSONSchema(Measures),
 };
 const lines = Object.entries(schemas).map(([name, schema]) => `"${name}": ${JSON.stringify(schema)}`);
 console.log(`{\n${lines.join(",\n")}\n}`);

@@ -2,8 +2,18 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from fractions import Fraction
 
-from jsonschema import Draft202012Validator, validators
+from jsonschema import Draft202012Validator, ValidationError, validators
+
+
+def multiple_of(
+    _validator: object, step: float, value: object, _schema: object
+) -> Iterator[ValidationError]:
+    """Divides decimals. The library divides doubles, by which 0.07 is no multiple of 0.01."""
+    if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
 
 
 def main() -> int:
@@ -11,7 +21,8 @@ def main() -> int:
     for line in sys.stdin.buffer:
         case = json.loads(line)
         dialect = validators.validator_for(case["schema"], default=Draft202012Validator)
-        validator = dialect(case["schema"], format_checker=dialect.FORMAT_CHECKER)
+        exact = validators.extend(dialect, {"multipleOf": multiple_of})
+        validator = exact(case["schema"], format_checker=dialect.FORMAT_CHECKER)
         for text in case["texts"]:
             for error in validator.iter_errors(json.loads(text)):
                 failures += 1

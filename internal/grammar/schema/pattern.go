@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/baton-serving/baton/internal/grammar/automaton"
 )
 
 const maxPatternBytes = 4096
@@ -18,64 +16,63 @@ var (
 	errTooLong = fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
 
 	negatedClass = regexp.MustCompile(`\\[DW]|(\[\^[^\]]*|\(\?!.*)\\[dw]`)
+	// patternPiece is an escape, a class, or the opening of a lookahead.
+	patternPiece = regexp.MustCompile(`(?s)\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?[=!]`)
 	escapes      = regexp.MustCompile(`\\(u[0-9a-fA-F]{4}|u\{|.)`)
 )
 
 // product is the patterns that one string must match, or must not.
 type product struct {
-	programs []program
+	programSet
+	programs []*program
 	// allowed has the ranges of characters that the string may hold, unless asciiOnly.
 	allowed   []rune
 	asciiOnly bool
 	// whole says that a pattern must match all of the string, and not only some part.
 	whole bool
-}
-
-type program struct {
-	*syntax.Prog
-	negated bool
+	// extended says that release 3e08e8c refuses one of the patterns.
+	extended bool
 }
 
 // add adds a pattern. Lookaheads right after its leading ^ are patterns of their own.
-func (p *product) add(b *automaton.Builder, pattern string) error {
+func (p *product) add(pattern string) error {
 	if len(pattern) > maxPatternBytes {
 		return errTooLong
 	}
-	if p.whole && !strings.HasPrefix(pattern, "^") {
-		pattern = "^" + pattern
-	}
 	// Validators disagree on whether other scripts have digits and word characters.
 	p.asciiOnly = p.asciiOnly || negatedClass.MatchString(pattern)
+	p.asciiOnly = p.asciiOnly || slices.ContainsFunc(patternPiece.FindAllString(pattern, -1), func(piece string) bool { return piece == `\b` || piece == `\B` })
+	p.extended = p.extended || slices.Contains(escapes.FindAllString(pattern, -1), `\Z`)
 	pattern = escapes.ReplaceAllStringFunc(pattern, goEscape)
+	if p.whole {
+		// Once it is known to parse, no parenthesis of its own can close the group.
+		if _, err := parsePattern(pattern); err != nil {
+			return err
+		}
+		return p.compile(`\A(?:`+pattern+`)\z`, false)
+	}
 
 	for strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
 		end := groupEnd(pattern, 1)
 		if end < 0 {
 			return errors.New("a parenthesis is not closed")
 		}
-		if err := p.compile(b, "^(?:"+pattern[4:end]+")", pattern[3] == '!'); err != nil {
+		if err := p.compile("^(?:"+pattern[4:end]+")", pattern[3] == '!'); err != nil {
 			return err
 		}
 		// Only the first of several alternatives is subject to it; applying it to all is stricter.
 		pattern = "^" + pattern[end+1:]
 	}
-	if p.whole {
-		// Once it is known to parse, no parenthesis of its own can close the group.
-		if _, err := parsePattern(pattern); err != nil {
-			return err
-		}
-		pattern = `\A(?:` + pattern + `)\z`
-	}
-	return p.compile(b, pattern, false)
+	return p.compile(pattern, false)
 }
 
 func parsePattern(pattern string) (*syntax.Regexp, error) {
-	re, err := syntax.Parse(pattern, syntax.Perl)
+	re, err := syntax.Parse(markLookaheads(pattern), syntax.Perl)
 	switch e, ok := errors.AsType[*syntax.Error](err); {
 	case !ok:
 		return re, err
-	case e.Expr == "(?=" || e.Expr == "(?!":
-		return nil, fmt.Errorf("a lookahead, %s, is supported only at the start", e.Expr)
+	case strings.HasPrefix(e.Expr, "(?<=") || strings.HasPrefix(e.Expr, "(?<!"):
+		return nil, fmt.Errorf("a lookbehind, %.4s, is not supported", e.Expr)
 	case e.Code == syntax.ErrInvalidRepeatOp && strings.HasSuffix(e.Expr, "+"):
 		return nil, fmt.Errorf("a possessive repetition, %.40s, is not supported", e.Expr)
 	case e.Code == syntax.ErrInvalidRepeatSize:
@@ -85,9 +82,11 @@ func parsePattern(pattern string) (*syntax.Regexp, error) {
 	}
 }
 
-// goEscape respells ECMAScript's escapes for code points.
+// goEscape respells ECMAScript's escapes for code points, and Python's for the end.
 func goEscape(escape string) string {
 	switch {
+	case escape == `\Z`:
+		return `\z`
 	case escape == `\u{`:
 		return `\x{`
 	case len(escape) == len(`\u0000`):
@@ -116,26 +115,35 @@ func groupEnd(pattern string, start int) int {
 	return -1
 }
 
-func (p *product) compile(b *automaton.Builder, pattern string, negated bool) error {
-	re, err := parsePattern(pattern)
-	if err != nil {
-		return err
-	}
-	if !b.Spend(expandedSize(re)) {
-		return nil
-	}
-	anything := &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
-	prog, err := syntax.Compile((&syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anything, re, anything}}).Simplify())
-	if err != nil {
-		return err
-	}
-	for _, inst := range prog.Inst {
-		if inst.Op == syntax.InstEmptyWidth && syntax.EmptyOp(inst.Arg)&^(syntax.EmptyBeginText|syntax.EmptyEndText) != 0 {
-			return errors.New(`of the assertions only ^ and $ are supported, and not in multi-line mode`)
+// markLookaheads turns lookaheads into groups that Go can parse, and newProgram can find.
+func markLookaheads(pattern string) string {
+	return patternPiece.ReplaceAllStringFunc(pattern, func(piece string) string {
+		switch piece {
+		case "(?=":
+			return "(?P<" + aheadName + ">"
+		case "(?!":
+			return "(?P<" + notAheadName + ">"
 		}
+		return piece
+	})
+}
+
+func (p *product) compile(pattern string, negated bool) error {
+	re, err := parsePattern(pattern)
+	if err != nil || !p.builder.Spend(expandedSize(re)) {
+		return err
 	}
-	p.programs = append(p.programs, program{prog, negated})
+	if !isAnchored(re) {
+		re = concat(anything(), re)
+	}
+	program := newProgram(&p.programSet, re, negated)
+	p.programs = append(p.programs, program)
+	p.extended = p.extended || program.asserts || len(program.ahead) > 0
 	return nil
+}
+
+func isAnchored(re *syntax.Regexp) bool {
+	return re.Op == syntax.OpBeginText || re.Op == syntax.OpConcat && isAnchored(re.Sub[0])
 }
 
 // expandedSize is the size of a pattern with its counted repetitions written out.
@@ -161,44 +169,4 @@ func (p *product) alphabet() []rune {
 		return []rune{'\t', '\n', ' ', '~'}
 	}
 	return p.allowed
-}
-
-// reach returns the instructions that wait for a character after those at pcs, and
-// whether the string may end here.
-func (p program) reach(pcs []uint32, atStart bool) (waiting []uint32, matched bool) {
-	type visit struct {
-		pc    uint32
-		ended bool // a $ has been passed
-	}
-	seen := map[visit]bool{}
-	var walk func(v visit)
-	walk = func(v visit) {
-		if seen[v] {
-			return
-		}
-		seen[v] = true
-		switch inst := &p.Inst[v.pc]; inst.Op {
-		case syntax.InstFail:
-		case syntax.InstMatch:
-			matched = true
-		case syntax.InstAlt, syntax.InstAltMatch:
-			walk(visit{inst.Out, v.ended})
-			walk(visit{inst.Arg, v.ended})
-		case syntax.InstCapture, syntax.InstNop:
-			walk(visit{inst.Out, v.ended})
-		case syntax.InstEmptyWidth:
-			if isEnd := syntax.EmptyOp(inst.Arg) == syntax.EmptyEndText; isEnd || atStart {
-				walk(visit{inst.Out, v.ended || isEnd})
-			}
-		default:
-			if !v.ended {
-				waiting = append(waiting, v.pc)
-			}
-		}
-	}
-	for _, pc := range pcs {
-		walk(visit{pc: pc})
-	}
-	slices.Sort(waiting)
-	return waiting, matched
 }

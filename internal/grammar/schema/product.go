@@ -1,10 +1,9 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
-	"strconv"
-	"unicode"
 
 	"github.com/baton-serving/baton/internal/grammar/automaton"
 )
@@ -12,7 +11,7 @@ import (
 // productState is a state of the deterministic automaton that runs all the patterns of a
 // product at once.
 type productState struct {
-	waiting  [][]uint32 // for each program
+	parts    []*programState
 	accepts  bool
 	edges    []productEdge
 	distance int // the fewest characters to an accepting state, or Unbounded
@@ -25,6 +24,7 @@ type productEdge struct {
 
 // matching is the rest of a string that satisfies the product, with its closing quote.
 func (c *Compiler) matching(p *product, length span) *expr {
+	c.extended = c.extended || p.extended
 	states := c.atLeast(c.determinize(p), length.min)
 	measureDistances(states)
 	if states[0].distance > length.max {
@@ -77,68 +77,57 @@ func (c *Compiler) atLeast(first *productState, least int) (states []*productSta
 	return states
 }
 
-// keyOf returns a map key for lists of numbers.
-func keyOf[T rune | uint32](lists ...[]T) string {
-	var key []byte
-	for _, list := range lists {
-		key = binary.AppendUvarint(key, uint64(len(list)))
-		for _, n := range list {
-			key = binary.AppendUvarint(key, uint64(n))
-		}
-	}
-	return string(key)
-}
-
 // determinize returns the product's first state.
 func (c *Compiler) determinize(p *product) *productState {
 	var states []*productState
 	known := map[string]*productState{}
-	reach := func(pcs [][]uint32, atStart bool) *productState {
-		s := &productState{accepts: true}
-		for i, program := range p.programs {
-			waiting, matched := program.reach(pcs[i], atStart)
-			c.Spend(2 + len(waiting)/2)
-			s.waiting, s.accepts = append(s.waiting, waiting), s.accepts && matched != program.negated
+	// stateOf returns nil if no text can be accepted from there.
+	stateOf := func(parts []*programState) *productState {
+		var key []byte
+		accepts := true
+		for _, part := range parts {
+			if !part.accepts() && part.settled() {
+				return nil
+			}
+			key, accepts = binary.AppendUvarint(key, part.id), accepts && part.accepts()
 		}
-		key := keyOf(s.waiting...) + strconv.FormatBool(s.accepts)
-		if known[key] == nil {
-			known[key], states = s, append(states, s)
+		if known[string(key)] == nil && c.Spend(len(parts)) {
+			known[string(key)] = &productState{parts: slices.Clone(parts), accepts: accepts}
+			states = append(states, known[string(key)])
 		}
-		return known[key]
+		return known[string(key)]
 	}
-	var starts [][]uint32
+	var starts []*programState
 	for _, program := range p.programs {
-		starts = append(starts, []uint32{uint32(program.Start)})
+		starts = append(starts, program.start(textStart))
 	}
-	first := reach(starts, true)
+	first := cmp.Or(stateOf(starts), &productState{})
 	for i := 0; i < len(states) && c.Err() == nil; i++ {
-		c.addEdges(p, states[i], reach)
+		c.addEdges(p, states[i], stateOf)
 	}
 	return first
 }
 
-func (c *Compiler) addEdges(p *product, s *productState, reach func([][]uint32, bool) *productState) {
-	alphabet, cuts := p.alphabet(), p.cuts(s)
-	targets := map[string]*productState{} // Most ranges lead where another has led.
+func (c *Compiler) addEdges(p *product, s *productState, stateOf func([]*programState) *productState) {
+	alphabet := p.alphabet()
+	cuts := appendEdges(nil, alphabet)
+	for _, part := range s.parts {
+		cuts = part.appendCuts(cuts)
+	}
+	slices.Sort(cuts)
+	cuts = slices.Compact(cuts)
+	next := make([]*programState, len(s.parts))
 	for i := 0; i+1 < len(cuts) && c.Err() == nil; i++ {
 		first, last := cuts[i], cuts[i+1]-1
 		if at, isEnd := slices.BinarySearch(alphabet, first); !isEnd && at%2 == 0 {
 			continue
 		}
-		next := make([][]uint32, len(p.programs))
-		for j, program := range p.programs {
-			c.Spend(len(s.waiting[j]) / 16)
-			for _, pc := range s.waiting[j] {
-				if inst := &program.Inst[pc]; inst.MatchRune(first) {
-					next[j] = append(next[j], inst.Out)
-				}
-			}
+		for j, part := range s.parts {
+			next[j] = part.after(first)
 		}
-		key := keyOf(next...)
-		if targets[key] == nil {
-			targets[key] = reach(next, false)
+		if to := stateOf(next); to != nil {
+			s.addRange(to, first, last)
 		}
-		s.addRange(targets[key], first, last)
 	}
 	c.Spend(len(cuts) / 4)
 }
@@ -152,34 +141,6 @@ func (s *productState) addRange(to *productState, first, last rune) {
 	} else {
 		s.edges[i].ranges = append(ranges, first, last)
 	}
-}
-
-// cuts returns, in order, the characters at which the state's behaviour may change.
-func (p *product) cuts(s *productState) []rune {
-	var cuts []rune
-	addRanges := func(ranges []rune) {
-		for i, r := range ranges {
-			cuts = append(cuts, r+rune(i%2))
-		}
-	}
-	addRanges(p.alphabet())
-	for i, program := range p.programs {
-		for _, pc := range s.waiting[i] {
-			runes := program.Inst[pc].Rune
-			if len(runes) != 1 {
-				addRanges(runes)
-				continue
-			}
-			// One character may stand for its other cases too.
-			for r := unicode.SimpleFold(runes[0]); ; r = unicode.SimpleFold(r) {
-				if cuts = append(cuts, r, r+1); r == runes[0] {
-					break
-				}
-			}
-		}
-	}
-	slices.Sort(cuts)
-	return slices.Compact(cuts)
 }
 
 func measureDistances(states []*productState) {

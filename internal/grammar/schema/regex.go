@@ -10,10 +10,10 @@ import (
 
 // Regex returns the texts that a regular expression, as Python or Rust writes it, matches as a whole.
 func (c *Compiler) Regex(pattern string) *expr {
-	p := product{whole: true}
+	p := product{programSet: programSet{builder: c.Builder}, whole: true}
 	translated, err := translate(pattern)
 	if err == nil {
-		err = p.add(c.Builder, translated)
+		err = p.add(translated)
 	}
 	if err != nil {
 		c.Fail(fmt.Errorf("the regular expression is not usable: %w", err))
@@ -35,8 +35,7 @@ var (
 	nestedClass = regexp.MustCompile(`^\[(\\.|[^\[\]\\])+\](\\.|[^\[\]\\])*\]`)
 
 	unsupported = []struct{ start, name string }{
-		{"(?<=", "a lookbehind"}, {"(?<!", "a lookbehind"}, {"(?>", "an atomic group"},
-		{"(?P=", "a backreference"}, {"(?(", "a conditional group"},
+		{"(?>", "an atomic group"}, {"(?P=", "a backreference"}, {"(?(", "a conditional group"},
 	}
 )
 
@@ -77,12 +76,8 @@ func translatePiece(piece, rest string, inClass bool) (string, error) {
 		return "", errors.New(`a nested class is not supported; write \[ for the character`)
 	case inClass:
 		return piece, nil
-	case piece == `\Z`:
-		return `\z`, nil
 	case len(piece) == 2 && piece[0] == '\\' && '1' <= piece[1] && piece[1] <= '9':
 		return "", fmt.Errorf("a backreference, %s, is not supported", piece)
-	case piece == `\b` || piece == `\B`:
-		return "", fmt.Errorf("a word boundary, %s, is not supported", piece)
 	case strings.HasPrefix(piece, "{,"):
 		return "{0" + piece[1:], nil
 	case strings.HasPrefix(piece, "(?#"):

@@ -32,19 +32,19 @@ func (c *Compiler) string(all conjunction) *expr {
 }
 
 func (c *Compiler) productOf(all conjunction) *product {
-	p := &product{allowed: patternAlphabet()}
+	p := &product{programSet: programSet{builder: c.Builder}, allowed: patternAlphabet()}
 	for _, n := range all {
 		for _, pattern := range c.patternsOf(n) {
-			if err := p.add(c.Builder, pattern); err != nil {
+			if err := p.add(pattern); err != nil {
 				c.refuse(n, "pattern", "cannot be enforced: "+err.Error())
 			}
 		}
 	}
 	if c.keyPattern != "" {
-		c.Fail(p.compile(c.Builder, c.keyPattern, false))
+		c.Fail(p.compile(c.keyPattern, false))
 	}
 	for _, stop := range c.stops {
-		c.Fail(p.compile(c.Builder, regexp.QuoteMeta(stop), true))
+		c.Fail(p.compile(regexp.QuoteMeta(stop), true))
 	}
 	return p
 }
@@ -78,7 +78,7 @@ func (c *Compiler) plainChar() *expr {
 
 // chars is one character of a string from some ranges, given as first and last.
 func (c *Compiler) chars(ranges []rune) *expr {
-	key := keyOf(ranges)
+	key := fmt.Sprint(ranges)
 	if e := c.runeSets[key]; e != nil {
 		return e
 	}
