@@ -11,7 +11,7 @@ import (
 // forwardedConstraint reads what a forwarded body demands of the answer, in whichever server's
 // spelling, or returns nil. An engine ignores the spellings of others without a word.
 func forwardedConstraint(route Route, body fields) *batonv1.Constraint {
-	if route.Work != Generating || route.NamedEvents { // Responses and Messages have one spelling each
+	if route.Work != Generating || route.Format == Responses || route.Format == Messages { // Responses and Messages have one spelling each
 		return nil
 	}
 	f := fields{source: body.source, values: maps.Clone(body.values), verdict: &verdict{}}.withGroups()
