@@ -5,13 +5,16 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/cluster/fingerprint"
 	"github.com/baton-serving/baton/internal/hf/text"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/format"
 )
 
 // Revision is all that the router takes from a worker in order to plan a request. It never
@@ -24,7 +27,9 @@ type Revision struct {
 	// Engine is nil for Baton's own workers.
 	Engine *batonv1.Engine
 	// Text is nil if every request must be forwarded.
-	Text     *text.Model
+	Text *text.Model
+	// Format is nil unless Text has a chat template.
+	Format   *format.Model
 	PageSize int
 	// LongestToken is in bytes.
 	LongestToken int
@@ -48,6 +53,22 @@ func (r *Revision) Limits() Limits {
 	r.pool.fleet.mu.Lock()
 	defer r.pool.fleet.mu.Unlock()
 	return r.pool.limits
+}
+
+// CountWorkers counts the pool's workers that could now take a request that needs a feature,
+// and all that lack the feature.
+func (r *Revision) CountWorkers(name string) (with, without int) {
+	r.pool.fleet.mu.Lock()
+	defer r.pool.fleet.mu.Unlock()
+	for _, w := range r.pool.workers {
+		switch {
+		case !slices.Contains(w.features, name):
+			without++
+		case w.takes(demand{features: feature.Set{name}}):
+			with++
+		}
+	}
+	return with, without
 }
 
 // Attached reports whether the workers stand in front of other engines.
@@ -77,7 +98,8 @@ func newRevision(p *pool, worker *batonv1.DescribeResponse, files *textFiles) *R
 	}
 	return &Revision{
 		ID:    shortDigest(identity...),
-		Model: model, Engine: engine, Text: files.model, PageSize: p.pageSize, LongestToken: files.longestToken, Created: p.created,
+		Model: model, Engine: engine, Text: files.model, Format: files.format,
+		PageSize: p.pageSize, LongestToken: files.longestToken, Created: p.created,
 		pool: p, textDigest: files.digest, computes: fingerprint.Digest(logits, 0),
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/hf/text"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/format"
 )
 
 const (
@@ -18,10 +19,11 @@ const (
 )
 
 // textFiles is a tokenizer, a chat template and generation defaults, loaded once for all
-// workers that have the same files.
+// workers that have the same files and name the same parsers.
 type textFiles struct {
 	digest       string
 	model        *text.Model
+	format       *format.Model
 	longestToken int
 }
 
@@ -31,7 +33,9 @@ func (f *Fleet) textOf(ctx context.Context, client batonv1.WorkerServiceClient, 
 	if worker.GetEngine().GetForwardAll() != "" {
 		return &textFiles{}, nil
 	}
-	digest := worker.GetModel().GetTextDigest()
+	toolCalls, reasoning := worker.GetModel().GetToolCallParser(), worker.GetModel().GetReasoningParser()
+	parsers := fmt.Sprintf(" %q %q", toolCalls, reasoning)
+	digest := worker.GetModel().GetTextDigest() + parsers
 	if known := f.knownText(digest); known != nil {
 		return known, nil
 	}
@@ -44,7 +48,7 @@ func (f *Fleet) textOf(ctx context.Context, client batonv1.WorkerServiceClient, 
 	if err != nil {
 		return nil, err
 	}
-	digest = text.Digest(files)
+	digest = text.Digest(files) + parsers
 	if known := f.knownText(digest); known != nil {
 		return known, nil
 	}
@@ -52,6 +56,11 @@ func (f *Fleet) textOf(ctx context.Context, client batonv1.WorkerServiceClient, 
 	if loaded.model, err = text.Load(files); err != nil {
 		return nil, err
 	}
+	preferred, err := format.Named(toolCalls, reasoning)
+	if err != nil { // a later release may know more names
+		f.cfg.Log.Warn("a worker names a parser that this router lacks, so its template decides", "model", worker.GetModel().GetName(), "error", err)
+	}
+	loaded.format = format.Detect(loaded.model.Template, loaded.model.Tokenizer, preferred)
 	for id := range int32(loaded.model.Tokenizer.Size()) {
 		loaded.longestToken = max(loaded.longestToken, len(loaded.model.Tokenizer.Bytes(id)))
 	}

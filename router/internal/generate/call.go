@@ -80,7 +80,8 @@ type Call struct {
 	receiver Receiver
 	replies  ReplyReceiver
 
-	generated atomic.Int64
+	// generated counts the tokens of all choices, and reasoned those of them that are reasoning.
+	generated, reasoned atomic.Int64
 
 	mu        sync.Mutex
 	ttft      time.Duration
@@ -196,5 +197,5 @@ func (c *Call) newSequence(sink relay.Sink, prompt []int32, pages []uint64) *rel
 func (c *Call) Usage() reply.Usage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return reply.Usage{Prompt: c.promptTokens, Cached: c.cached, Completion: int(c.generated.Load())}
+	return reply.Usage{Prompt: c.promptTokens, Cached: c.cached, Completion: int(c.generated.Load()), Reasoning: int(c.reasoned.Load())}
 }

@@ -76,6 +76,7 @@ func (c *choice) runFamily(ctx context.Context) error {
 func (c *choice) run(ctx context.Context) error {
 	call := c.call
 	c.decoder = output.NewDecoder(&c.options, c.tokens)
+	defer c.decoder.Close()
 	sequence := call.newSequence(c, c.tokens, c.pages)
 	sequence.NewAttempt = c.newAttempt
 	if c.delta.Index > 0 {
@@ -123,12 +124,16 @@ func (c *choice) begin(prefill relay.Prefill) {
 
 func (c *choice) Tokens(from *output.Source, tokens []int32, logprobs []*batonv1.Logprobs, now time.Time) relay.Progress {
 	c.delta.Source = from
+	reasoned := c.decoder.ReasoningTokens()
 	for i := 0; i < len(tokens) && c.delta.Finish == ""; i++ {
 		var own *batonv1.Logprobs
 		if len(logprobs) > 0 {
 			own = logprobs[i]
 		}
 		c.decoder.Push(&c.delta, tokens[i], own)
+	}
+	if more := c.decoder.ReasoningTokens() - reasoned; more > 0 {
+		c.call.reasoned.Add(int64(more))
 	}
 	taken := len(c.delta.Tokens)
 	if c.count == 0 {

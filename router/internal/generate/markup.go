@@ -1,133 +1,169 @@
 package generate
 
 import (
-	"cmp"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/grammar"
-	"github.com/baton-serving/baton/internal/hf/text"
+	"github.com/baton-serving/baton/internal/grammar/automaton"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/api"
-	"github.com/baton-serving/baton/router/internal/output"
+	"github.com/baton-serving/baton/router/internal/format"
 )
 
-// outputFormat is what a chat template shows of how its model writes an answer.
-type outputFormat struct {
-	// mayReason says that the answer can start with reasoning, and inReasoning that the
-	// prompt has opened it.
-	mayReason, inReasoning bool
-	// knowsTools says that the template shows tools to the model. Calls are then in tags,
-	// as Hermes and Qwen write them, in a foreign format that is not parsed, as Mistral's
-	// and Qwen3-Coder's are, or else bare, as Llama 3 writes them.
-	knowsTools, taggedCalls, foreignCalls bool
-}
-
-func outputFormatOf(model *text.Model, prompt string) outputFormat {
-	source, end := model.Template.Source(), strings.TrimRight(prompt, " \n")
-	mayReason := strings.Contains(source, "think>") && !strings.HasSuffix(end, output.ThinkClose)
-	return outputFormat{
-		mayReason: mayReason, inReasoning: mayReason && strings.HasSuffix(end, output.ThinkOpen),
-		knowsTools: strings.Contains(source, "tools"), taggedCalls: strings.Contains(source, output.CallOpen),
-		foreignCalls: strings.Contains(source, "[TOOL_CALLS]") || strings.Contains(source, "<function="),
+// shapeAnswer settles what the answer to a prompt is searched for, and the grammar that it must follow.
+func (p *Plan) shapeAnswer(prompt string) error {
+	req := p.Request
+	if err := p.checkAuto(); err != nil {
+		return orForward(p.Revision, "Baton does not parse this model's tool calls", err)
 	}
+	// Encoding drops white space before it checks the size, but may also make the rest six times as large.
+	if size := schemaBytes(req); size > 4*grammar.MaxSpecBytes {
+		field := constraintField(req)
+		return api.Invalid(field, "%s cannot be enforced: the schemas take %d bytes; the limit is %d", field, size, grammar.MaxSpecBytes)
+	}
+	if p.suitsOldWorkers() {
+		return p.shapeForOldWorkers(prompt)
+	}
+	if req.Conversation != nil {
+		p.output.Syntax = p.Revision.Format.Expect(prompt, formatRequest(req))
+	}
+	reasons := p.output.Syntax != nil && p.output.Syntax.Reasoning != nil
+	if req.Constrained() || checksCalls(req) || reasons && req.ReasoningBudget != nil {
+		return p.constrain()
+	}
+	return nil
 }
 
-// checkAuto refuses to leave calls to a model none of whose calls would come back. It lets
-// the model put a tool's result into words, because a tool loop ends that way.
-func (p *Plan) checkAuto(format outputFormat) error {
-	tools, why := p.Request.Tools, "does not show tools to the model"
+// needsGrammar foresees shapeAnswer's choice, before the model is known.
+func needsGrammar(req *api.Request) bool {
+	return req.Constrained() || checksCalls(req) || req.ReasoningBudget != nil
+}
+
+// checksCalls reports whether the request asks for calls to be constrained. Under a plain "auto"
+// they are not: masks would slow every step of an agent, and an attached engine could not be sent
+// token ids. The parser then takes only the names of offered tools.
+func checksCalls(req *api.Request) bool {
+	tools := req.Tools
+	return len(tools.Offered) > 0 &&
+		(tools.Required || tools.Restricted || slices.ContainsFunc(tools.Offered, func(tool api.Tool) bool { return tool.Strict }))
+}
+
+// checkAuto refuses to leave calls to a model none of whose calls would come back. A model that
+// is never shown the tools may still put a tool's result into words, because a tool loop ends that way.
+func (p *Plan) checkAuto() error {
+	tools, model := p.Request.Tools, p.Revision.Format
+	why := "does not show tools to the model"
 	switch {
-	case len(tools.Offered) == 0 || tools.Required || tools.Answered:
+	case len(tools.Offered) == 0 || tools.Required:
 		return nil
-	case format.foreignCalls:
-		why = "has calls in neither the Hermes nor the Llama 3 format"
-	case format.knowsTools:
+	case !model.ShowsTools && tools.Answered, model.ShowsTools && model.Calls != nil:
 		return nil
+	case model.ShowsTools:
+		why = "has calls in no format that Baton knows (--tool-call-parser can name one)"
 	}
 	err := api.Unsupported("tool_choice", `tool_choice "auto"`)
 	err.Message += fmt.Sprintf(`: the chat template of %q %s. Name one of the tools, or use "required" or "none"`, p.Revision.Model.GetName(), why)
 	return err
 }
 
-// shapeAnswer settles what the answer is searched for, and the grammar that it must follow.
-func (p *Plan) shapeAnswer(format outputFormat) error {
-	req, tools := p.Request, p.Request.Tools
-	if err := p.checkAuto(format); err != nil {
-		return orForward(p.Revision, "Baton does not parse this model's tool calls", err)
+func formatRequest(req *api.Request) format.Request {
+	asked := format.Request{
+		Required: req.Tools.Required, SingleCall: !req.Tools.Parallel,
+		Structured: req.Constrained(), Enforced: req.Constrained() || checksCalls(req),
+		KeepReasoning: !req.SplitReasoning, ShowSpecial: !req.SkipSpecial,
 	}
-	p.output.Markup = output.Markup{
-		Reasoning: format.mayReason && req.SplitReasoning, InReasoning: format.inReasoning,
-		BareCalls: !format.taggedCalls, SingleCall: !tools.Parallel, Structured: req.Schema != nil,
+	for _, tool := range req.Tools.Offered {
+		asked.Tools = append(asked.Tools, format.Tool{Name: tool.Name, Parameters: tool.Parameters, Strict: tool.Strict})
 	}
-	for _, tool := range tools.Offered {
-		p.output.Markup.Tools = append(p.output.Markup.Tools, tool.Name)
+	if req.Conversation.ContinueFinalMessage {
+		asked.Begun = format.LastContent(req.Conversation.Messages)
 	}
-	if !needsGrammar(req) {
-		return nil
-	}
-	return p.constrain(format)
+	return asked
 }
 
-func needsGrammar(req *api.Request) bool { return req.Schema != nil || req.Tools.Required }
-
-func (p *Plan) constrain(format outputFormat) error {
-	req := p.Request
-	answer, field := req.Schema, req.SchemaField
-	if req.Tools.Required {
-		answer, field = nil, "tools"
+// constrain gives the plan its grammar.
+func (p *Plan) constrain() error {
+	req, syntax := p.Request, p.output.Syntax
+	spec := grammar.Spec{Reply: answerRule(req)}
+	if syntax != nil {
+		spec = grammar.Spec{Reply: syntax.Grammar(spec.Reply), Begun: syntax.Begun}
 	}
-	// Encoding drops white space before it checks the size, but may also make the rest six times as large.
-	size := len(answer)
-	for _, tool := range req.Tools.Offered {
-		size += len(tool.Parameters)
-	}
-	if size > 4*grammar.MaxSpecBytes {
-		return api.Invalid(field, "%s cannot be enforced: the schemas take %d bytes; the limit is %d", field, size, grammar.MaxSpecBytes)
-	}
-	spec := grammar.Spec{Answer: answer, Calls: p.callForms(format)}
-	start, end := p.marker(output.ThinkOpen), p.marker(output.ThinkClose)
-	if format.mayReason && start.Token != nil && end.Token != nil {
-		spec.Reasoning = &grammar.Reasoning{Start: *start.Token, End: *end.Token, Open: format.inReasoning}
-	} else {
-		p.output.Markup.Reasoning = false // the grammar leaves no room for it
+	if syntax != nil && syntax.Reasoning != nil {
+		spec.Budget = req.ReasoningBudget
 	}
 	encoded, err := spec.Encode()
-	if err != nil {
+	if errors.Is(err, grammar.ErrBegun) && req.Tools.Required && syntax.SkipBegun() {
+		return p.constrain()
+	}
+	return p.setGrammar(encoded, err)
+}
+
+// setGrammar takes the result of encoding a spec.
+func (p *Plan) setGrammar(encoded []byte, err error) error {
+	switch req := p.Request; {
+	case errors.Is(err, grammar.ErrBegun):
+		return api.Invalid("messages", "the final message cannot be continued: its text does not start an answer that fits %s", constraintField(req))
+	case err != nil:
+		field := faultyField(req, err)
 		return api.Invalid(field, "%s cannot be enforced: %v", field, err)
 	}
 	p.grammar = &batonv1.Grammar{Spec: encoded, EndTokens: p.Revision.Text.Generation.EOS}
+	if grammar.NeedsRules(encoded) {
+		p.needs = append(p.needs, feature.GrammarRules)
+	}
 	return nil
 }
 
-// callForms spells a call of each tool as the model was trained to.
-func (p *Plan) callForms(format outputFormat) *grammar.Calls {
-	tools := p.Request.Tools
-	if len(tools.Offered) == 0 {
-		return nil
+func answerRule(req *api.Request) *grammar.Rule {
+	switch {
+	case req.Schema != nil:
+		return grammar.JSON(req.Schema)
+	case req.Regex != "":
+		return grammar.Regex(req.Regex)
 	}
-	calls := &grammar.Calls{Repeat: tools.Parallel, Separator: "; "}
-	if format.taggedCalls {
-		calls.Separator = "\n"
-	}
-	for _, tool := range tools.Offered {
-		name, _ := json.Marshal(tool.Name) // a string, so it cannot fail
-		arguments := grammar.Part{Arguments: json.RawMessage(cmp.Or(string(tool.Parameters), grammar.NoArguments))}
-		form := []grammar.Part{{Text: fmt.Sprintf(`{"name": %s, "parameters": `, name)}, arguments, {Text: "}"}}
-		if format.taggedCalls {
-			head := grammar.Part{Text: fmt.Sprintf("\n"+`{"name": %s, "arguments": `, name)}
-			form = []grammar.Part{p.marker(output.CallOpen), head, arguments, {Text: "}\n"}, p.marker(output.CallClose)}
-		}
-		calls.Forms = append(calls.Forms, form)
-	}
-	return calls
+	return grammar.OneOf(req.Choices...)
 }
 
-// marker is a tag's own token, if the vocabulary has one.
-func (p *Plan) marker(tag string) grammar.Part {
-	if id, ok := p.Revision.Text.Tokenizer.ID(tag); ok {
-		return grammar.Part{Token: &id}
+func schemaBytes(req *api.Request) int {
+	size := len(req.Schema)
+	for _, tool := range checkedTools(req) {
+		size += len(tool.Parameters)
 	}
-	return grammar.Part{Text: tag}
+	return size
+}
+
+// checkedTools are those whose schemas are in the grammar.
+func checkedTools(req *api.Request) []api.Tool {
+	return slices.DeleteFunc(slices.Clone(req.Tools.Offered), func(tool api.Tool) bool {
+		return tool.Parameters == nil || !tool.Strict && !req.Tools.Required && !req.Constrained()
+	})
+}
+
+// constraintField is the field that asks for the grammar.
+func constraintField(req *api.Request) string {
+	switch {
+	case req.Constrained() && !req.Tools.Required:
+		return req.SchemaField
+	case checksCalls(req):
+		return "tools"
+	}
+	return req.ReasoningBudgetField
+}
+
+// faultyField finds the tool, if any, whose schema has failed a grammar. It does not look once a
+// limit has been passed, since the search could then take as many times that limit as there are tools.
+func faultyField(req *api.Request, err error) string {
+	if errors.Is(err, automaton.ErrTooLarge) || schemaBytes(req) > grammar.MaxSpecBytes/8 {
+		return constraintField(req)
+	}
+	for _, tool := range checkedTools(req) {
+		_, alone := grammar.Spec{Reply: grammar.Arguments(tool.Parameters, grammar.Style{})}.Encode()
+		if alone != nil {
+			return tool.Field
+		}
+	}
+	return constraintField(req)
 }

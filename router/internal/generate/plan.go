@@ -85,13 +85,9 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 	p.output = output.Options{
 		Tokenizer: revision.Text.Tokenizer, MinTokens: req.MinTokens, StopTokens: p.stopTokens,
 		Stops: output.NewStops(req.Stop), KeepStop: req.KeepStop, SkipSpecial: req.SkipSpecial, Echo: req.Echo, TopLogprobs: req.TopLogprobs,
-		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage,
+		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage, HideReasoning: req.HideReasoning,
 	}
-	var format outputFormat
-	if req.Conversation != nil {
-		format = outputFormatOf(revision.Text, prompts[0].Text)
-	}
-	if err := p.shapeAnswer(format); err != nil {
+	if err := p.shapeAnswer(prompts[0].Text); err != nil {
 		return nil, err
 	}
 	req.Conversation, req.Prompts, req.Schema, req.Tools = nil, nil, nil, api.ToolUse{}
@@ -123,10 +119,11 @@ func render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 	case template == nil:
 		return nil, api.Invalid(input.Field, "the model %q has no chat template: send a prompt to /v1/completions", revision.Model.GetName())
 	}
-	rendered, err := renderOrFold(template, chat.Request{
+	request := chat.Request{
 		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
 		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinalMessage: c.ContinueFinalMessage, Now: time.Now(),
-	}, c)
+	}
+	rendered, err := revision.Format.Render(request, func(request chat.Request) (string, error) { return renderOrFold(template, request, c) })
 	if errors.Is(err, chat.ErrKwargs) {
 		return nil, api.Invalid("chat_template_kwargs", "%v", err)
 	} else if err != nil {

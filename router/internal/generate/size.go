@@ -71,12 +71,9 @@ func (p *Plan) bodyBytes() int {
 
 // IdleSize is what is left of Size once the plan has run.
 func (p *Plan) IdleSize() int64 {
-	size := len(p.grammar.GetSpec()) + p.output.Stops.Size() + p.bodyBytes() + p.Request.Response.Size()
+	size := len(p.grammar.GetSpec()) + p.output.Stops.Size() + p.output.Syntax.Size() + p.bodyBytes() + p.Request.Response.Size()
 	for _, prompt := range p.prompts {
 		size += 4*cap(prompt.tokens) + len(prompt.echo)
-	}
-	for _, name := range p.output.Markup.Tools {
-		size += len(name)
 	}
 	return int64(size)
 }

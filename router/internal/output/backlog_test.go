@@ -3,7 +3,6 @@ package output
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -39,7 +38,7 @@ func TestABacklogGivesBackTheDeltasThatItTook(t *testing.T) {
 			case 1:
 				d.Finish, d.StopString = Stop, "x"
 			case 2:
-				d.addCall(0, "", "f", text.Draw(t, "arguments"))
+				d.addCall(Call{Name: "f", Arguments: text.Draw(t, "arguments")})
 			}
 			backlog.Add(&d)
 			want, indices = append(want, describe(&d)), append(indices, d.Index)
@@ -54,23 +53,4 @@ func TestABacklogGivesBackTheDeltasThatItTook(t *testing.T) {
 			t.Fatalf("got %q\nwant %q", got, want)
 		}
 	})
-}
-
-func TestAParserHoldsBackOnlySoMuchAndLosesNothing(t *testing.T) {
-	long := strings.Repeat(" ", 2*maxHeld)
-	for _, test := range []struct{ text, want string }{
-		{"a" + long, "|a" + long},
-		{"<think>a" + long, "a" + long + "|"},
-		{`<tool_call>{"arguments":"` + long, `|<tool_call>{"arguments":"` + long},
-		{`<tool_call>{"name":"f","arguments":{` + long, `||0:f({` + long + ")"},
-	} {
-		markup := Markup{Reasoning: true, Tools: []string{"f"}}
-		p, sent := newParser(markup), &Delta{}
-		if p.write(sent, []byte(test.text)); sent.Size() < maxHeld || len(p.held) > maxHeld || len(p.call.text) > maxHeld+1 {
-			t.Errorf("%.40q: %d bytes were passed on, and %d are held", test.text, sent.Size(), len(p.held)+len(p.call.text))
-		}
-		if got := parse(markup, test.text); got != test.want {
-			t.Errorf("%.40q: got %.40q, of %d bytes", test.text, got, len(got))
-		}
-	}
 }

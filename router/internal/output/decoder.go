@@ -6,6 +6,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/hf/tokenizer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
+	"github.com/baton-serving/baton/router/internal/format"
 )
 
 // Options are the same for all choices of a request.
@@ -21,17 +22,21 @@ type Options struct {
 	Continues   bool
 	Echo        bool
 	TopLogprobs int
-	Markup      Markup
+	// Syntax is nil unless the answer is that of a chat.
+	Syntax        *format.Syntax
+	HideReasoning bool
 }
 
-// Decoder follows one choice.
+// Decoder follows one choice. Its owner must close it.
 type Decoder struct {
 	*Options
-	stream     *tokenizer.Stream
-	search     stopSearch
-	parser     *parser
-	markers    map[int32]string
+	stream *tokenizer.Stream
+	search stopSearch
+	// parser is nil if there is no markup to look for.
+	parser     *format.Parser
+	sink       sink
 	generated  int
+	reasoned   int
 	characters int
 	piece      []byte
 	certain    []byte
@@ -44,23 +49,19 @@ func NewDecoder(options *Options, prompt []int32) *Decoder {
 		prompt = nil
 	}
 	d.stream = options.Tokenizer.NewStream(prompt, options.SkipSpecial)
-	if options.Markup.active() {
-		d.parser = newParser(options.Markup)
-		d.markers = specialMarkers(options.Tokenizer)
-	}
+	d.parser, d.sink.hideReasoning = options.Syntax.NewParser(), options.HideReasoning
 	return d
 }
 
-// specialMarkers finds the markup that this tokenizer would skip as special tokens.
-func specialMarkers(t *tokenizer.Tokenizer) map[int32]string {
-	markers := map[int32]string{}
-	for _, marker := range []string{ThinkOpen, ThinkClose, CallOpen, CallClose} {
-		if id, ok := t.ID(marker); ok && t.IsSpecial(id) {
-			markers[id] = marker
-		}
+// Close frees a decoder, whether or not its choice has finished.
+func (d *Decoder) Close() {
+	if d.parser != nil {
+		d.parser.Close()
 	}
-	return markers
 }
+
+// ReasoningTokens counts the tokens of the reasoning so far, with its markers.
+func (d *Decoder) ReasoningTokens() int { return d.reasoned }
 
 // Begin adds the prompt to the first delta.
 func (d *Decoder) Begin(delta *Delta, prompt *Prompt) {
@@ -80,12 +81,12 @@ func (d *Decoder) Push(delta *Delta, token int32, logprobs *batonv1.Logprobs) {
 	}
 	stops := slices.Contains(d.StopTokens, token)
 	if !stops || d.KeepStop {
-		if marker, ok := d.markers[token]; ok {
-			d.piece = append(d.stream.Flush(d.piece[:0]), marker...)
-		} else {
-			d.piece = d.stream.Append(d.piece[:0], token)
-		}
+		reasoning := d.inReasoning()
+		d.decode(token)
 		d.write(delta)
+		if reasoning || d.inReasoning() {
+			d.reasoned++
+		}
 	}
 	switch {
 	case delta.StopString != "" || stops:
@@ -93,6 +94,19 @@ func (d *Decoder) Push(delta *Delta, token int32, logprobs *batonv1.Logprobs) {
 	case d.generated == d.MaxTokens:
 		d.End(delta, Length)
 	}
+}
+
+func (d *Decoder) inReasoning() bool { return d.parser != nil && d.parser.InReasoning() }
+
+// decode finds a token's text. The parser sees its markers even if they are special tokens.
+func (d *Decoder) decode(token int32) {
+	if d.parser != nil && d.Tokenizer.IsSpecial(token) {
+		if marker, ok := d.parser.Marker(token); ok {
+			d.piece = append(d.stream.Flush(d.piece[:0]), marker...)
+			return
+		}
+	}
+	d.piece = d.stream.Append(d.piece[:0], token)
 }
 
 // End finishes the choice, and lets go of what was held back.
@@ -105,15 +119,21 @@ func (d *Decoder) End(delta *Delta, finish Finish) {
 	if delta.StopString != "" {
 		finish = Stop
 	}
-	if d.parser != nil && d.parser.end(delta) && finish == Stop {
+	if d.sink.delta = delta; d.parser != nil && d.parser.End(&d.sink) && finish == Stop {
 		finish = ToolCalls
 	}
 	delta.Finish = finish
 }
 
+// write searches only the answer for stop strings, and not the reasoning before it.
 func (d *Decoder) write(delta *Delta) {
 	d.characters += utf8.RuneCount(d.piece)
-	d.certain, delta.StopString = d.search.push(d.certain[:0], d.piece, d.generated >= d.MinTokens)
+	answer := d.piece
+	if d.parser != nil {
+		d.sink.delta = delta
+		answer = d.parser.Lead(&d.sink, d.piece)
+	}
+	d.certain, delta.StopString = d.search.push(d.certain[:0], answer, d.generated >= d.MinTokens)
 	if d.KeepStop {
 		d.certain = append(d.certain, delta.StopString...)
 	}
@@ -122,7 +142,7 @@ func (d *Decoder) write(delta *Delta) {
 
 func (d *Decoder) emit(delta *Delta, text []byte) {
 	if d.parser != nil {
-		d.parser.write(delta, text)
+		d.parser.Write(&d.sink, text)
 	} else {
 		delta.Text = append(delta.Text, text...)
 	}

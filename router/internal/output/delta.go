@@ -43,7 +43,7 @@ type Call struct {
 	Index     int
 	ID, Name  string
 	Arguments []byte
-	// TextBefore is how much of its delta's Text came before a call with a Name.
+	// TextBefore is how many bytes of the delta's text came before the call.
 	TextBefore int
 }
 
@@ -57,10 +57,10 @@ func (d *Delta) Merge(next *Delta) {
 		d.Source = next.Source
 	}
 	d.Versions = d.Versions.Add(next.Source, len(next.Tokens))
-	d.extend(next)
 	for _, call := range next.Calls {
-		d.addCall(call.Index, call.ID, call.Name, call.Arguments)
+		d.addCall(call)
 	}
+	d.extend(next)
 }
 
 func (d *Delta) extend(next *Delta) {
@@ -73,23 +73,24 @@ func (d *Delta) extend(next *Delta) {
 
 // Size counts the bytes that the delta holds, without its prompt.
 func (d *Delta) Size() int {
-	const call = 48
+	const call = 72
 	size := len(d.Text) + len(d.Reasoning) + 4*len(d.Tokens) + d.Logprobs.Size() + 4*len(d.Offsets)
 	for _, part := range d.Calls {
 		size += len(part.Arguments)
 		if part.Name != "" {
-			size += call + len(part.Name)
+			size += call + len(part.ID) + len(part.Name)
 		}
 	}
 	return size
 }
 
-func (d *Delta) addCall(index int, id, name string, arguments []byte) {
-	if len(d.Calls) == 0 || d.Calls[len(d.Calls)-1].Index != index {
-		d.Calls = append(d.Calls, Call{Index: index, ID: id, Name: name, TextBefore: len(d.Text)})
+// addCall appends a copy of a call, or of more of the last one.
+func (d *Delta) addCall(call Call) {
+	if len(d.Calls) == 0 || d.Calls[len(d.Calls)-1].Index != call.Index {
+		d.Calls = append(d.Calls, Call{Index: call.Index, ID: call.ID, Name: call.Name, TextBefore: len(d.Text) + call.TextBefore})
 	}
 	last := &d.Calls[len(d.Calls)-1]
-	last.Arguments = append(last.Arguments, arguments...)
+	last.Arguments = append(last.Arguments, call.Arguments...)
 }
 
 // Reset empties the delta and keeps its source and its buffers.
