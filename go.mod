@@ -5,7 +5,6 @@ go 1.26.8
 require (
 	github.com/NVIDIA/go-nvml v0.12.9-0 // later ones print pages of C warnings on every go run
 	github.com/alecthomas/kong v1.17.0
-	github.com/ardanlabs/jinja v1.8.0
 	github.com/dlclark/regexp2/v2 v2.13.3
 	github.com/ebitengine/purego v0.11.3
 	github.com/prometheus/client_golang v1.25.0

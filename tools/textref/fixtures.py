@@ -8,6 +8,7 @@ from typing import Any
 
 from reference import encodings, renderings
 from samples import ODDITIES, PHRASES, conversations
+from templates import CASES, rendered_cases
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 
@@ -18,22 +19,6 @@ LLAMA3 = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lo}\p{M}]*[\p{Ll}\p{Lo}\p{M}]+|\p{Lu}+|\p{N}|\s+(?!\S)"
-# Each tries one thing in which the template engine and Jinja2 could differ.
-SNIPPETS = [
-    "a {{ 1 }}{%- if true %} b{% endif -%}{{ 2 }} c\n",
-    "{% if true %}{{ 1 }}\n  x\n  {#- note #}\n  {%+ if true +%}\ny{% endif %}{% endif %}\n\n",
-    "{% if true %}\r\n  {% if true %}a\r\nb{% endif %}{{ 1 }}  {% endif %}",
-    "{% raw %}\n{{ a }} {% b %}{% endraw %}\n.",
-    r"""{{ 'a\r\u00e9\x41\d' + "\"'}}" }} {{ '| tojson .split(' }} | tojson \n "q" """,
-    "{{ none }} {{ missing }} {{ 1.0 }} {{ [1, 'a', none] }} {{ {'a': {'b': true}} | string }}",
-    "{{ {'b': 'é🙂', 'a': []} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
-    "{{ 'a,b,c'.split(',', 1)[1] }} {{ ' a  b '.split() | length }} {{ 'ab'.startswith(('x', 'a')) }}",
-    "{{ '\u3000a\u3000'.lstrip().upper() }}|{{ not 'ab'.endswith('b') }}|{{ 'a' is sequence }}",
-    "{{ missing is iterable }} {{ 1 is not iterable }} {{ not none is sequence }}",
-    "{{ [{'a': {'b': 1}}, {'a': {}}] | map(attribute='a.b', default=0) | join('+') }}",
-    "{% macro m(x) %}<{{ x }}>{% endmacro %}{% generation %}{{ m(1) }}{% endgeneration %}",
-    "{% for i in range(5)[::-1] %}{% if i == 1 %}{% break %}{% endif %}{{ i }}{% endfor %}{{ documents }}",
-]
 
 
 def train(byte_level: bool) -> Json:
@@ -310,14 +295,14 @@ def main() -> None:
             )
 
     hello = {"messages": [{"role": "user", "content": "Hi"}]}
-    cases = [{"source": source, **render(source, [hello])[0]} for source in SNIPPETS]
-    assert all(case["prompt"] is not None for case in cases)
+    cases: list[Json] = []
     for path in sorted((HF / "chat/testdata").glob("*.jinja")):
         cases += [
             {"file": path.name, **case}
             for case in render(path.read_text(), conversations())
         ]
     write(HF / "chat/testdata/prompts.json", cases)
+    CASES.write_text(rendered_cases(), encoding="utf-8")
 
     folders = []
     for name, files in spellings(tokenizer["added_tokens"][-1]["id"] + 1).items():

@@ -134,3 +134,100 @@ def conversations() -> list[dict[str, Any]]:
         },
         {"messages": [user, system, user], **prompt},
     ]
+
+
+def agent_conversations() -> list[dict[str, Any]]:
+    """Returns requests as agents send them, with the usual kinds of schema."""
+    point = {
+        "type": "object",
+        "properties": {"x": {"type": "number"}},
+        "required": ["x"],
+    }
+    properties = {
+        "path": {"type": "string", "description": "Where's the file?"},
+        "mode": {
+            "type": "string",
+            "enum": ["r", "w"],
+            "default": "r",
+            "description": "How",
+        },
+        "items": {"type": "array", "items": point, "description": "Points"},
+        "tags": {"type": "array", "items": {"type": "string"}, "description": "Tags"},
+        "at": {**point, "description": "A point", "additionalProperties": False},
+        "deep": {"type": "boolean", "default": False, "description": "<All> & more"},
+    }
+    unions = {
+        "limit": {"type": ["integer", "null"], "nullable": True},
+        "by": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None},
+        "of": {"oneOf": [point, {"$ref": "#/$defs/a"}], "title": "Of"},
+    }
+
+    def tool(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+        schema = {"type": "object", "properties": fields, "required": list(fields)[:1]}
+        function = {"name": name, "description": f"Does {name}.", "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def call(n: int, name: str, **arguments: Any) -> dict[str, Any]:
+        function = {"name": name, "arguments": arguments}
+        return {"id": f"call0000{n}", "type": "function", "function": function}
+
+    def says(role: str, content: str, **more: Any) -> dict[str, Any]:
+        return {"role": role, "content": content, **more}
+
+    read = call(1, "read", path='a "b"\né', items=[{"x": 1.0}], deep=True, at=None)
+    system, user = says("system", "Be brief."), says("user", "Read it.")
+    first = says("tool", "one\ntwo", tool_call_id="call00001", name="read")
+    second = says("tool", '{"at": 12}', tool_call_id="call00002", name="now")
+    one = says("assistant", "", tool_calls=[read])
+    two = says("assistant", "Both.", tool_calls=[read, call(2, "now")])
+    thought = {"reasoning_content": "I should look."}
+    done = says("assistant", "Done.")
+    prompt = {"add_generation_prompt": True}
+    tools = {"tools": [tool("read", properties), tool("now", {})], **prompt}
+    arguments = {
+        "enable_thinking": True,
+        "thinking": True,
+        "reasoning_effort": "high",
+        "thinking_budget": 512,
+        "preserve_thinking": True,
+        "clear_thinking": False,
+        "date_string": "1 May 2020",
+        "tools_in_user_message": False,
+        "builtin_tools": ["browser", "python"],
+    }
+    return [
+        {"messages": [user], **tools},
+        {"messages": [user], "tools": [tool("find", unions)], **prompt},
+        {"messages": [user, one], **tools, "add_generation_prompt": False},
+        {"messages": [system, user, one, first, done, user], **tools},
+        {"messages": [user, two, first, second], **tools},
+        {"messages": [user, {**one, **thought}, first], **tools},
+        {"messages": [user, {**done, **thought}, user, done, user], **prompt},
+        {"messages": [user, one, first], **prompt},
+        {"messages": [user, {**done, **thought}, user], "kwargs": arguments, **tools},
+        {"messages": [user, one, first, done], "continue_final_message": True},
+        {"messages": [user, says("assistant", "")], "continue_final_message": True},
+    ]
+
+
+LAST_PART = "the last part"
+
+
+def spellings() -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Returns requests in which a message has parts or no content, each beside one with a string."""
+    texts = ["One part", LAST_PART]
+    parts = [{"type": "text", "text": text} for text in texts]
+
+    def changed(request: dict[str, Any], i: int, content: Any) -> dict[str, Any]:
+        messages = list(request["messages"])
+        messages[i] = {**messages[i], "content": content}
+        return {**request, "messages": messages}
+
+    plain, agent = conversations(), agent_conversations()
+    # The numbers of a request and of its message.
+    parted = [(0, 0), (1, 0), (1, 2), (4, 0), (4, 1), (5, 1), (5, 2), (6, 1)]
+    empty = [(3, 2), (5, 1)]
+    return [
+        (changed(plain[n], i, parts), changed(plain[n], i, "\n".join(texts)))
+        for n, i in parted
+    ] + [(changed(agent[n], i, None), agent[n]) for n, i in empty]

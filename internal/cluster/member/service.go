@@ -41,7 +41,11 @@ func (s service) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.Server
 		return ErrStarting
 	}
 	for name, data := range m.offer.TextFiles {
-		for piece := range slices.Chunk(data, textFilePiece) {
+		pieces := slices.Collect(slices.Chunk(data, textFilePiece))
+		if len(data) == 0 {
+			pieces = [][]byte{nil} // an empty template is not an absent one
+		}
+		for _, piece := range pieces {
 			if err := stream.Send(&batonv1.GetTextFilesResponse{Name: name, Data: piece}); err != nil {
 				return err
 			}

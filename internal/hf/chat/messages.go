@@ -4,112 +4,133 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/ardanlabs/jinja"
+	"github.com/baton-serving/baton/internal/hf/jinja"
 )
 
+// parseTools returns a list that is not empty, or nil.
 func parseTools(raw json.RawMessage) (jinja.Value, error) {
-	tools, err := parseJSON(raw)
-	switch {
+	tools, err := jinja.ParseJSON(raw)
+	switch list, isList := tools.(jinja.List); {
 	case err != nil:
-		return tools, fmt.Errorf("tools: %w", err)
-	case tools.IsNone(), tools.IsList() && tools.AsList().Len() == 0:
-		return jinja.None(), nil
-	case !tools.IsList():
-		return tools, errors.New("tools must be an array")
+		return nil, fmt.Errorf("tools: %w", err)
+	case tools != nil && !isList:
+		return nil, errors.New("tools must be an array")
+	case len(list) == 0:
+		return nil, nil
 	}
 	return tools, nil
 }
 
-// parseMessages brings the several legal spellings of a conversation into the one that
-// templates are written for.
-func parseMessages(raw json.RawMessage, template string) (jinja.Value, error) {
-	messages, err := parseJSON(raw)
+// parseMessages brings the several legal spellings of a conversation into the one that the
+// template is written for. It returns at least one *jinja.Dict.
+func (d dialect) parseMessages(raw json.RawMessage) (jinja.List, error) {
+	parsed, err := jinja.ParseJSON(raw)
 	if err != nil {
-		return messages, fmt.Errorf("messages: %w", err)
+		return nil, fmt.Errorf("messages: %w", err)
 	}
-	if !messages.IsList() || messages.AsList().Len() == 0 {
-		return messages, errors.New("messages must be an array with at least one message")
+	messages, _ := parsed.(jinja.List)
+	if len(messages) == 0 {
+		return nil, errors.New("messages must be an array with at least one message")
 	}
-	knowsDeveloper := strings.Contains(template, `'developer'`) || strings.Contains(template, `"developer"`)
-	for i, message := range messages.AsList().Items {
-		if !message.IsDict() {
-			return messages, fmt.Errorf("messages[%d] must be an object", i)
+	for i, message := range messages {
+		given, ok := message.(*jinja.Dict)
+		if !ok {
+			return nil, fmt.Errorf("messages[%d] must be an object", i)
 		}
-		if err := normalizeMessage(message.AsDict(), knowsDeveloper); err != nil {
-			return messages, fmt.Errorf("messages[%d].%w", i, err)
+		m := withoutBlanks(given)
+		if err := d.normalize(m); err != nil {
+			return nil, fmt.Errorf("messages[%d].%w", i, err)
 		}
+		messages[i] = m
 	}
 	return messages, nil
 }
 
-func normalizeMessage(m *jinja.Dict, knowsDeveloper bool) error {
-	// Templates test whether a key is present, so null and no calls must mean absent.
-	m.Keys = slices.DeleteFunc(m.Keys, func(key string) bool {
-		v := m.Data[key]
-		absent := v.IsNone() || key == "tool_calls" && v.IsList() && v.AsList().Len() == 0
-		if absent {
-			delete(m.Data, key)
+// withoutBlanks drops null and an empty list of calls, since templates test whether a key is present.
+func withoutBlanks(message *jinja.Dict) *jinja.Dict {
+	kept := &jinja.Dict{}
+	for key, value := range message.All() {
+		list, isList := value.(jinja.List)
+		if isBlank := value == nil || key == "tool_calls" && isList && len(list) == 0; !isBlank {
+			kept.Set(key, value)
 		}
-		return absent
-	})
-	role := field(m, "role")
-	if !role.IsString() {
+	}
+	return kept
+}
+
+func (d dialect) normalize(m *jinja.Dict) error {
+	role, ok := field(m, "role").(string)
+	if !ok {
 		return errors.New("role must be a string")
 	}
-	if role.AsString() == "developer" && !knowsDeveloper {
-		m.Set("role", jinja.NewString("system"))
+	if role == "developer" && !d.knowsDeveloper {
+		role = "system"
+		m.Set("role", role)
 	}
 	said := field(m, "content")
-	if refusal := field(m, "refusal"); said.IsUndefined() && refusal.IsString() {
+	if refusal, ok := field(m, "refusal").(string); ok && said == nil {
 		said = refusal
 	}
-	content, err := contentText(said)
+	calls := field(m, "tool_calls")
+	content, err := normalContent(said, d.readsParts[kind{role, calls != nil}])
 	if err != nil {
 		return err
 	}
-	m.Set("content", jinja.NewString(content))
+	if said != nil || calls == nil || !d.tellsNoContent {
+		m.Set("content", content)
+	}
 	aliasReasoning(m)
-	if calls := field(m, "tool_calls"); !calls.IsUndefined() {
+	if calls != nil {
 		return parseArguments(calls)
 	}
 	return nil
 }
 
-func field(d *jinja.Dict, key string) jinja.Value {
-	if v, ok := d.Get(key); ok {
-		return v
+// field is nil unless object is a dict that has the key.
+func field(object jinja.Value, key string) (value jinja.Value) {
+	if d, ok := object.(*jinja.Dict); ok {
+		value, _ = d.Get(key)
 	}
-	return jinja.Undefined()
+	return value
 }
 
-// contentText joins text parts with newlines, as vLLM does.
-func contentText(content jinja.Value) (string, error) {
-	switch {
-	case content.IsUndefined():
-		return "", nil
-	case content.IsString():
-		return content.AsString(), nil
-	case !content.IsList():
-		return "", errors.New("content must be a string or an array of text parts")
+// normalContent returns a string, or a list of text parts that is not empty.
+func normalContent(content jinja.Value, keepsParts bool) (jinja.Value, error) {
+	if text, ok := content.(string); ok {
+		return text, nil
 	}
-	var texts []string
-	for i, part := range content.AsList().Items {
-		if part.IsDict() {
-			key := "text"
-			if field(part.AsDict(), "type").Equals(jinja.NewString("refusal")) {
-				key = "refusal"
-			}
-			part = field(part.AsDict(), key)
-		}
-		if !part.IsString() {
-			return "", fmt.Errorf("content[%d] is not a text part", i)
-		}
-		texts = append(texts, part.AsString())
+	parts, ok := content.(jinja.List)
+	if !ok && content != nil {
+		return nil, errors.New("content must be a string or an array of text parts")
 	}
-	return strings.Join(texts, "\n"), nil
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		if texts[i], ok = textOf(part); !ok {
+			return nil, fmt.Errorf("content[%d] is not a text part", i)
+		}
+	}
+	if !keepsParts || len(parts) == 0 {
+		return strings.Join(texts, "\n"), nil // as in vLLM
+	}
+	for i, text := range texts {
+		part := &jinja.Dict{}
+		part.Set("type", "text")
+		part.Set("text", text)
+		parts[i] = part
+	}
+	return parts, nil
+}
+
+func textOf(part jinja.Value) (text string, ok bool) {
+	if field(part, "type") == "refusal" {
+		part = field(part, "refusal")
+	} else if _, isObject := part.(*jinja.Dict); isObject {
+		part = field(part, "text")
+	}
+	text, ok = part.(string)
+	return text, ok
 }
 
 // aliasReasoning offers earlier reasoning under each name that templates read.
@@ -117,7 +138,7 @@ func aliasReasoning(m *jinja.Dict) {
 	for _, key := range []string{"reasoning_content", "thinking", "reasoning"} {
 		if reasoning, ok := m.Get(key); ok {
 			m.Set("reasoning_content", reasoning)
-			if !m.Has("thinking") {
+			if field(m, "thinking") == nil {
 				m.Set("thinking", reasoning)
 			}
 			return
@@ -128,23 +149,24 @@ func aliasReasoning(m *jinja.Dict) {
 // parseArguments decodes each call's arguments: OpenAI's format has them as JSON in a
 // string, and templates expect an object.
 func parseArguments(calls jinja.Value) error {
-	if !calls.IsList() {
+	list, ok := calls.(jinja.List)
+	if !ok {
 		return errors.New("tool_calls must be an array")
 	}
-	for i, call := range calls.AsList().Items {
-		if !call.IsDict() || !field(call.AsDict(), "function").IsDict() {
+	for i, call := range list {
+		function, ok := field(call, "function").(*jinja.Dict)
+		if !ok {
 			return fmt.Errorf("tool_calls[%d].function must be an object", i)
 		}
-		function := field(call.AsDict(), "function").AsDict()
 		arguments := field(function, "arguments")
-		if arguments.IsString() {
+		if text, ok := arguments.(string); ok {
 			// A model can write broken arguments, and they come back in the history as text.
-			if parsed, err := parseJSON([]byte(arguments.AsString())); err == nil {
+			if parsed, err := jinja.ParseJSON([]byte(text)); err == nil {
 				arguments = parsed
 			}
 		}
-		if arguments.IsNone() || arguments.IsUndefined() {
-			arguments = jinja.NewDict()
+		if arguments == nil {
+			arguments = &jinja.Dict{}
 		}
 		function.Set("arguments", arguments)
 	}

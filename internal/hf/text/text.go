@@ -30,6 +30,8 @@ const (
 	templateJSONFile    = "chat_template.json"
 	generationFile      = "generation_config.json"
 	configFile          = "config.json"
+	// kwargsFile is in no folder. It carries Overrides.Kwargs from a worker to the routers.
+	kwargsFile = "default_chat_template_kwargs.json"
 )
 
 // FileNames lists the files that Load reads. Only tokenizer.json must exist.
@@ -78,10 +80,12 @@ func Digest(files map[string][]byte) string {
 		fmt.Fprintln(hash, name, len(files[name]))
 		hash.Write(files[name])
 	}
+	hash.Write(files[kwargsFile])
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
 // Load parses what ReadFiles returned. An error names the file and the key at fault.
+// A damaged chat template is no error here: see chat.Template.Err.
 func Load(files map[string][]byte) (*Model, error) {
 	f := folder(files)
 	config, err := f.tokenizerConfig()

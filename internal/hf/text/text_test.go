@@ -2,6 +2,7 @@ package text_test
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -129,11 +130,7 @@ func TestBadFilesAreNamedWithTheKey(t *testing.T) {
 		{"tokenizer.json", `{"model": {"vocab": `, "not valid JSON"},
 		{"tokenizer.json", `{}`, "model.vocab"},
 		{"tokenizer_config.json", "{\x00}\x00", "not valid JSON"},
-		{"tokenizer_config.json", `{"chat_template": 5}`, "chat_template"},
-		{"tokenizer_config.json", `{"chat_template": [{"name": "rag", "template": "x"}]}`, `"default"`},
 		{"tokenizer_config.json", `{"split_special_tokens": true}`, "split_special_tokens"},
-		{"chat_template.jinja", "a\n\n{{ b", "line 3"},
-		{"chat_template.jinja", "", "blank"},
 		{"generation_config.json", `{"temperature": "hot"}`, "temperature"},
 		{"generation_config.json", `{"top_p": 7}`, "top_p"},
 		{"config.json", `{"eos_token_id": "</s>"}`, "eos_token_id"},
@@ -141,6 +138,23 @@ func TestBadFilesAreNamedWithTheKey(t *testing.T) {
 	} {
 		_, err := load(t, map[string]string{c.file: c.content})
 		if err == nil || !strings.Contains(err.Error(), c.file) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s of %q: got %v, want the file's name and %q", c.file, c.content, err, c.want)
+		}
+	}
+}
+
+func TestADamagedTemplateFailsChatsWithTheCause(t *testing.T) {
+	for _, c := range []struct{ file, content, want string }{
+		{"tokenizer_config.json", `{"chat_template": 5}`, "chat_template"},
+		{"tokenizer_config.json", `{"chat_template": [{"name": "rag", "template": "x"}]}`, `"default"`},
+		{"chat_template.jinja", "a\n\n{{ b", "line 3"},
+		{"chat_template.jinja", "", "blank"},
+		{"chat_template.jinja", "{\x00{\x00a\x00}\x00}\x00", "not UTF-8"},
+		{"chat_template.jinja", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+		{"chat_template.json", `{"chat_template": `, "not valid JSON"},
+	} {
+		_, err := mustLoad(t, map[string]string{c.file: c.content}).Template.Render(chat.Request{Messages: []byte(hello)})
+		if !errors.Is(err, chat.ErrUnusable) || !strings.Contains(err.Error(), c.file) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s of %q: got %v, want the file's name and %q", c.file, c.content, err, c.want)
 		}
 	}

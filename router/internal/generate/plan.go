@@ -126,6 +126,8 @@ func render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 	rendered, err := revision.Format.Render(request, func(request chat.Request) (string, error) { return renderOrFold(template, request, c) })
 	if errors.Is(err, chat.ErrKwargs) {
 		return nil, api.Invalid("chat_template_kwargs", "%v", err)
+	} else if errors.Is(err, chat.ErrUnusable) {
+		return nil, api.Invalid(input.Field, "%v", err)
 	} else if err != nil {
 		return nil, api.Invalid(input.Field, "the model's chat template refuses these messages: %.1000v", err)
 	}
