@@ -153,6 +153,17 @@ func TestAgentsAreServedFromTokenIDsOnAnEngineWhereAChatIs(t *testing.T) {
 	}
 }
 
+func TestMessagesOutOfTurnAreJoinedForATemplateThatRefusesThem(t *testing.T) {
+	t.Parallel()
+	const template = "{% for m in messages %}{% if (m.role == 'assistant') != (loop.index is even) %}{{ raise_exception('turns') }}{% endif %}[{{ m.content }}]{% endfor %}"
+	c := newCluster(t)
+	d := c.add(discovery.Decode, saying(t, "Hi"), func(w *worker) { w.Files["chat_template.jinja"] = []byte(template) })
+	user := func(text string) obj { return obj{"role": "user", "content": text} }
+	call, result := obj{"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"}, obj{"type": "function_call_output", "call_id": "1", "output": "C"}
+	equal(t, c.promptOf(d, responsesPath, obj{"input": []obj{user("A"), user("B"), call, result, user("D")}}), "[A\nB][][C\nD]")
+	c.post(responsesPath, obj{"input": []obj{call, result}}).refused(400, "turns")
+}
+
 func TestALateSystemMessageReachesEveryTemplate(t *testing.T) {
 	t.Parallel()
 	const turn = "[{{ m.role }}: {{ m.content }}]"

@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 )
 
@@ -96,26 +97,37 @@ type Folded struct {
 
 // folded is nil if the transcript keeps to the rules already.
 func (t *transcript) folded() *Folded {
-	var folded transcript
 	var lateSystem []string
+	outOfTurn := false
+	for i := 1; i < len(t.turns); i++ {
+		if t.turns[i].role == "system" {
+			lateSystem, outOfTurn = t.turns[i].text, true
+		}
+		outOfTurn = outOfTurn || t.turns[i].role == "user" && t.turns[i-1].isUsers()
+	}
+	if !outOfTurn {
+		return nil
+	}
+	return &Folded{Messages: t.fold, LateSystem: strings.TrimSpace(strings.Join(lateSystem, "\n"))}
+}
+
+// isUsers reports whether templates count the turn as the user's.
+func (t *turn) isUsers() bool { return t.role == "user" || t.role == "tool" }
+
+func (t *transcript) fold() json.RawMessage {
+	var folded transcript
 	for i, next := range t.turns {
 		if next.role == "system" && i > 0 {
-			next.role, lateSystem = "user", next.text
+			next.role = "user"
 		}
-		if last := folded.last(); last != nil && next.role == "user" && (last.role == "user" || last.role == "tool") {
+		if last := folded.last(); next.role == "user" && last != nil && last.isUsers() {
 			last.text = append(last.text, next.text...)
 		} else {
-			next.text = append([]string(nil), next.text...)
+			next.text = slices.Clip(next.text)
 			folded.turns = append(folded.turns, next)
 		}
 	}
-	if lateSystem == nil && len(folded.turns) == len(t.turns) {
-		return nil
-	}
-	return &Folded{
-		Messages:   func() json.RawMessage { return json.RawMessage(folded.messages()) },
-		LateSystem: strings.TrimSpace(strings.Join(lateSystem, "\n")),
-	}
+	return json.RawMessage(folded.messages())
 }
 
 // encode spells strings, and structs of them and of well-formed values, which cannot fail.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -243,7 +244,7 @@ func BenchmarkStream(b *testing.B) {
 		served := apiOf(api.Format(format))
 		req, _ := served.Parse([]byte(body))
 		for _, tokens := range []int{1_000, 10_000, 100_000} {
-			b.Run(fmt.Sprint(served.Path, "/", tokens), func(b *testing.B) {
+			b.Run(fmt.Sprint(path.Base(served.Path), "/", tokens), func(b *testing.B) {
 				for b.Loop() {
 					stream := served.NewStream(NewWriter(io.Discard), req, Header{Choices: 1})
 					stream.Chunk(&output.Delta{Prompt: &output.Prompt{}}, true)
