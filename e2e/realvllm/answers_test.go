@@ -109,6 +109,7 @@ func (f *fleet) forwarded(t *testing.T) {
 				Content []struct{ Text string }
 				Output  []struct{ Content []struct{ Text string } }
 			}
+			request["later_option"] = 1 // which Baton does not read, and so forwards
 			before := d.imported(t)
 			post(t, c.Client, path, request, &got)
 			if d.imported(t) == before {
