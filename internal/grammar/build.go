@@ -111,7 +111,7 @@ func (b *builder) replay(m *automaton.Machine, s *automaton.State, text string) 
 		}
 	}
 	for at := 0; at < len(text); {
-		size := m.Size()
+		size, work := m.Size(), m.Work()
 		next, length := m.Byte(s, text[at]), 1
 		for i := 0; startsMarker[text[at]] && i < len(b.markers); i++ {
 			if marker := b.markers[i]; len(marker.text) >= length && strings.HasPrefix(text[at:], marker.text) {
@@ -123,7 +123,7 @@ func (b *builder) replay(m *automaton.Machine, s *automaton.State, text string) 
 		if next == nil {
 			return nil, fmt.Errorf("%w, from byte %d on", ErrBegun, at)
 		}
-		if !b.Spend((m.Size() - size) / 128) {
+		if !b.Spend(max((m.Size()-size)/128, m.Work()-work)) {
 			return nil, fmt.Errorf("the text that the answer begins with cannot be followed: %w", b.Err())
 		}
 		s, at = next, at+length

@@ -181,8 +181,11 @@ func TestRefusalsNameTheKeyword(t *testing.T) {
 		`{"type": "integer", "minimum": 2, "maximum": 1}`:                    "no value",
 		`{"properties": {"a": {"$ref": "#"}}, "required": ["a"]}`:            "no value",
 		`{"pattern": "^abc", "maxLength": 2}`:                                "no value",
-		`{"pattern": "a.{40}b"}`:                                             "too large",
-		`{"allOf": [` + strings.Join(doubling, ",") + `]}`:                   "too large",
+		`{"multipleOf": 999983}`:                                             "too large",
+		`{"pattern": "^(?:(?=.{0,20}a).)*b.{20}$"}`:                          "too large",
+		`{"items": {"items": {"const": 1}, "minItems": 1000000000}, "uniqueItems": true}`: "too large",
+		`{"pattern": "a.{40}b"}`:                                           "too large",
+		`{"allOf": [` + strings.Join(doubling, ",") + `]}`:                 "too large",
 		strings.Repeat(`{"items":`, 200) + "{}" + strings.Repeat("}", 200): "deeper than 128",
 		`{"title": "` + strings.Repeat("x", MaxSpecBytes) + `"}`:           "the limit is",
 	} {

@@ -31,11 +31,12 @@ func TestSets(t *testing.T) {
 func TestRandomSetsEndWithoutARepeat(t *testing.T) {
 	c := newTestCompiler()
 	for items, least := range map[string]int{
-		`{"type": "integer", "minimum": -1, "maximum": 12}`:                 14,
-		`{"enum": ["a", "ab", "abc", "name", 1, 12, true]}`:                 6,
-		`{"pattern": "^[ab]{0,2}$"}`:                                        7,
-		`{"type": "number", "multipleOf": 0.5, "minimum": 0, "maximum": 2}`: 5,
-		`{"items": {"type": "boolean"}, "uniqueItems": true}`:               5,
+		`{"type": "integer", "minimum": -1, "maximum": 12}`:                       14,
+		`{"enum": ["a", "ab", "abc", "name", 1, 12, true]}`:                       6,
+		`{"pattern": "^[ab]{0,2}$"}`:                                              7,
+		`{"type": "number", "multipleOf": 0.5, "minimum": 0, "maximum": 2}`:       5,
+		`{"items": {"type": "boolean"}, "uniqueItems": true}`:                     5,
+		`{"properties": {"s": {"items": {"maxLength": 1}, "uniqueItems": true}}}`: 3,
 		`{"maxLength": 1}`: 30,
 	} {
 		schema := fmt.Sprintf(`{"items": %s, "uniqueItems": true, "minItems": %d}`, items, least)

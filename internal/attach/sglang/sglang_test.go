@@ -283,3 +283,17 @@ func TestAForwardedRequestGetsTheAttemptsTerms(t *testing.T) {
 		t.Errorf("a request for the prompt's logprobs gave %v", first.err)
 	}
 }
+
+func TestGenerateGetsAConstraintAmongItsSamplingParams(t *testing.T) {
+	e := start(t, face.Config{})
+	for want, constraint := range map[string]*batonv1.Constraint{
+		`{"regex":"(a\\.b|c)"}`:        {Field: "sampling_params.guided_choice", Choices: []string{"a.b", "c"}},
+		`{"json_schema":"{\"a\": 1}"}`: {Field: "sampling_params.guided_choice.inner", Schema: []byte(`{"a": 1}`)},
+	} {
+		attempt := forwarded("/generate", `{"text": "hi", "sampling_params": {"guided_choice": "as the client wrote it"}}`)
+		attempt.Forward.Constraint = constraint
+		if got := e.generate(t.Context(), attempt, nil); got.err != nil || string(e.lastBody()["sampling_params"]) != want {
+			t.Errorf("the engine got %s, want %s (%v)", e.lastBody()["sampling_params"], want, got.err)
+		}
+	}
+}

@@ -148,3 +148,14 @@ func TestAForwardedStreamThatFailsIsAnError(t *testing.T) {
 		t.Errorf("a body that is no object gives %v", err)
 	}
 }
+
+func TestAReasoningBudgetGetsTheEnginesName(t *testing.T) {
+	s := serve(t)
+	d, requests := s.open(), s.record("/v1/chat/completions", `{}`)
+	attempt := forwarded("/v1/chat/completions", `{"messages":`+question+`,"thinking_budget":0}`)
+	attempt.Forward.Constraint = &batonv1.Constraint{ReasoningBudgetField: "thinking_budget"}
+	generate(t, d, attempt, nil)
+	if got := string((<-requests).fields["thinking_token_budget"]); got != "0" {
+		t.Errorf("thinking_token_budget is %q", got)
+	}
+}

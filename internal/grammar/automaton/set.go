@@ -13,7 +13,7 @@ import (
 // so goes no further than that item's opening.
 
 // manyItems is the count from which a language of items is as good as infinite.
-const manyItems = 1 << 16
+const manyItems = 1 << 10
 
 // roomyText is room in a string that no plain token fills.
 const roomyText = 64
@@ -66,29 +66,25 @@ func (b *Builder) HasSets() bool { return len(b.sets) > 0 }
 // boundSets limits each set to the items that there are, and reports whether that emptied one.
 func (b *Builder) boundSets() (emptied bool) {
 	m := NewMachine()
-	counts := map[*Expr]int{}
 	for _, e := range b.sets {
-		item := e.children[0]
-		if _, counted := counts[item]; !counted {
-			counts[item] = b.countTexts(m, item)
-		}
-		if counts[item] < manyItems {
-			e.max = min(e.max, int32(counts[item]))
+		enough := min(int(e.max), max(manyItems, int(e.min)))
+		if count := b.countTexts(m, e.children[0], enough); count < enough {
+			e.max = int32(count)
 		}
 		emptied = emptied || e.max < e.min
 	}
 	return emptied
 }
 
-// countTexts counts a language's texts one length at a time, up to manyItems.
-func (b *Builder) countTexts(m *Machine, e *Expr) (count int) {
+// countTexts counts a language's texts one length at a time, until it has found enough.
+func (b *Builder) countTexts(m *Machine, e *Expr, enough int) (count int) {
 	states := []*State{m.Start(e)}
 	prefixes := map[*State]int{states[0]: 1}
 	for len(states) > 0 {
 		var reached []*State
 		longer, open := map[*State]int{}, 0
 		for _, s := range states {
-			before := m.Work()
+			size := m.Size()
 			if s.complete {
 				count += prefixes[s]
 			}
@@ -101,14 +97,12 @@ func (b *Builder) countTexts(m *Machine, e *Expr) (count int) {
 					open += prefixes[s]
 				}
 			}
-			if !b.Spend(1 + (m.Work()-before)/16) {
-				return 0
+			// Every prefix can be completed, each to a text of its own.
+			if !b.Spend(4+(m.Size()-size)/256) || count+open >= enough {
+				return enough
 			}
 		}
-		// Every prefix can be completed, each to a text of its own.
-		if states, prefixes = reached, longer; count+open >= manyItems {
-			return manyItems
-		}
+		states, prefixes = reached, longer
 	}
 	return count
 }
@@ -156,8 +150,11 @@ func (m *Machine) internProgress(p progress) *progress {
 }
 
 // rivals returns the rest of each earlier item that begins with the present text.
-func (p progress) rivals() (rests []string) {
-	for item := p.earlier; item != nil; item = item.rest {
+func (m *Machine) rivals(p progress) (rests []string) {
+	for i, item := 0, p.earlier; item != nil; i, item = i+1, item.rest {
+		if i%128 == 127 {
+			m.work++
+		}
 		if rest, begins := strings.CutPrefix(item.text, p.text); begins {
 			rests = append(rests, rest)
 		}
@@ -201,14 +198,14 @@ func (m *Machine) stepSet(f frameKey, y symbol, sketch bool) {
 	if p.phase != novel {
 		p.text = y.after(p.text)
 	}
-	if p.phase == tracked && !items.escapes(p.inner, p.rivals()) {
+	if p.phase == tracked && !items.escapes(p.inner, m.rivals(p)) {
 		return
 	}
 	m.kernel = append(m.kernel, m.intern(m.atProgress(f, p, sketch)))
 }
 
 func (m *Machine) atProgress(f frameKey, p progress, sketch bool) frameKey {
-	if sketch && p.phase == tracked && len(p.rivals()) == 0 {
+	if sketch && p.phase == tracked && len(m.rivals(p)) == 0 {
 		p = progress{inner: m.items().Sketch(p.inner), phase: novel}
 	}
 	f.set = m.internProgress(p)
@@ -225,7 +222,7 @@ func (m *Machine) expandSet(s *State, f frameKey) {
 	if p.phase == blind {
 		return
 	}
-	rivals := p.rivals()
+	rivals := m.rivals(p)
 	if p.inner.free != nil {
 		s.free = p.inner.free
 	}
