@@ -37,6 +37,9 @@ x-worker: &worker
     BATON_QUANTIZATION:
     BATON_CONTEXT_LENGTH:
     BATON_MAX_TOTAL_TOKENS:
+    BATON_HF_OVERRIDES:
+    BATON_TOOL_CALL_PARSER:
+    BATON_REASONING_PARSER:
   volumes:
     - models:/data/models:ro
     - secrets:/data/secrets:ro
@@ -103,6 +106,7 @@ services:
       BATON_PAUSE_TIMEOUT:
       BATON_API_KEY:
       BATON_ADMIN_KEY:
+      BATON_ALLOWED_ORIGINS:
     ports: ["127.0.0.1:${BATON_PORT:-8000}:8000"]
     volumes: ["secrets:/data/secrets:ro"]
     depends_on:
