@@ -10,6 +10,7 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/observe/metrics"
+	"github.com/baton-serving/baton/router/internal/format"
 	"github.com/baton-serving/baton/router/internal/server"
 	"github.com/baton-serving/baton/router/internal/tenant"
 )
@@ -100,6 +101,12 @@ func (c Config) keySources() tenant.Sources {
 	return tenant.Sources{
 		APIKey: c.APIKey, APIKeyFile: c.APIKeyFile, AdminKey: c.AdminKey, AdminKeyFile: c.AdminKeyFile, TenantsFile: c.TenantsFile,
 	}
+}
+
+// CheckParsers refuses a name for --tool-call-parser or --reasoning-parser that routers do not know.
+func CheckParsers(toolCallParser, reasoningParser string) error {
+	_, err := format.Named(toolCallParser, reasoningParser)
+	return err
 }
 
 // complete checks the configuration and fills in its defaults.

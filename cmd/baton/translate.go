@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -158,12 +159,12 @@ func flagOf(command *kong.Node, name string) *kong.Flag {
 	return nil
 }
 
-// readAliasVariables lets a flag's other names be variables too.
+// readAliasVariables lets a flag's other names be variables too. The help lists only those that are set.
 func readAliasVariables(k *kong.Kong) error {
 	for _, command := range k.Model.Leaves(true) {
 		for _, flag := range visibleFlags(command) {
 			for _, alias := range flag.Aliases {
-				if !slices.Contains(flag.Envs, variable(alias)) {
+				if os.Getenv(variable(alias)) != "" && !slices.Contains(flag.Envs, variable(alias)) {
 					flag.Envs = append(flag.Envs, variable(alias))
 					flag.Tag.Envs = append(flag.Tag.Envs, variable(alias))
 				}

@@ -44,6 +44,9 @@ func TestAFlagWithNoEquivalentSaysWhatToDo(t *testing.T) {
 		"router --tool-call-parser hermes":                "a flag of baton up, prefill, decode, attach",
 		"decode --api-key k":                              "a flag of baton up, router",
 		"attach --url http://127.0.0.1:1 --enforce-eager": "the engine's flag",
+		"up --tool-call-parser hermez":                    "hermes",
+		"decode --reasoning-parser qwen9":                 "--reasoning-parser",
+		"attach --tool-call-parser hermez":                "--tool-call-parser",
 		"up --no-such-flag":                               "unknown flag --no-such-flag",
 	} {
 		if _, err := new(cli).parse(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), advice) {

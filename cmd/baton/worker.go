@@ -11,6 +11,7 @@ import (
 	"github.com/baton-serving/baton/internal/backend/host"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/prefill"
+	"github.com/baton-serving/baton/router"
 )
 
 // workerFlags are those that `baton up` passes on to its workers.
@@ -46,6 +47,11 @@ type workerFlags struct {
 type parserFlags struct {
 	ToolCallParser  string `placeholder:"NAME" help:"Format of the model's tool calls, by vLLM's or SGLang's name (default: found from its chat template)."`
 	ReasoningParser string `placeholder:"NAME" help:"The same, for its reasoning."`
+}
+
+// AfterApply is the parser's hook.
+func (f parserFlags) AfterApply() error {
+	return router.CheckParsers(f.ToolCallParser, f.ReasoningParser)
 }
 
 func (f workerFlags) config() worker.Config {

@@ -40,8 +40,9 @@ func readConversation(f fields) Input {
 	for _, name := range []string{"messages", "tools", "chat_template_kwargs"} {
 		budget.spend(f, name, scanValue(f.get(name)))
 	}
+	var last fields
 	if c.Messages != nil {
-		c.JoinsParts = checkMessages(f, value(c.Messages), budget)
+		last = c.checkMessages(f, budget)
 	}
 	if tools := f.array("tools"); !tools.isEmpty() {
 		c.Tools = json.RawMessage(tools)
@@ -50,7 +51,7 @@ func readConversation(f fields) Input {
 		c.Kwargs = json.RawMessage(f.get("chat_template_kwargs"))
 	}
 	c.readHints(f)
-	c.ContinueFinalMessage = readContinuation(f)
+	c.ContinueFinalMessage = readContinuation(f, last)
 	c.AddGenerationPrompt = f.boolean("add_generation_prompt", !c.ContinueFinalMessage)
 	if c.ContinueFinalMessage && c.AddGenerationPrompt {
 		f.invalid("continue_final_message", "and add_generation_prompt cannot both be true")
@@ -60,29 +61,17 @@ func readConversation(f fields) Input {
 }
 
 // readContinuation also reads the marks that DeepSeek's, Mistral's and Kimi's APIs put on the message itself.
-func readContinuation(f fields) bool {
+func readContinuation(f, last fields) bool {
 	var continues setting[bool]
 	if f.has("continue_final_message") {
 		continues.set(f, "continue_final_message", f.boolean("continue_final_message", false))
 	}
-	last := lastMessage(f)
 	for _, name := range []string{"prefix", "partial"} {
-		if last.boolean(name, false) {
+		if string(last.get(name)) == "true" {
 			continues.set(last, name, true)
 		}
 	}
 	return or(continues.value, false)
-}
-
-func lastMessage(f fields) fields {
-	var last value
-	var at int
-	if !f.failed() {
-		for i, message := range f.array("messages").elements() {
-			at, last = i, message
-		}
-	}
-	return f.open(indexed("messages", at), last)
 }
 
 // valueBudget sums the parts of a conversation.
@@ -97,7 +86,8 @@ func (b *valueBudget) spend(f fields, name string, part extent) {
 	}
 }
 
-func checkMessages(f fields, messages value, budget *valueBudget) (joinsParts bool) {
+func (c *Conversation) checkMessages(f fields, budget *valueBudget) (last fields) {
+	messages := value(c.Messages)
 	if messages.isEmpty() {
 		f.invalid("messages", "must not be empty")
 	}
@@ -113,13 +103,14 @@ func checkMessages(f fields, messages value, budget *valueBudget) (joinsParts bo
 		}
 		checkContent(message)
 		if content := message.get("content"); content.isArray() && content.count() > 1 {
-			joinsParts = true
+			c.JoinsParts = true
 		}
 		checkCalls(message, budget)
 		message.refuse("audio", "function_call", "images")
 		message.leaveToEngine("tools", "task")
+		last = message
 	}
-	return joinsParts
+	return last
 }
 
 func checkContent(message fields) {

@@ -16,6 +16,9 @@ func seed(f *testing.F) {
 		`{"messages":[{"role":"assistant","tool_calls":[{"function":{"name":"f"}}]}],"tools":[{"function":{"name":"f"}}],"tool_choice":"required"}`,
 		`{"prompt":[[1,2.0],"a"],"max_tokens":1e1,"seed":18446744073709551615,"response_format":{"type":"json_schema","json_schema":{"schema":{}}}}`,
 		`{ "text" : "a" , "sampling_params" : { "json_schema" : "{}" , "stop_token_ids" : [ 1 ] } , "tokens" : [ ] }`,
+		`{"prompt":"a","text":"a","options":{"num_predict":-1,"format":"json"},"structured_outputs":{"choice":["a"]},"grammar":{"type":"json","value":{}}}`,
+		`{"messages":[{"role":"assistant","prefix":true}],"reasoning":{"effort":"low","max_tokens":1},"think":true,"guided_json":"{}",` +
+			`"tools":[{"function":{"name":"f"}}],"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":"auto","tools":[{"name":"f"}]}}}`,
 		`{"prompt":{"":null}}`, `[[`, `"\`, `}`,
 	} {
 		f.Add([]byte(body))

@@ -79,6 +79,7 @@ func TestEverySpellingOfAnOptionMeansTheSame(t *testing.T) {
 		{everywhere, []string{`"guided_choice":["a","b"]`, `"structured_outputs":{"choice":["a","b"]}`}},
 		{[]Format{Chat, Completion}, []string{`"logprobs":true,"top_logprobs":2`, `"n_probs":2`, `"top_n_tokens":2`}},
 		{inChats, []string{`"reasoning_effort":"low"`, `"reasoning":{"effort":"low","summary":"auto"}`, `"think":"low"`, `"thinking":{"effort":"low"}`}},
+		{inChats, []string{`"reasoning_effort":"none"`, `"reasoning":{"reasoning_effort":"off"}`}},
 		{inChats, []string{`"enable_thinking":false`, `"think":false`, `"thinking":{"type":"disabled"}`, `"reasoning":{"enabled":false}`, `"thinking":false`}},
 		{inChats, []string{
 			`"thinking_token_budget":0`, `"reasoning_budget_tokens":0`, `"thinking_budget":0`, `"max_thinking_tokens":0`,
@@ -133,6 +134,7 @@ func TestARefusalNamesThePathOfItsField(t *testing.T) {
 		{everywhere, `"repeat_penalty":1.1,"repeat_last_n":64`, "repeat_last_n"},
 		{everywhere, `"grammar":"root ::= x"`, "grammar"},
 		{everywhere, `"system":"Be brief."`, "system"},
+		{everywhere, `"regex":"a","require_reasoning":true`, "require_reasoning"},
 		{everywhere, `"context":[1,2]`, "context"},
 		{everywhere, `"sampling_params":{"bad_words":["a"]}`, "sampling_params.bad_words"},
 		{everywhere, `"extra_body":{"structured_outputs":{"choice":["a",1]}}`, "extra_body.structured_outputs.choice[1]"},

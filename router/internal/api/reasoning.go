@@ -22,13 +22,7 @@ func flattenReasoning(f fields) {
 // readHints reads what a request asks of the chat template.
 func (c *Conversation) readHints(f fields) {
 	flattenReasoning(f)
-	var effort setting[string]
-	for _, name := range []string{"reasoning_effort", "reasoning.effort", "thinking.effort", "think"} {
-		v := f.get(name)
-		if v.isGiven() && string(v) != `"default"` && (name != "think" || v.isString()) { // Ollama's is a level or a switch
-			effort.set(f, name, f.oneOf(name, ReasoningEfforts...))
-		}
-	}
+	effort := readEffort(f)
 	c.ReasoningEffort = or(effort.value, "")
 
 	thinking := readThinking(f)
@@ -42,8 +36,24 @@ func (c *Conversation) readHints(f fields) {
 	}
 }
 
+func readEffort(f fields) (effort setting[string]) {
+	for _, name := range []string{"reasoning_effort", "reasoning.effort", "reasoning.reasoning_effort", "thinking.effort", "think"} {
+		switch v := f.get(name); {
+		case !v.isGiven() || string(v) == `"default"`:
+		case name == "think" && !v.isString(): // Ollama's is a level or a switch
+		case string(v) == `"off"`:
+			effort.set(f, name, "none")
+		case string(v) == `"ultra"`:
+			effort.set(f, name, "max")
+		default:
+			effort.set(f, name, f.oneOf(name, ReasoningEfforts...))
+		}
+	}
+	return effort
+}
+
 func readThinking(f fields) (thinking setting[bool]) {
-	for _, name := range []string{"enable_thinking", "thinking", "reasoning", "reasoning.enabled", "think"} {
+	for _, name := range []string{"enable_thinking", "thinking", "reasoning", "reasoning.enabled", "reasoning.enable", "think"} {
 		if v := f.get(name); v.isGiven() && (name != "think" || !v.isString()) {
 			thinking.set(f, name, f.boolean(name, false))
 		}

@@ -14,7 +14,7 @@ var refusedOptions = []string{
 	// SGLang
 	"ebnf", "structural_tag", "stop_regex", "custom_params", "beam_width", "watermark", "lora_path", "lora_id", "session_params",
 	"custom_logit_processor", "return_hidden_states", "return_routed_experts", "input_embeds", "positional_embed_overrides",
-	"image_data", "video_data", "audio_data", "token_ids_logprob",
+	"image_data", "video_data", "audio_data", "token_ids_logprob", "token_ids_logprob_rows", "decision_layout", "bidir_prefix_len",
 	// llama.cpp
 	"lora", "samplers", "grammar_lazy", "grammar_triggers", "post_sampling_probs", "reasoning_budget_message", "input_prefix", "input_suffix", "input_extra",
 	// Ollama and TGI
@@ -49,6 +49,9 @@ var samplers = []struct {
 
 func (r *Request) refuseOptions(f fields) {
 	f.refuse(refusedOptions...)
+	if r.Constrained() { // SGLang's constraint then waits for the end of the reasoning
+		f.refuse("require_reasoning")
+	}
 	if f.values["context"].isArray() { // Ollama's earlier tokens; gateways give the name to other things
 		f.refuse("context")
 	}

@@ -48,7 +48,7 @@ func readFunctionName(f fields) string {
 
 func readToolUse(f fields) ToolUse {
 	use := ToolUse{Offered: readTools(f), Parallel: f.boolean("parallel_tool_calls", true)}
-	use.Answered = len(use.Offered) > 0 && lastMessage(f).text("role", maxNameBytes) == "tool"
+	use.Answered = len(use.Offered) > 0 && lastRole(f) == "tool"
 	switch choice := f.get("tool_choice"); {
 	case choice == nil:
 	case choice.isObject() && string(f.object("tool_choice").get("type")) == `"allowed_tools"`:
@@ -105,6 +105,17 @@ func (use *ToolUse) restrict(choice fields) {
 	if use.Required && len(use.Offered) == 0 {
 		choice.invalid("tools", `must not be empty when mode is "required"`)
 	}
+}
+
+func lastRole(f fields) string {
+	if f.failed() {
+		return ""
+	}
+	var last value
+	for _, message := range f.array("messages").elements() {
+		last = message
+	}
+	return f.open("messages", last).text("role", maxNameBytes)
 }
 
 func readTools(f fields) []Tool {

@@ -102,6 +102,8 @@ func effortFor(source, effort string) string {
 	switch {
 	case effort == "none" && quotes(source, "no_think"):
 		return "no_think"
+	case effort == "none" && quotes(source, "minimal") && !quotes(source, "none"):
+		return "minimal"
 	case harmony && (effort == "none" || effort == "minimal"):
 		return "low"
 	case harmony && (effort == "xhigh" || effort == "max"):

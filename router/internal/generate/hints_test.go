@@ -30,6 +30,7 @@ func TestHintsReachTheTemplate(t *testing.T) {
 		{hostile, `"reasoning_effort":"low"`, "plain"},
 		{`<|channel|>{{ reasoning_effort }}`, `"reasoning_effort":"none"`, "<|channel|>low"},
 		{`{{ reasoning_effort == 'no_think' }}`, `"think":false`, "True"},
+		{`{{ reasoning_effort in ["low", "minimal"] }}`, `"reasoning_effort":"none"`, "True"},
 		{`{{ thinking_mode == "disabled" }}`, `"reasoning_effort":"none"`, "True"},
 		{`{{ raise_exception('own fault') }}`, `"reasoning_effort":"low"`, "own fault"},
 	} {
