@@ -33,10 +33,11 @@ type attachCmd struct {
 	// That of up is a list.
 	BootstrapPort uint16 `group:"Attached engine" placeholder:"PORT" help:"A Mooncake prefill engine's VLLM_MOONCAKE_BOOTSTRAP_PORT (default: what it tells, or 8998)."`
 
-	Model           string      `group:"Model" placeholder:"MODEL" help:"Hub id or folder of the tokenizer and chat template (default: the engine's)."`
-	Revision        string      `group:"Model" placeholder:"REVISION" help:"Their branch, tag or commit on the hub."`
-	ServedModelName string      `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: the engine's)."`
-	Parsers         parserFlags `embed:"" group:"Model"`
+	Model           string        `group:"Model" placeholder:"MODEL" help:"Hub id or folder of the tokenizer and chat template (default: the engine's)."`
+	Revision        string        `group:"Model" placeholder:"REVISION" help:"Their branch, tag or commit on the hub."`
+	ServedModelName string        `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: the engine's)."`
+	Template        templateFlags `embed:"" group:"Model"`
+	Parsers         parserFlags   `embed:"" group:"Model"`
 
 	MaxTotalTokens     size          `group:"Engine" placeholder:"N" help:"Size of the engine's KV pool (default: what it tells)."`
 	ChunkedPrefillSize size          `group:"Engine" aliases:"max-num-batched-tokens" placeholder:"N" help:"Most prompt tokens in its steps (default: what it tells, or 8192)."`
@@ -60,7 +61,7 @@ func (c *attachCmd) Run(ctx context.Context, log *slog.Logger) error {
 		EngineWait: engine.EngineWait, StallTimeout: c.StallTimeout,
 		KVConnector: engine.KVConnector, BootstrapHost: engine.BootstrapHost, BootstrapPort: c.BootstrapPort,
 		Model: c.Model, Revision: c.Revision, ServedModelName: c.ServedModelName, WeightsName: engine.WeightsName,
-		ToolCallParser: c.Parsers.ToolCallParser, ReasoningParser: c.Parsers.ReasoningParser,
+		Chat: c.Template.overrides(), ToolCallParser: c.Parsers.ToolCallParser, ReasoningParser: c.Parsers.ReasoningParser,
 		MaxTotalTokens: int(c.MaxTotalTokens), ChunkedPrefillSize: int(c.ChunkedPrefillSize), MaxRunningRequests: int(c.MaxRunningRequests),
 		Metrics: metrics.Options{Dialect: listen.MetricsDialect, Pprof: listen.Pprof},
 		Node: member.Config{

@@ -58,7 +58,7 @@ var peerFlags = []struct {
 	{"task runner convert is-embedding", only("Baton's workers only generate: use baton attach for embeddings and scores", "auto", "generate", "none")},
 	{"tokenizer tokenizer-path tokenizer-revision", advice("put the tokenizer's files in the model's folder")},
 	{"tokenizer-mode config-format", only("Baton reads a model in Hugging Face's format: leave this out", "auto", "hf")},
-	{"chat-template-content-format", only("a message's text parts are always joined: leave this out", "auto", "string")},
+	{"chat-template-content-format", only("a message's text parts are joined unless the chat template reads them: leave this out", "auto", "string")},
 	{"generation-config override-generation-config sampling-defaults preferred-sampling-params",
 		only("sampling defaults come from the model's generation_config.json: edit a copy of it, or set them in each request", "auto", "model")},
 	{"seed random-seed", advice("send seed in each request")},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/baton-serving/baton/decode"
 	"github.com/baton-serving/baton/internal/backend/host"
+	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/worker"
 	"github.com/baton-serving/baton/prefill"
 	"github.com/baton-serving/baton/router"
@@ -16,14 +17,15 @@ import (
 
 // workerFlags are those that `baton up` passes on to its workers.
 type workerFlags struct {
-	Model           string      `group:"Model" aliases:"model-path" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
-	Revision        string      `group:"Model" placeholder:"REVISION" help:"Branch, tag or commit of a hub model."`
-	ServedModelName string      `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
-	LoadFormat      string      `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
-	Quantization    string      `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
-	ContextLength   size        `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
-	HFOverrides     object      `group:"Model" name:"hf-overrides" aliases:"json-model-override-args" placeholder:"JSON" help:"Keys that replace those of the model's config.json."`
-	Parsers         parserFlags `embed:"" group:"Model"`
+	Model           string        `group:"Model" aliases:"model-path" placeholder:"MODEL" help:"Hub id, id@revision or folder."`
+	Revision        string        `group:"Model" placeholder:"REVISION" help:"Branch, tag or commit of a hub model."`
+	ServedModelName string        `group:"Model" placeholder:"NAME" help:"Name that clients ask for (default: --model)."`
+	LoadFormat      string        `group:"Model" enum:"safetensors,dummy" default:"safetensors" help:"safetensors, or dummy for seeded random weights."`
+	Quantization    string        `group:"Model" enum:"none,int8" default:"none" help:"none, or int8 to quantize while loading."`
+	ContextLength   size          `group:"Model" aliases:"max-model-len" placeholder:"N" help:"Most tokens in a sequence (default: the model's)."`
+	HFOverrides     object        `group:"Model" name:"hf-overrides" aliases:"json-model-override-args" placeholder:"JSON" help:"Keys that replace those of the model's config.json."`
+	Template        templateFlags `embed:"" group:"Model"`
+	Parsers         parserFlags   `embed:"" group:"Model"`
 
 	Device            string  `group:"Device" default:"auto" help:"auto, cpu, cuda or cuda:N."`
 	Threads           int     `group:"Device" placeholder:"N" help:"CPU threads for each worker (default: its share of the cores)."`
@@ -43,6 +45,16 @@ type workerFlags struct {
 	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
 }
 
+// templateFlags belong to workers and sidecars, which give routers the model's template.
+type templateFlags struct {
+	ChatTemplate              string `placeholder:"FILE" help:"Jinja file, or the template itself, that replaces the model's chat template."`
+	DefaultChatTemplateKwargs object `placeholder:"JSON" help:"Variables for the chat template. A request's chat_template_kwargs replace them one by one."`
+}
+
+func (f templateFlags) overrides() text.Overrides {
+	return text.Overrides{Template: f.ChatTemplate, Kwargs: string(f.DefaultChatTemplateKwargs)}
+}
+
 // parserFlags belong to workers and sidecars, although routers do the parsing: one router serves many models.
 type parserFlags struct {
 	ToolCallParser  string `placeholder:"NAME" help:"Format of the model's tool calls, by vLLM's or SGLang's name (default: found from its chat template)."`
@@ -59,6 +71,7 @@ func (f workerFlags) config() worker.Config {
 		Model: f.Model, Revision: f.Revision, ServedModelName: f.ServedModelName, LoadFormat: f.LoadFormat,
 		Quantization: f.Quantization, ContextLength: int(f.ContextLength), HFOverrides: string(f.HFOverrides),
 		ToolCallParser: f.Parsers.ToolCallParser, ReasoningParser: f.Parsers.ReasoningParser,
+		Chat:   f.Template.overrides(),
 		Device: f.Device, Threads: f.Threads, MemoryShare: f.MemoryShare, MemFractionStatic: f.MemFractionStatic,
 		CUDALibraryPath: f.CUDALibraryPath, KernelCacheDir: f.KernelCacheDir,
 		MaxTotalTokens: int(f.MaxTotalTokens), PageSize: int(f.PageSize), ChunkedPrefillSize: int(f.ChunkedPrefillSize),

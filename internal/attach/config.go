@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/attach/driver"
 	"github.com/baton-serving/baton/internal/cluster/member"
+	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/observe/stage"
 )
@@ -32,6 +33,8 @@ type Config struct {
 	// Model and Revision say where the tokenizer and the chat template are.
 	Model, Revision string
 	ServedModelName string
+	// Chat is --chat-template and --default-chat-template-kwargs.
+	Chat text.Overrides
 	// ToolCallParser and ReasoningParser tell routers how to read answers that are not forwarded.
 	ToolCallParser, ReasoningParser string
 	WeightsName                     string
@@ -63,6 +66,7 @@ func (c Config) Validate() error {
 		member.CheckRange("max-total-tokens", c.MaxTotalTokens, math.MaxInt32),
 		member.CheckRange("chunked-prefill-size", c.ChunkedPrefillSize, math.MaxInt32),
 		member.CheckRange("max-running-requests", c.MaxRunningRequests, 1<<16),
+		c.Chat.Check(),
 		c.Node.Validate(),
 	)...)
 }

@@ -45,6 +45,9 @@ func (c Config) amend(info driver.Info, t textFiles) driver.Info {
 	case t.forwardChats != "":
 		info.Warnings = append(info.Warnings, "chats are forwarded, with no failover in mid-stream, because "+info.Engine.GetForwardChats())
 	}
+	if c.Chat != (text.Overrides{}) && (t.overrules || t.forwardAll+t.forwardChats != "") {
+		info.Warnings = append(info.Warnings, "--chat-template and --default-chat-template-kwargs do not reach the chats that are forwarded: give the engine the same flags")
+	}
 	if t.unchecked {
 		info.Warnings = append(info.Warnings, "the engine does not answer /tokenize, so its tokenizer and template are taken to be those in the model's files")
 	}

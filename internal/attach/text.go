@@ -19,6 +19,8 @@ import (
 // hubPatience bounds the download of files that the operator has not asked for by name.
 const hubPatience = time.Minute
 
+const templateDiffers = "the engine's chat template differs from the one in the model's files; give the engine's own with --chat-template"
+
 // The samples on which Baton's tokenizer and template must agree with the engine's.
 var (
 	sampleTexts = []string{
@@ -43,6 +45,8 @@ type textFiles struct {
 	forwardAll, forwardChats, forwardParts string
 	// unchecked says that the engine does not tell its own ids.
 	unchecked bool
+	// overrules says that the engine renders chats otherwise than the sidecar's flags ask.
+	overrules bool
 }
 
 // checkText loads the text files and compares them with the engine's. What cannot be loaded, or
@@ -60,7 +64,11 @@ func (s *sidecar) checkText(ctx context.Context, engine driver.Driver) (textFile
 		return textFiles{forwardAll: fmt.Sprintf("the tokenizer cannot be found here (%v); give its hub id or folder with --model", err)}, nil
 	}
 	var t textFiles
-	if t.files, err = text.ReadFiles(dir); err == nil {
+	own, err := text.ReadFiles(dir)
+	if err == nil {
+		t.files, err = s.cfg.Chat.Apply(own)
+	}
+	if err == nil {
 		t.model, err = text.Load(t.files)
 	}
 	if err != nil {
@@ -77,16 +85,37 @@ func (s *sidecar) checkText(ctx context.Context, engine driver.Driver) (textFile
 	case !agrees:
 		return textFiles{forwardAll: fmt.Sprintf("the tokenizer in %s differs from the engine's; give the engine's own with --model", dir)}, nil
 	case t.model.Template != nil:
-		t.forwardChats, err = compareChats(ctx, engine, t.model, "the engine's chat template differs from the one in the model's files",
-			driver.Sample{Messages: sampleGreeting}, driver.Sample{Messages: sampleDialogue}, driver.Sample{Messages: sampleGreeting, Tools: sampleTools})
-		if err == nil {
-			t.forwardParts, err = compareChats(ctx, engine, t.model, "the engine joins the parts of a message in its own way", driver.Sample{Messages: sampleParts})
-		}
+		err = t.checkTemplate(ctx, engine, s.cfg.Chat, own)
 	}
 	if t.model.Template == nil {
 		t.forwardChats = "the model's files have no chat template"
 	}
 	return t, err
+}
+
+// checkTemplate compares chats with the engine's. The operator's overrides hold even if the engine
+// lacks them. own are the model's files without those.
+func (t *textFiles) checkTemplate(ctx context.Context, engine driver.Driver, overrides text.Overrides, own map[string][]byte) (err error) {
+	compare := func(model *text.Model) (string, error) {
+		return compareChats(ctx, engine, model, templateDiffers,
+			driver.Sample{Messages: sampleGreeting}, driver.Sample{Messages: sampleDialogue}, driver.Sample{Messages: sampleGreeting, Tools: sampleTools})
+	}
+	if t.forwardChats, err = compare(t.model); err != nil {
+		return err
+	}
+	if t.forwardChats == templateDiffers && overrides.Template != "" {
+		t.forwardChats, t.overrules = "", true
+	} else if t.forwardChats == templateDiffers && overrides.Kwargs != "" {
+		var plain *text.Model
+		if plain, err = text.Load(own); err == nil {
+			t.forwardChats, err = compare(plain)
+		}
+		t.overrules = t.forwardChats == ""
+	}
+	if err == nil && !t.overrules {
+		t.forwardParts, err = compareChats(ctx, engine, t.model, "the engine joins the parts of a message in its own way", driver.Sample{Messages: sampleParts})
+	}
+	return err
 }
 
 // findText returns the folder of the text files, and never fetches weights.

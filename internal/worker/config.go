@@ -13,6 +13,7 @@ import (
 	"github.com/baton-serving/baton/internal/cluster/discovery"
 	"github.com/baton-serving/baton/internal/cluster/member"
 	"github.com/baton-serving/baton/internal/hf/hub"
+	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/internal/model"
 )
 
@@ -27,6 +28,8 @@ type Config struct {
 	Quantization    string
 	// HFOverrides is a JSON object of keys that replace those of config.json.
 	HFOverrides string
+	// Chat is --chat-template and --default-chat-template-kwargs.
+	Chat text.Overrides
 	// ToolCallParser and ReasoningParser tell routers how to read the model's answers.
 	ToolCallParser, ReasoningParser string
 
@@ -77,6 +80,7 @@ func (c Config) Validate() error {
 	_, revisionErr := hub.AtRevision(c.Model, c.Revision)
 	problems = append(problems,
 		revisionErr,
+		c.Chat.Check(),
 		model.Overrides(c.HFOverrides).Check(),
 		member.CheckRange("threads", c.Threads, 4096),
 		member.CheckRange("context-length", c.ContextLength, math.MaxInt32),

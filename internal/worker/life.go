@@ -95,6 +95,9 @@ func (w *Worker) logReady() {
 	if info.Warning != "" {
 		w.Log.Warn(info.Warning)
 	}
+	if err := w.loaded.templateErr; err != nil {
+		w.Log.Warn("chats that need the template are refused; mend it, or give another with --chat-template", "error", err)
+	}
 	if longest := int(capacity.GetMaxSequenceTokens()); longest < w.loaded.checkpoint.ContextLength {
 		w.Log.Warn("the KV pool is smaller than the context, so longer requests are refused",
 			"longest", longest, "context_length", w.loaded.checkpoint.ContextLength)

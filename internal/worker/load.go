@@ -32,6 +32,8 @@ type loaded struct {
 	kvBytes    int64
 	textFiles  map[string][]byte
 	grammars   *grammar.Compiler
+	// templateErr says why routers will refuse some chats, or all.
+	templateErr error
 	// info describes the model as it was loaded, and weights what the device holds now.
 	info    *batonv1.Model
 	weights atomic.Pointer[discovery.Weights]
@@ -96,6 +98,9 @@ func (l *loaded) readFolder(dir string, cfg Config) (err error) {
 	if l.textFiles, err = text.ReadFiles(dir); err != nil {
 		return err
 	}
+	if l.textFiles, err = cfg.Chat.Apply(l.textFiles); err != nil {
+		return err
+	}
 	// Routers take the model's end tokens from this file.
 	if l.textFiles[configFile], err = cfg.ModelOptions().Overrides.Apply(l.textFiles[configFile]); err != nil {
 		return err
@@ -103,6 +108,9 @@ func (l *loaded) readFolder(dir string, cfg Config) (err error) {
 	parsed, err := text.Load(l.textFiles)
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir, err)
+	}
+	if parsed.Template != nil {
+		l.templateErr = parsed.Template.Err()
 	}
 	l.grammars = grammar.NewCompiler(grammar.NewVocabulary(parsed.Tokenizer, l.checkpoint.Vocab, parsed.Generation.EOS))
 	l.info = &batonv1.Model{

@@ -17,6 +17,9 @@ model:
   id: HuggingFaceTB/SmolLM2-135M-Instruct
   # The name that clients ask for; default: id. Set it, so that it stays when the id changes.
   servedName: ""
+  # Replaces its chat template: the template itself (helm's --set-file reads one), or a path in the workers' pods.
+  chatTemplate: ""
+  defaultChatTemplateKwargs: {} # variables for the template, such as enable_thinking
   # The formats of its tool calls and its reasoning, by vLLM's or SGLang's names; default: found from its chat template.
   toolCallParser: ""
   reasoningParser: ""

@@ -101,6 +101,11 @@ args:
 - {{ printf "--revision=%s" . | quote }}
 {{- end }}
 {{- include "baton.parsers" $ }}
+{{- /* SGLang takes a template only as a file. */}}
+{{- if or (eq $engine.kind "vllm") (not (contains "{" (toString $.Values.model.chatTemplate))) }}
+{{- include "baton.chatTemplate" $ }}
+{{- end }}
+{{- include "baton.chatTemplateKwargs" $ }}
 {{- with $.Values.model.hfOverrides }}
 - {{ printf "--%s=%s" (ternary "hf-overrides" "json-model-override-args" (eq $engine.kind "vllm")) (toJson .) | quote }}
 {{- end }}

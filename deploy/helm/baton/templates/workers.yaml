@@ -32,6 +32,19 @@
 {{- end }}
 {{- end }}
 
+{{/* In a container's arguments Kubernetes expands $(NAME), and reads $$ as $. */}}
+{{- define "baton.chatTemplate" }}
+{{- with .Values.model.chatTemplate }}
+- {{ printf "--chat-template=%s" . | replace "$" "$$" | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "baton.chatTemplateKwargs" }}
+{{- with .Values.model.defaultChatTemplateKwargs }}
+- {{ printf "--default-chat-template-kwargs=%s" (toJson .) | replace "$" "$$" | quote }}
+{{- end }}
+{{- end }}
+
 {{/* What Baton's own workers and sidecars share: list items for args, env and volumes. */}}
 {{- define "baton.worker.args" -}}
 {{- $settings := last . -}}
@@ -41,6 +54,8 @@
 - --metrics-port=8001
 - --port=8002
 {{- include "baton.parsers" (first .) }}
+{{- include "baton.chatTemplate" (first .) }}
+{{- include "baton.chatTemplateKwargs" (first .) }}
 {{ include "baton.member.args" (first .) }}
 {{- end }}
 
