@@ -68,7 +68,7 @@ func TestSpellingsOfOneRequestRenderAlike(t *testing.T) {
 			{`{"role": "user", "content": "a\nb"}`, `{"content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}], "role": "user"}`},
 			{`{"role": "system", "content": "é"}`, `{"role": "developer", "content": "\u00e9", "name": null}`},
 			{`{"role": "assistant", "content": ""}`, `{"role": "assistant", "content": null, "tool_calls": null}`, `{"role": "assistant", "tool_calls": []}`},
-			{`{"role": "assistant", "reasoning_content": "x"}`, `{"role": "assistant", "reasoning": "x"}`},
+			{`{"role": "assistant", "reasoning_content": "x"}`, `{"role": "assistant", "reasoning": "x"}`, `{"role": "assistant", "reasoning_content": "", "reasoning": "x"}`},
 			{call + `{"z": 1.50, "a": [2]}}}]}`, call + `"{\"z\":15e-1,\"a\":[2]}"}}]}`},
 			{call + `{}}}]}`, call + `""}}]}`, call + `null}}]}`},
 		} {

@@ -135,14 +135,18 @@ func textOf(part jinja.Value) (text string, ok bool) {
 
 // aliasReasoning offers earlier reasoning under each name that templates read.
 func aliasReasoning(m *jinja.Dict) {
+	var reasoning jinja.Value
 	for _, key := range []string{"reasoning_content", "thinking", "reasoning"} {
-		if reasoning, ok := m.Get(key); ok {
-			m.Set("reasoning_content", reasoning)
-			if field(m, "thinking") == nil {
-				m.Set("thinking", reasoning)
-			}
-			return
+		if given := field(m, key); given != nil && (reasoning == nil || reasoning == "") {
+			reasoning = given
 		}
+	}
+	if reasoning == nil {
+		return
+	}
+	m.Set("reasoning_content", reasoning)
+	if field(m, "thinking") == nil {
+		m.Set("thinking", reasoning)
 	}
 }
 
