@@ -58,6 +58,10 @@ func ParseForward(route Route, body []byte) (*Request, error) {
 	r.Forward.Constraint = forwardedConstraint(route, f)
 	// Such a request would outlive its stream, and so be neither counted nor cancelled.
 	f.refuse("background")
+	if route.Format == Messages {
+		// Unless it is refused, a client takes the thread for stored, and sends only its newest messages.
+		f.refuse("thread")
+	}
 	if route.Work == Generating {
 		r.readExtent(f, route)
 	}

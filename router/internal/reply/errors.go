@@ -32,6 +32,9 @@ func (e Errors) members(w *Writer, err *api.Error, requestID string) {
 	if e == AnthropicErrors {
 		w.str(`"error":{"type":`, anthropicKind(err.Status))
 		w.str(`,"message":`, anthropicMessage(err))
+		if err.Param == "thread" { // Anthropic's tool runner asks for one by default, and does without on this code
+			w.raw(`,"details":{"error_code":"thread_unsupported_request"}`)
+		}
 		w.optional(`},"request_id":`, requestID)
 		return
 	}
