@@ -1,10 +1,13 @@
 package router
 
 import (
+	"bytes"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/baton-serving/baton/internal/cluster/discovery"
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/adminapi"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -97,5 +100,50 @@ func TestAStateOfALaterReleaseStopsNewWorkAndCutsNoStream(t *testing.T) {
 		c.post(completionsPath, sampled()).refused(503, "no decode worker")
 		gate.open()
 		equal(t, at(continued(t, pending()), "timings.attempts"), 1)
+	}
+}
+
+func TestOldWorkersServeWhatTheyDidAndAreSentNoRules(t *testing.T) {
+	t.Parallel()
+	tools := []obj{{"function": obj{"name": "f", "strict": true}}}
+	object := obj{"type": "json_object"}
+	begun := []obj{{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "{"}}
+	requests := []struct {
+		fields obj
+		// What its attempt needs with an old worker alone, and with a new one beside it.
+		alone, mixed string
+	}{
+		{obj{"response_format": object}, "grammar", "grammar"},
+		{obj{"tools": tools, "tool_choice": "required"}, "grammar", "grammar"},
+		{obj{"tools": tools}, "", "grammar grammar_rules"},
+		{obj{"response_format": object, "messages": begun, "continue_final_message": true, "add_generation_prompt": false}, "grammar", "grammar grammar_rules"},
+		{obj{"regex": "a+"}, "refused", "grammar grammar_rules"},
+		{obj{"guided_json": obj{"uniqueItems": true}}, "refused", "grammar grammar_rules"},
+	}
+	c := newCluster(t)
+	old := c.add(discovery.Decode)
+	for _, r := range requests {
+		answer := c.post(chatPath, chatting(with(obj{"max_tokens": 2}, r.fields)))
+		if r.alone == "refused" {
+			answer.refused(503, "grammar_rules")
+			continue
+		}
+		answer.json()
+		equal(t, strings.Join(lastAttempt(old).GetNeededFeatures(), " "), r.alone)
+	}
+
+	current := c.add(discovery.Decode, having(feature.Native()...))
+	for _, r := range requests {
+		served := current
+		answer := c.post(chatPath, chatting(with(obj{"max_tokens": 2, "return_timings": true}, r.fields))).json()
+		if at(answer, "timings.decode_worker") == old.ID {
+			served = old
+		}
+		equal(t, strings.Join(lastAttempt(served).GetNeededFeatures(), " "), r.mixed)
+	}
+	for _, attempt := range old.Attempts() {
+		if spec := attempt.GetGrammar().GetSpec(); spec != nil && !bytes.HasPrefix(spec, []byte(`{"version":1,`)) {
+			t.Errorf("the old worker got %s", spec)
+		}
 	}
 }

@@ -90,7 +90,8 @@ func TestWhatTokenIDsCannotSayIsForwarded(t *testing.T) {
 		must(t, err)
 		answer := c.post(test.path, string(body)).json()
 		equal(t, []any{at(answer, "from"), at(answer, "timings.forwarded")}, []any{"the engine", test.reason})
-		equal(t, lastAttempt(d).GetForward(), &batonv1.Forward{Path: test.path, Body: body})
+		forward := lastAttempt(d).GetForward()
+		equal(t, []any{forward.GetPath(), forward.GetBody()}, []any{test.path, body})
 	}
 	if strings.Contains(c.log.String(), "secret") {
 		t.Error("the log has a part of a prompt")

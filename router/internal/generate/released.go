@@ -14,7 +14,9 @@ func (p *Plan) suitsOldWorkers() bool {
 		return false
 	}
 	with, without := p.Revision.CountWorkers(feature.GrammarRules)
-	if req.Constrained() || req.Tools.Required {
+	// That release would start the grammar afresh after the text already begun.
+	continues := req.Conversation != nil && req.Conversation.ContinueFinalMessage
+	if (req.Constrained() || req.Tools.Required) && !continues {
 		return without > 0 // so that any worker can take it over
 	}
 	return without > 0 && with == 0
