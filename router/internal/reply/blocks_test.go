@@ -100,8 +100,9 @@ func spellBoth(t *testing.T, body string, format api.Format, deltas []output.Del
 		}
 		events = append(events, event)
 	}
-	if err := json.Unmarshal(spell(func(w *Writer) { gathered.Write(w, Ending{}) }), &whole); err != nil {
-		t.Fatal(err)
+	reply := spell(func(w *Writer) { gathered.Write(w, Ending{}) })
+	if err := json.Unmarshal(reply, &whole); err != nil || bytes.ContainsAny(reply, "\r\n") {
+		t.Fatalf("not one line of JSON: %q", reply)
 	}
 	return events, whole
 }
