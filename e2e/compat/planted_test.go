@@ -40,7 +40,7 @@ var rounds = map[string][]plant{
 		{"error code", "router/internal/fleet/place.go", `"queue_timeout"`, `"timed_out"`, `the error code "queue_timeout"`},
 		{"header", "router/internal/server/request.go", `"X-Routing-Key"`, `"X-Key"`, "a useless x-routing-key gives 400"},
 		{"query parameter", "router/internal/server/admin.go", `Get("limit")`, `Get("most")`, "a useless /admin/requests?limit gives 400"},
-		{"request field", "router/internal/api/request.go", `"min_p"`, `"minp"`, "/v1/completions reads min_p"},
+		{"request field", "router/internal/api/*.go", `"min_p"`, `"minp"`, "/v1/completions reads min_p"},
 		{"metric name", "internal/observe/metrics/*.go", "baton_retracted_requests_total", "baton_retractions_total", "the counter baton_retracted_requests_total"},
 		{"label value", "internal/observe/metrics/*.go", `"prealloc"`, `"reserving"`, `baton_queue_requests{queue="prealloc"}`},
 		{"chart default", "deploy/helm/baton/values.yaml", "startupSeconds: 3600", "startupSeconds: 600", "values.workers.startupSeconds = 3600"},
