@@ -44,7 +44,7 @@ func build(data []byte, endTokens []int32, proceed func(work int) error) (*langu
 	}
 	b := &builder{
 		Compiler: schema.NewCompiler(automaton.NewBuilder(proceed)), ends: endTokens,
-		exprs: map[*Rule]*automaton.Expr{}, styles: map[string]*schema.Compiler{},
+		exprs: map[*Rule]*automaton.Expr{}, styles: map[string]*schema.Compiler{}, texts: map[int32]string{},
 	}
 	end := b.Choice()
 	for _, id := range endTokens {
@@ -80,6 +80,7 @@ type builder struct {
 	exprs   map[*Rule]*automaton.Expr
 	styles  map[string]*schema.Compiler
 	markers []marker
+	texts   map[int32]string // of the markers
 	// values are the languages of the schemas, and regexes those of the regular expressions.
 	values, regexes []*automaton.Expr
 }
@@ -135,6 +136,7 @@ func (b *builder) marker(id int32, text string) *automaton.Expr {
 	if !slices.Contains(b.markers, marker{id, text}) && b.Spend(len(b.markers)) {
 		b.markers = append(b.markers, marker{id, text})
 	}
+	b.texts[id] = cmp.Or(b.texts[id], text)
 	return b.Token(id)
 }
 
@@ -176,7 +178,8 @@ func (b *builder) newExpr(r *Rule) *automaton.Expr {
 	case kindFree, kindThought:
 		texts, tokens := b.stops(r.parts)
 		return b.Free(automaton.Free{
-			Stops: texts, Openings: r.openings, Tokens: true, StopTokens: append(tokens, b.ends...), Thought: r.kind == kindThought,
+			Stops: texts, Openings: r.openings, Thought: r.kind == kindThought,
+			Tokens: true, StopTokens: append(tokens, b.ends...), TokenTexts: b.texts,
 		})
 	}
 	b.Fail(fmt.Errorf("the grammar has a rule of the unknown kind %.40q", r.kind))

@@ -84,7 +84,8 @@ func Arguments(schema json.RawMessage, style Style) *Rule {
 func Free(stops ...*Rule) *Rule { return &Rule{kind: kindFree, parts: stops} }
 
 // FreeUnless is [Free] for a text that does not begin with any of the openings, not even
-// after white space. It is for a format whose calls have no marker but their place.
+// after white space. It is for a format whose calls have no marker but their place. In an
+// opening or a stop, the text of a [Token] stands for it as well.
 func FreeUnless(openings []string, stops ...*Rule) *Rule {
 	return &Rule{kind: kindFree, parts: stops, openings: openings}
 }

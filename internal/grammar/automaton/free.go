@@ -20,6 +20,8 @@ type Free struct {
 	// Tokens lets it hold tokens that are taken as a whole, other than StopTokens.
 	Tokens     bool
 	StopTokens []int32
+	// TokenTexts has what some of them count as in a stop or an opening. It may be filled in later.
+	TokenTexts map[int32]string
 	// Thought says that Machine.Conclude ends it.
 	Thought bool
 }
@@ -110,7 +112,17 @@ func (t *freeText) afterInOpenings(place int32, b byte) int32 {
 	return opened
 }
 
-func (t *freeText) takes(token int32) bool { return t.Tokens && !slices.Contains(t.StopTokens, token) }
+// afterToken is after for a token that is taken as a whole.
+func (t *freeText) afterToken(count, token int32) int32 {
+	if !t.Tokens || slices.Contains(t.StopTokens, token) {
+		return stopped
+	}
+	text := t.TokenTexts[token]
+	for i := 0; i < len(text) && count != stopped; i++ {
+		count = t.after(count, text[i])
+	}
+	return count
+}
 
 // InFree reports whether the state is in free text. Any bytes can then follow if none of them
 // is among except.

@@ -155,8 +155,10 @@ func (m *Machine) Token(s *State, id int32) *State {
 		switch e := f.expr; {
 		case e.kind == kindToken && e.min == id:
 			m.kernel = append(m.kernel, f.next)
-		case e.kind == kindFree && e.free.takes(id):
-			m.kernel = append(m.kernel, m.intern(f))
+		case e.kind == kindFree:
+			if f.count = e.free.afterToken(f.count, id); f.count != stopped {
+				m.kernel = append(m.kernel, m.intern(f))
+			}
 		case e.kind == kindSet:
 			m.stepSet(f, firstToken+symbol(id), s.sketch)
 		}
