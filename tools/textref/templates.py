@@ -1,6 +1,6 @@
 """Prints, as JSON, what transformers makes of many templates.
 
-Usage: templates.py published FOLDER | expressions
+Usage: templates.py published FOLDER | small
 """
 
 import json
@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 import expressions
+from random_templates import Writer
 from samples import LAST_PART, agent_conversations, conversations, spellings
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
@@ -51,7 +52,7 @@ def rendered_cases() -> str:
 
 
 def evaluated() -> dict[str, Any]:
-    """Tries each expression with every value, or pair of values, as a and b."""
+    """Tries each expression with every value, or pair of values, as a and b, and whole templates."""
     values = [compile(value, "value", "eval") for value in expressions.VALUES]
 
     def text(source: str, **variables: CodeType) -> str | None:
@@ -64,7 +65,14 @@ def evaluated() -> dict[str, Any]:
         results[source] = [text(source, a=a) for a in values]
     for source in expressions.BINARY:
         results[source] = [text(source, a=a, b=b) for a in values for b in values]
-    return {"values": expressions.VALUES, "results": results, "cases": rendered_cases()}
+    writer = Writer(seed=0)
+    sources = [writer.template() for _ in range(1000)]
+    return {
+        "values": expressions.VALUES,
+        "results": results,
+        "cases": rendered_cases(),
+        "random": {source: render(source, {"given": "G"}) for source in sources},
+    }
 
 
 def published(folder: Path) -> dict[str, Any]:

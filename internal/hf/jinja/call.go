@@ -151,27 +151,11 @@ func (p *parser) call(callee expression) expression {
 	return func(f *frame) Value {
 		function := callee(f)
 		args, named := arguments.evaluate(f, nil)
-		if f.depth < deepRecursion {
-			return f.call(function, args, named)
-		}
-		return f.callKeeping(function, args, named)
+		f.waiting = append(f.waiting, f)
+		result := f.call(function, args, named)
+		f.waiting = f.waiting[:len(f.waiting)-1]
+		return result
 	}
-}
-
-// deepRecursion is the depth from which the variables of waiting macros count as memory in use.
-const deepRecursion = 8
-
-func (f *frame) callKeeping(function Value, args []Value, named *Dict) Value {
-	before := f.kept
-	// The last two frames are the template's own, which all calls share.
-	for waiting := f; waiting.parent.parent != nil; waiting = waiting.parent {
-		for _, v := range waiting.values {
-			f.keep(v)
-		}
-	}
-	kept := f.kept - before
-	defer func() { f.kept -= kept }()
-	return f.call(function, args, named)
 }
 
 func (p *parser) filter(subject expression) expression {

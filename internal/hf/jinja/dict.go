@@ -139,7 +139,7 @@ func newDict(r *run, args []Value, named *Dict) *Dict {
 		}
 	}
 	for name, value := range named.All() {
-		d.Set(name, r.keep(value))
+		d.Set(name, value)
 	}
 	return d
 }

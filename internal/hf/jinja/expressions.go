@@ -27,8 +27,9 @@ func (p *parser) tuple(item func() expression) expression {
 func evaluateAll(f *frame, items []expression) []Value {
 	values := make([]Value, len(items))
 	for i, item := range items {
-		values[i] = f.keep(item(f))
+		values[i] = item(f)
 	}
+	f.made += len(values) * itemBytes
 	return values
 }
 

@@ -39,6 +39,8 @@ type run struct {
 	variables map[string]Value
 	out       *strings.Builder
 	line      int
+	// waiting are the frames whose calls have not returned.
+	waiting []*frame
 }
 
 func (r *run) write(s string) {

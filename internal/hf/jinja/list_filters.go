@@ -13,10 +13,9 @@ func lazy(filter func(r *run, a []Value) []Value) func(*run, []Value) Value {
 }
 
 func (r *run) mapItems(items []Value, change func(Value) Value) []Value {
-	changed := make([]Value, len(items))
+	changed, t := make([]Value, len(items)), tally{run: r}
 	for i, item := range items {
-		r.spend(1)
-		changed[i] = r.keep(change(item))
+		changed[i] = t.keep(change(item))
 	}
 	return changed
 }
@@ -106,9 +105,10 @@ func groupByFilter(r *run, a []Value) Value {
 
 func uniqueFilter(r *run, a []Value) []Value {
 	key, seen := r.sortKey(a[2], nil, a[1]), &Dict{}
+	t := tally{run: r}
 	for _, item := range r.items(a[0]) {
 		if k := key(item); seen.find(r, k) < 0 {
-			seen.set(r, r.keep(k), item)
+			seen.set(r, t.keep(k), item)
 		}
 	}
 	return seen.values
@@ -195,11 +195,12 @@ func batchFilter(r *run, a []Value) (batches []Value) {
 	if size < 1 {
 		fail("a batch needs at least 1 item")
 	}
+	t := tally{run: r}
 	for batch := range slices.Chunk(r.items(a[0]), size) {
 		if fill != nil {
 			batch = r.add(List(batch), r.multiply(List{fill}, size-len(batch))).(List)
 		}
-		batches = append(batches, r.keep(List(batch)))
+		batches = append(batches, t.keep(List(batch)))
 	}
 	return batches
 }
@@ -214,7 +215,7 @@ func sliceFilter(r *run, a []Value) (columns []Value) {
 		if items = items[taken:]; fill != nil && i >= longer {
 			column = append(column, fill)
 		}
-		columns = append(columns, r.keep(List(column)))
+		columns = append(columns, List(column))
 	}
 	return columns
 }

@@ -3,7 +3,6 @@ package jinja
 import (
 	"fmt"
 	"html"
-	"regexp"
 	"strings"
 )
 
@@ -37,11 +36,22 @@ func escaping(name string, method builtin) builtin {
 	}
 }
 
-var tagSyntax = regexp.MustCompile(`(?s)<!--.*?-->|<[^>]*>`)
-
 func stripTagsFilter(r *run, a []Value) Value {
-	words := splitMethod(r, []Value{tagSyntax.ReplaceAllString(r.str(a[0]), ""), nil, -1})
-	return html.UnescapeString(r.join(words.(List), " ", mustString))
+	text := withoutSpans(withoutSpans(r.str(a[0]), "<!--", "-->"), "<", ">")
+	return html.UnescapeString(r.join(splitMethod(r, []Value{text, nil, -1}).(List), " ", mustString))
+}
+
+func withoutSpans(s, opening, closing string) string {
+	var kept strings.Builder
+	for {
+		before, rest, _ := strings.Cut(s, opening)
+		_, after, isClosed := strings.Cut(rest, closing)
+		if !isClosed {
+			return kept.String() + s
+		}
+		kept.WriteString(before)
+		s = after
+	}
 }
 
 func xmlAttributesFilter(r *run, a []Value) Value {

@@ -33,10 +33,8 @@ type meter struct {
 	limits Limits
 	// written counts a macro's text again each time that it is passed on.
 	written int
-	// made counts the bytes of all results, and kept the bytes of all that was put into a list or a
-	// dict. Each may be far above the memory in use: made when a string grows in a loop, and kept when
-	// one string is shared. So only both together are too much.
-	made, kept  int
+	// made counts the bytes of the results since the variables were last measured.
+	made        int
 	depth       int
 	work        int // since the last reading
 	spent       time.Duration
@@ -71,25 +69,6 @@ func (m *meter) charge(v Value) Value {
 	m.made += weight(v)
 	m.read(v)
 	return v
-}
-
-// keep counts a value that goes into a container, and returns it.
-func (m *meter) keep(v Value) Value {
-	m.kept += itemBytes + weight(v)
-	m.made += itemBytes
-	if most := 4*m.limits.Text + 4*maxItems*itemBytes; min(m.made, m.kept) > most {
-		fail("it holds more than %d bytes", most)
-	}
-	return v
-}
-
-// weight is a value's own size, without that of its items.
-func weight(v Value) int {
-	if s, ok := asString(v); ok {
-		return len(s)
-	}
-	n, _ := lengthOfContainer(v)
-	return n * itemBytes
 }
 
 func (m *meter) descend() {

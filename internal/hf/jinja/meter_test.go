@@ -31,6 +31,7 @@ func TestNoArgumentMakesAValueOfAnySize(t *testing.T) {
 		},
 		"holds more than": {
 			`{{ many|map("center", 1000000)|list|length }}`, `{{ ([s] * 100000)|map("list")|list|length }}`,
+			`{{ ([many] * 100000)|map("reverse")|list|length }}`,
 			`{% set v = namespace(s=[]) %}{% for i in many %}{% set v.s = v.s + [{"a": s ~ i}] %}{% endfor %}`,
 			`{% macro m() %}{% set big = s * 30 %}{{ m() }}{% endmacro %}{{ m() }}`,
 		},
@@ -81,6 +82,7 @@ func TestGrowingOrSharedStringsAreNotTakenForMemoryInUse(t *testing.T) {
 	for _, source := range []string{
 		`{% set v = namespace(s="") %}{% for i in range(2000) %}{% set v.s = v.s ~ "a" * 50 %}{% endfor %}{{ v.s|length }}`,
 		`{% for i in range(2000) %}{% set shared = {"a": s} %}{% endfor %}{{ s|length }}`,
+		`{% set shared = [s] * 2000 %}{% for i in shared %}{% set copy = s ~ "b" %}{% endfor %}{{ s|length }}`,
 	} {
 		if got, err := render(source, variables, testLimits); got != "100000" {
 			t.Errorf("%s: got %q and %v", source, got, err)

@@ -139,6 +139,7 @@ func (p *parser) statements(ends ...string) statement {
 		f.spend(len(all))
 		for i, s := range all {
 			f.line = lines[i]
+			f.checkMemory()
 			if how := s(f); how != proceed {
 				return how
 			}
