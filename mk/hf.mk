@@ -1,15 +1,18 @@
-BENCH_TARGETS += bench-tokenizer bench-grammar
+BENCH_TARGETS += bench-tokenizer bench-templates bench-grammar
 RACE_PACKAGES += internal/hf/tokenizer internal/grammar
 
-.PHONY: bench-tokenizer bench-grammar text-fixtures schema-fixtures
+.PHONY: bench-tokenizer bench-templates bench-grammar text-fixtures schema-fixtures
 
 bench-tokenizer: ## Compare the tokenizer with Hugging Face's, on one thread (TEXT_MODEL=id or folder)
 	go test -tags integration -run '^$$' -bench Encode -cpu 1 ./internal/hf/text
 
+bench-templates: ## Time the rendering of a short chat and of an agent's
+	go test -run '^$$' -bench Render -cpu 1 ./internal/hf/chat
+
 bench-grammar: ## Time token masks on a vocabulary of 150,000 tokens
 	go test -run '^$$' -bench . -cpu 1 ./internal/grammar
 
-text-fixtures: ## Rewrite the expected token ids and prompts from tokenizers and transformers
+text-fixtures: ## Rewrite the expected token ids and prompts from tokenizers, transformers and Jinja2
 	python3 -B tools/textref/fixtures.py
 
 schema-fixtures: ## Rewrite the test schemas from Pydantic and Zod (needs npm)

@@ -87,6 +87,14 @@ func TestFoldersEqualTransformers(t *testing.T) {
 	}
 }
 
+// Workers pair only if they agree on it.
+func TestTemplateFingerprintIsTheReleasedOne(t *testing.T) {
+	m := mustLoad(t, map[string]string{"tokenizer_config.json": `{"chat_template": "a\n{{ eos_token }}", "eos_token": "<|im_end|>"}`})
+	if want := "eff1f1bb828bb23bdadac8ced67c106e"; m.TemplateFingerprint != want {
+		t.Errorf("got %s, and release 3e08e8c computes %s", m.TemplateFingerprint, want)
+	}
+}
+
 func TestTemplateFingerprintIgnoresWhereItIsKept(t *testing.T) {
 	fingerprint := func(files map[string]string) string { return mustLoad(t, files).TemplateFingerprint }
 	want := fingerprint(map[string]string{"tokenizer_config.json": `{"chat_template": "a\n{{ eos_token }}"}`})
