@@ -32,7 +32,7 @@ func (r *reader) readMarked(found *mark, roles role) {
 	}
 	switch {
 	case r.readAny(formats):
-	case r.Structured && !r.sawCall:
+	case r.Structured && !r.sawCall && r.state != inReasoning:
 		r.state = inPlainText
 	case found.formats[0] == r.Calls && r.state != inReasoning && r.looksLikeCall(found.text):
 		r.format = r.Calls

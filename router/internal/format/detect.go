@@ -102,22 +102,25 @@ func (m *Model) findCalls(named []*Format) {
 	case len(fitting) > 0:
 		m.Calls = fitting[max(0, exact)]
 	case named == nil && m.ShowsTools && strings.Count(called, sampleTool) <= strings.Count(answered, sampleTool):
-		m.Calls, m.Guessed = describedIn(prompt), true
+		m.Calls, m.Guessed = m.describedIn(prompt), true
 	}
 }
 
 // readsBack reports whether a format finds the sample's call in a turn. Answered is the same turn
 // with words in place of the call.
 func (m *Model) readsBack(f *Format, turn, answered string) bool {
-	reasoning, triggers := (*Reasoning)(nil), f.triggers()
+	triggers := f.triggers()
 	if f == harmony {
-		reasoning, triggers = channels, headerStarts
+		triggers = headerStarts
 	}
-	syntax := &Syntax{Request: Request{Tools: []Tool{{Name: sampleTool}}}, Calls: f, markers: newMarkers(f, reasoning, noVocabulary{})}
+	syntax := &Syntax{Request: Request{Tools: []Tool{{Name: sampleTool}}}, Calls: f, markers: &markers{}}
 	syntax.Tools[0].keepTypes()
 	for start := range len(turn) {
 		opens := slices.ContainsFunc(triggers, func(trigger string) bool { return strings.HasPrefix(turn[start:], trigger) })
-		if !opens && !(f.bare && strings.HasPrefix(answered, turn[:start])) {
+		if f.bare && isOneOf(int(turn[start]), "{[") {
+			opens = strings.HasPrefix(withoutSpace(answered), withoutSpace(turn[:start]))
+		}
+		if !opens {
 			continue
 		}
 		var found argumentsSink
@@ -128,12 +131,14 @@ func (m *Model) readsBack(f *Format, turn, answered string) bool {
 		} else {
 			r.readAny([]*Format{f})
 		}
-		if strings.Join(strings.Fields(string(found.json)), "") == `{"key":"value"}` {
+		if withoutSpace(string(found.json)) == `{"key":"value"}` {
 			return true
 		}
 	}
 	return false
 }
+
+func withoutSpace(text string) string { return strings.Join(strings.Fields(text), "") }
 
 type argumentsSink struct {
 	discard
@@ -142,13 +147,9 @@ type argumentsSink struct {
 
 func (a *argumentsSink) Arguments(json []byte) { a.json = append(a.json, json...) }
 
-type noVocabulary struct{}
-
-func (noVocabulary) ID(string) (int32, bool) { return 0, false }
-func (noVocabulary) IsSpecial(int32) bool    { return false }
-
 // describedIn returns the format that a prompt tells the model to use, or nil.
-func describedIn(prompt string) *Format {
+func (m *Model) describedIn(prompt string) *Format {
+	_, hasLFM2Marker := m.vocabulary.ID("<|tool_call_start|>")
 	has := func(text string) bool { return strings.Contains(prompt, text) }
 	switch {
 	case has("<tool_call>") && has("<function=") && has("<parameter="):
@@ -159,7 +160,7 @@ func describedIn(prompt string) *Format {
 		return hermes
 	case has("<|tool_call|>"):
 		return granite
-	case has("<|tool_list_start|>"):
+	case has("<|tool_list_start|>") || hasLFM2Marker:
 		return lfm2
 	case has(`{"name": function name, "parameters"`):
 		return llama3

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"iter"
 	"slices"
+	"strings"
 )
 
 // Sink takes the parts of an answer in their order. It must not keep the bytes.
@@ -108,8 +109,17 @@ func (p *Parser) InReasoning() bool { return p.state == inReasoning && p.resume 
 // Marker returns the text of a special token that the parser needs to see.
 func (p *Parser) Marker(token int32) (text string, ok bool) {
 	text, ok = p.markers.tokens[token]
-	return text, ok && p.state != inPlainText
+	switch {
+	case !ok || p.state == inPlainText:
+		return "", false
+	case p.seesAllMarkers():
+		return text, true
+	}
+	return text, p.state == atStart && strings.HasPrefix(p.Reasoning.open, text) || p.state == inReasoning && text == p.Reasoning.close
 }
+
+// seesAllMarkers is false where only the two around the reasoning matter.
+func (p *Parser) seesAllMarkers() bool { return len(p.Tools) > 0 || p.Reasoning == channels }
 
 func (p *Parser) run(untilAnswer bool) {
 	for more := true; more && !(untilAnswer && p.state >= atAnswer); {
@@ -187,7 +197,7 @@ func (p *Parser) stepStart() bool {
 func (p *Parser) startAnswer(text []byte) {
 	p.state = inText
 	switch {
-	case len(p.Tools) == 0 && p.Reasoning != channels:
+	case !p.seesAllMarkers():
 		p.state = inPlainText
 	case len(p.Tools) == 0 || len(text) == 0:
 	case isOneOf(int(text[0]), "{[`"):
@@ -239,7 +249,7 @@ func (p *Parser) wanted() role {
 	if p.sawCall {
 		roles |= own
 	}
-	if !p.ShowSpecial {
+	if !p.ShowSpecial && p.seesAllMarkers() {
 		roles |= special
 	}
 	return roles

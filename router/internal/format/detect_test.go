@@ -1,0 +1,100 @@
+package format
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/baton-serving/baton/internal/hf/chat"
+)
+
+func TestEachFormatIsFoundFromItsTemplate(t *testing.T) {
+	tested := map[*Format]bool{}
+	eachDialect(t, func(t *testing.T, d dialect, m *Model) {
+		if tested[d.format] = true; m.Calls != d.format || m.Guessed || !m.ShowsTools {
+			t.Errorf("found %+v", m.Calls)
+		}
+	})
+	for _, f := range formats {
+		if !tested[f] {
+			t.Errorf("no template of this test has the format %s", f.name)
+		}
+	}
+}
+
+func TestAFormatIsGuessedOnlyIfTheTemplateWritesNoCall(t *testing.T) {
+	const turns = "{% for m in messages %}{{ m.content }}{% endfor %}"
+	for source, want := range map[string]*Format{
+		"{{ tools }} in <tool_call> tags" + turns:                       hermes,
+		"{{ tools }} as <tool_call><function=f><parameter=k>" + turns:   qwen3Coder,
+		"{{ tools }}" + turns:                                           nil,
+		"<tool_call>" + turns:                                           nil,
+		dialect{call: "<tool_call>NAME with JSON</tool_call>"}.source(): nil,
+		dialect{call: "<invoke>" + callObject + "</invoke>"}.source():   nil,
+	} {
+		if m := modelOf(t, source); m.Calls != want || want != nil && !m.Guessed {
+			t.Errorf("%s: found %+v", source, m.Calls)
+		}
+	}
+}
+
+func TestAnOperatorCanNameTheFormats(t *testing.T) {
+	named := func(source, calls, reasoning string) *Model {
+		preferred, err := Named(calls, reasoning)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return Detect(modelOf(t, source).template, vocabulary{}, preferred)
+	}
+	m := named("{{ messages[0].content }}", "Qwen3-Coder", "deepseek-r1")
+	check(t, m.Expect("", Request{Tools: tools}), []example{{"named", "a</think>b", "a|b"}})
+	if m.Calls != qwen3Coder || !m.ShowsTools {
+		t.Errorf("found %+v", m.Calls)
+	}
+	if m := named(dialects["Devstral"].source(), "mistral", "auto"); m.Calls != mistralArgs {
+		t.Errorf("of Mistral's forms, the template picks %+v", m.Calls)
+	}
+	for flag, names := range map[string][2]string{"--tool-call-parser": {"other", ""}, "--reasoning-parser": {"", "other"}} {
+		if _, err := Named(names[0], names[1]); err == nil || !strings.Contains(err.Error(), flag) || !strings.Contains(err.Error(), "gemma4") {
+			t.Errorf("%s: %v", flag, err)
+		}
+	}
+}
+
+func TestCallsGetIDsOfTheModelsOwnForm(t *testing.T) {
+	for name, pattern := range map[string]string{
+		"Hermes": `^call_\w{26} call_\w{26}$`, "Mistral Nemo": `^[A-Z0-9]{9} [A-Z0-9]{9}$`, "Kimi K2": `^functions.tide:2 functions.clock:3$`,
+	} {
+		m := modelOf(t, dialects[name].source())
+		text := written(t, m, parsedCall{sampleID, "tide", "{}"}, parsedCall{sampleID, "clock", "{}"})
+		calls := parse(m.Expect(text, Request{Tools: tools}), text).calls
+		if ids := calls[0].id + " " + calls[1].id; calls[0].id == calls[1].id || !regexp.MustCompile(pattern).MatchString(ids) {
+			t.Errorf("%s: %s", name, ids)
+		}
+	}
+}
+
+func TestAHistoryIsMendedOnlyWhereItsTemplateRefusesIt(t *testing.T) {
+	two := []parsedCall{{"toolu_1", "tide", `{"z": 1, "a": "<"}`}, {"toolu_2", "clock", `{"port": "Ob`}}
+	for _, test := range []struct {
+		dialect string
+		sent    answer
+		want    string
+	}{
+		{"Hermes", answer{calls: two}, `"arguments": "{\"port\": \"Ob"}`},
+		{"GLM-4.7", answer{calls: two}, `<arg_key>invalid_json</arg_key><arg_value>{"port": "Ob</arg_value>`},
+		{"Llama 3", answer{calls: two}, `{"z": 1, "a": "<"}}§toolresult of tide§assistant{"name": "clock"`},
+		{"Mistral Small", answer{calls: two[:1]}, `[CALL_ID]4838a0c25[ARGS]{"z": 1, "a": "<"}`},
+		{"Mistral Small", answer{reasoning: "Hm"}, "§assistant…§user"},
+		{"DeepSeek V3", answer{calls: two[:1]}, "```json\n" + two[0].arguments + "\n```"},
+	} {
+		prompt, err := modelOf(t, dialects[test.dialect].source()).render(history(&test.sent))
+		if err != nil || !strings.Contains(prompt, test.want) {
+			t.Errorf("%s: %q lacks %q: %v", test.dialect, prompt, test.want, err)
+		}
+	}
+	m := modelOf(t, "{{ raise_exception('never') }}")
+	if _, err := m.render(chat.Request{Messages: history(&answer{calls: two}).Messages}); err == nil || !strings.Contains(err.Error(), "never") {
+		t.Errorf("a refusal that nothing mends gives %v", err)
+	}
+}
