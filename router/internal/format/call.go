@@ -58,20 +58,31 @@ func (e envelope) read(r *reader) {
 		}
 		// Without a marker, any other key shows that this is some other JSON.
 		foreign := r.format.bare && !isArguments && key != "name" && key != "type" && key != "id"
-		if !ok || foreign || !r.value(0) {
+		ok = ok && !foreign && r.value(0)
+		value := r.cutJSON(0)
+		if isArguments {
+			arguments = value
+		}
+		if !ok {
+			r.keepIfCut(tool, arguments)
 			return
 		}
-		if value := r.cutJSON(0); isArguments {
-			arguments = value
-		} else if name, _ := unquote(value); key == "name" {
+		if key == "name" {
+			name, _ := unquote(value)
 			if tool = r.toolNamed(name); tool == nil {
 				return
 			}
 		}
 	}
-	if r.skipSpace(); tool == nil || arguments == nil && r.format.bare || !r.accept("}") && !r.atMarker() {
-		return
+	if r.skipSpace(); !r.accept("}") && !r.atMarker() {
+		r.keepIfCut(tool, arguments)
+	} else if tool != nil && (arguments != nil || !r.format.bare) {
+		passWhole(r, tool, arguments)
 	}
+}
+
+// passWhole announces a call whose arguments have been held. They may be missing, or in a string.
+func passWhole(r *reader, tool *Tool, arguments []byte) {
 	if text, ok := unquote(arguments); ok {
 		arguments = text
 	}
@@ -103,7 +114,9 @@ func (e envelope) skipRest(r *reader) {
 		_, ok := e.readKey(r)
 		ok = ok && r.value(0)
 		if r.json, r.mark = r.json[:0], mark; !ok {
-			r.pos = start
+			if !r.atEnd() {
+				r.pos = start
+			}
 			return
 		}
 	}
@@ -155,5 +168,26 @@ func (n named) read(r *reader) {
 		r.pos += end
 		r.announce(tool)
 		r.finish(n.arguments.read(r))
+	} else {
+		n.readCut(r)
+	}
+}
+
+// readCut takes a call that the answer ends in, between its name and its arguments.
+func (n named) readCut(r *reader) {
+	from, hasHead := r.match(0, n.head)
+	if !hasHead {
+		return
+	}
+	tool, end := r.toolAhead(r.pastSpace(from), "")
+	if tool == nil || r.peek(end) == noByte { // the name itself may have been cut
+		return
+	}
+	for _, next := range []string{n.arguments.texts()[0], r.format.after} {
+		if stop, _ := r.match(end, n.tail+next); r.peek(stop) == noByte {
+			r.pos += stop
+			r.keepIfCut(tool, nil)
+			return
+		}
 	}
 }

@@ -10,11 +10,12 @@ import (
 
 func TestEachFormatIsFoundFromItsTemplate(t *testing.T) {
 	tested := map[*Format]bool{}
-	eachDialect(t, func(t *testing.T, d dialect, m *Model) {
-		if tested[d.format] = true; m.Calls != d.format || m.Guessed || !m.ShowsTools {
-			t.Errorf("found %+v", m.Calls)
+	for name, d := range dialects {
+		tested[d.format] = true
+		if m := modelOf(t, d.source()); m.Calls != d.format || m.Guessed || !m.ShowsTools {
+			t.Errorf("%s: found %+v", name, m.Calls)
 		}
-	})
+	}
 	for _, f := range formats {
 		if !tested[f] {
 			t.Errorf("no template of this test has the format %s", f.name)

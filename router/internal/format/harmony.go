@@ -49,6 +49,7 @@ func (r *reader) readHeader() {
 			r.announce(tool)
 			r.finish(object{}.ahead(r, 0) && object{}.read(r))
 		})
+		r.acceptOrCut(harmony.after)
 		r.enter(betweenMessages)
 	case lastField(channelField, header) == "analysis":
 		r.enter(inReasoning)

@@ -136,9 +136,12 @@ func modelOf(t testing.TB, source string, tokens ...string) *Model {
 
 func dialectNames() []string { return slices.Sorted(maps.Keys(dialects)) }
 
-// eachDialect runs a test on a model of each format.
+// eachDialect runs a test on a model of each format, or of two under the race detector.
 func eachDialect(t *testing.T, test func(t *testing.T, d dialect, m *Model)) {
 	for name, d := range dialects {
+		if testing.Short() && d.format != hermes && d.format != qwen3Coder {
+			continue
+		}
 		t.Run(name, func(t *testing.T) { test(t, d, modelOf(t, d.source())) })
 	}
 }

@@ -178,3 +178,27 @@ func FuzzParser(f *testing.F) {
 		checkAnswer(t, syntaxes[int(syntax)%len(syntaxes)], pieces)
 	})
 }
+
+func TestAnAnswerCutAnywhereLeaksNoTagAndIsNotWhole(t *testing.T) {
+	eachDialect(t, func(t *testing.T, _ dialect, m *Model) {
+		s := m.Expect("", Request{Tools: tools})
+		text := written(t, m, parsedCall{sampleID, "tide", `{"days": 2, "port": "Oban"}`})
+		opening := 0
+		for _, trigger := range append(m.Calls.triggers(), "to=") {
+			if at := strings.Index(text, trigger); at >= 0 && opening == 0 {
+				opening = at + len(trigger)
+			}
+		}
+		for cut := range text {
+			got := parse(s, text[:cut])
+			if got.whole && !strings.Contains(text[:cut], "Oban") {
+				t.Errorf("%q passes for whole: %q", text[:cut], got)
+			}
+			// Once the name is known, it is a call.
+			named := strings.Contains(text[:max(0, cut-2)], "tide") && m.Calls != harmony
+			if !m.Calls.bare && cut >= opening && (strings.ContainsAny(got.text, "<[") || named && (got.text != "" || len(got.calls) != 1)) {
+				t.Errorf("%q gives %q", text[:cut], got)
+			}
+		}
+	})
+}

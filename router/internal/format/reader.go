@@ -111,6 +111,16 @@ func (r *reader) announce(tool *Tool) {
 	}
 }
 
+// keepIfCut announces a call that the answer ends in, if its tool is known.
+func (r *reader) keepIfCut(tool *Tool, arguments []byte) {
+	if tool != nil && r.atEnd() && (!r.format.bare || r.Required) {
+		r.skipSpace()
+		r.json = append(r.json[:0], arguments...)
+		r.announce(tool)
+		r.finish(false)
+	}
+}
+
 // finish ends an announced call. If it is not whole, its arguments get what is left of its text.
 func (r *reader) finish(whole bool) {
 	for !whole && !r.trial && r.peek(0) != noByte && !r.atBoundary() {
@@ -182,6 +192,7 @@ func (r *reader) spill() bool {
 			nameFollows = isOneOf(int(tags[tag][len(tags[tag])-1]), `="`)
 			r.pos += len(tags[tag])
 			r.leaveGap()
+		case isOneOf(r.peek(0), "<[") && slices.ContainsFunc(tags, r.acceptCut):
 		case nameFollows && isOneOf(r.peek(0), `">`):
 			nameFollows = r.take(1)[0] != '>'
 			r.leaveGap()

@@ -137,11 +137,21 @@ func (s *scanner) atOrCut(from int, text string) bool {
 
 // acceptOrCut is accept, but also drops the start of a text that the end of the answer has cut.
 func (s *scanner) acceptOrCut(text string) bool {
-	end, ok := s.match(0, text)
-	if ok || s.peek(end) == noByte {
-		s.pos += end
+	whole := s.accept(text)
+	if !whole {
+		s.acceptCut(text)
 	}
-	return ok
+	return whole
+}
+
+// acceptCut drops the start of a text that the end of the answer has cut.
+func (s *scanner) acceptCut(text string) bool {
+	end, ok := s.match(0, text)
+	if ok || s.peek(end) != noByte {
+		return false
+	}
+	s.pos += end
+	return true
 }
 
 // atEnd reports whether nothing but white space is left.
