@@ -147,3 +147,20 @@ func TestOldWorkersServeWhatTheyDidAndAreSentNoRules(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAStrictOrForcedToolIsRefusedForItsSchema(t *testing.T) {
+	t.Parallel()
+	for _, features := range [][]string{{feature.Grammar}, feature.Native()} {
+		c := newCluster(t)
+		c.add(discovery.Decode, having(features...))
+		odd := obj{"name": "odd", "parameters": obj{"if": obj{}}}
+		request := chatting(obj{"max_tokens": 2, "tools": []obj{{"function": obj{"name": "f", "strict": true}}, {"function": odd}}})
+		structured := with(request, obj{"response_format": obj{"type": "json_object"}})
+		c.post(chatPath, request).json()
+		c.post(chatPath, structured).json()
+		c.post(chatPath, with(request, obj{"guided_json": obj{"contains": obj{}}})).refused(400, "guided_json", "contains")
+		c.post(chatPath, with(request, obj{"tool_choice": "required"})).refused(400, "tools[1].function.parameters")
+		odd["strict"] = true
+		c.post(chatPath, structured).refused(400, "tools[1].function.parameters")
+	}
+}

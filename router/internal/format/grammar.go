@@ -30,6 +30,20 @@ func (s *Syntax) Grammar(answer *grammar.Rule) *grammar.Rule {
 	return sp.afterReasoning(answer, calls)
 }
 
+// Loosen lets the tools that are not strict take any object, unless the answer must be a call.
+// It reports whether that changes the grammar.
+func (s *Syntax) Loosen() (changed bool) {
+	if s == nil || s.Required || !s.Structured {
+		return false
+	}
+	for i := range s.Tools {
+		if tool := &s.Tools[i]; !tool.Strict && string(tool.Parameters) != grammar.AnyObject {
+			tool.Parameters, changed = json.RawMessage(grammar.AnyObject), true
+		}
+	}
+	return changed
+}
+
 // speller turns a layout into rules, in the model's own tokens.
 type speller struct{ *Syntax }
 

@@ -95,7 +95,7 @@ func (p *Plan) constrain() error {
 		spec.Budget = req.ReasoningBudget
 	}
 	encoded, err := spec.Encode()
-	if errors.Is(err, grammar.ErrBegun) && req.Tools.Required && syntax.SkipBegun() {
+	if errors.Is(err, grammar.ErrBegun) && req.Tools.Required && syntax.SkipBegun() || err != nil && syntax.Loosen() {
 		return p.constrain()
 	}
 	return p.setGrammar(encoded, err)
@@ -160,6 +160,9 @@ func faultyField(req *api.Request, err error) string {
 		return constraintField(req)
 	}
 	for _, tool := range checkedTools(req) {
+		if !tool.Strict && !req.Tools.Required { // it was loosened
+			continue
+		}
 		_, alone := grammar.Spec{Reply: grammar.Arguments(tool.Parameters, grammar.Style{})}.Encode()
 		if alone != nil {
 			return tool.Field

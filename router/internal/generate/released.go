@@ -44,5 +44,9 @@ func (p *Plan) shapeForOldWorkers(prompt string) error {
 		spec.Reasoning, spec.Calls = syntax.PlainGrammar()
 	}
 	encoded, err := spec.Encode()
+	if syntax := p.output.Syntax; err != nil && syntax.Loosen() {
+		_, spec.Calls = syntax.PlainGrammar()
+		encoded, err = spec.Encode()
+	}
 	return p.setGrammar(encoded, err)
 }
