@@ -74,7 +74,8 @@ func TestRegularExpressionsAgreeWithPackageRegexp(t *testing.T) {
 		m := mustMatcher(t, c, Spec{Reply: Regex(pattern + "|x")})
 		for _, text := range texts {
 			// Dialects disagree on the word boundaries beside other letters than ASCII's.
-			want := reference.MatchString(text) && !(strings.Contains(pattern, `\`) && strings.Contains(text, "é"))
+			disputed := strings.Contains(pattern, `\`) && strings.Contains(text, "é")
+			want := reference.MatchString(text) && !disputed
 			if got := accepts(m, text); got != want {
 				t.Fatalf("%s: accepts(%q) = %v", pattern, text, got)
 			}

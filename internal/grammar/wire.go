@@ -141,7 +141,9 @@ type ruleList struct {
 
 func (l *ruleList) read(text json.RawMessage) {
 	var w wireRule
-	l.err = cmp.Or(l.err, json.Unmarshal(text, &w))
+	if err := json.Unmarshal(text, &w); err != nil {
+		l.err = err
+	}
 	style := Style{Python: w.Style.Python, Quote: l.get(w.Style.Quote), Sorted: w.Style.Sorted}
 	if m := w.Style.Members; m != nil {
 		style.Members = &Members{

@@ -115,9 +115,10 @@ func (s *State) symbols() (symbols []symbol) {
 		}
 	}
 	for _, f := range s.reading {
-		if f.expr.kind == kindToken {
+		switch f.expr.kind {
+		case kindToken:
 			symbols = append(symbols, firstToken+symbol(f.expr.min))
-		} else if f.expr.kind == kindSet {
+		case kindSet:
 			symbols = append(symbols, f.set.inner.symbols()...)
 		}
 	}
