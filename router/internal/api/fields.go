@@ -17,6 +17,8 @@ type fields struct {
 	values map[string]value
 	// paths says where each of the values stood that was merged in from a group of options.
 	paths map[string]string
+	// conflicts has the path of a second, different value. It is a mistake only in a field that is read.
+	conflicts map[string]string
 	// asked has the names that readers have asked for. It is nil where nobody will want to know.
 	asked   map[string]bool
 	verdict *verdict
@@ -44,6 +46,9 @@ func (f fields) get(name string) value {
 	v := f.values[name]
 	if v != nil && f.asked != nil {
 		f.asked[name] = true
+	}
+	if path, ok := f.conflicts[name]; ok {
+		f.fail(disagreement(path, f.path(name)))
 	}
 	return v
 }

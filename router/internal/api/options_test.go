@@ -107,7 +107,7 @@ func TestOptionsThatAreOffAreAccepted(t *testing.T) {
 	for _, format := range everywhere {
 		got := meaning(t, format, `"typical_p":1,"mirostat":0,"mirostat_tau":5,"top_a":0.0,"top_n_sigma":-1,"repeat_last_n":64,"do_sample":true,
 			"regex":"","guided_choice":[],"grammar":"","structured_outputs":{},"reasoning_effort":"","thinking_token_budget":-1,
-			"options":{"num_ctx":8192},"context":{"team":"a"},"prompt_cache_key":7`)
+			"num_ctx":1,"options":{"num_ctx":8192},"context":{"team":"a"},"prompt_cache_key":7`)
 		if want := meaning(t, format, `"user":"u"`); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}

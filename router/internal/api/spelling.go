@@ -16,7 +16,7 @@ var optionGroups = []string{"extra_body", "sampling_params", "options", "paramet
 func readOptions(body []byte) fields { return readFields(body).withGroups() }
 
 func (f fields) withGroups() fields {
-	f.paths = map[string]string{}
+	f.paths, f.conflicts = map[string]string{}, map[string]string{}
 	for _, group := range optionGroups {
 		if f.values[group].isObject() {
 			f.merge(f.object(group))
@@ -33,7 +33,7 @@ func (f fields) merge(group fields) {
 		case !before.isGiven():
 			f.values[name], f.paths[name] = v, group.path(name)
 		case v.isGiven() && !v.equals(before):
-			group.conflict(name, f.path(name))
+			f.conflicts[name] = group.path(name)
 		}
 	}
 }
@@ -79,7 +79,11 @@ func (f fields) spelling(names ...string) string {
 }
 
 func (f fields) conflict(name, otherPath string) {
-	f.invalid(name, "and %s disagree: give only one of them", otherPath)
+	f.fail(disagreement(f.path(name), otherPath))
+}
+
+func disagreement(path, otherPath string) *Error {
+	return Invalid(path, "%s and %s disagree: give only one of them", path, otherPath)
 }
 
 // setting is an option whose spellings differ in their values too, and not only in their names.

@@ -27,7 +27,7 @@ func (f fields) noteUnread() {
 // leaveToEngine notes each of the fields that is given. Baton ignores them, and an engine may not.
 func (f fields) leaveToEngine(names ...string) {
 	for _, name := range names {
-		if f.has(name) && (f.verdict.ignored == "" || f.path(name) < f.verdict.ignored) {
+		if f.values[name] != nil && (f.verdict.ignored == "" || f.path(name) < f.verdict.ignored) {
 			f.verdict.ignored = f.path(name)
 		}
 	}
