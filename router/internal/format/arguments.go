@@ -91,20 +91,6 @@ func (r *reader) unquotedValue(allowed kinds) bool {
 	})
 }
 
-// attempt undoes a read that fails. From is where its JSON starts.
-func (r *reader) attempt(read func(from int) bool) bool {
-	r.flush()
-	start, mark, from := r.pos, r.mark, len(r.json)
-	if mark == unmarked {
-		r.mark = start
-	}
-	ok := read(from)
-	if r.mark = mark; !ok {
-		r.pos, r.json = start, r.json[:from]
-	}
-	return ok
-}
-
 func (r *reader) writeKey(separator, key string) {
 	r.json = append(r.json, separator...)
 	r.writeString(key)

@@ -32,6 +32,9 @@ func BenchmarkParser(b *testing.B) {
 		{"markers in a string", "Hermes", jsonKey + `"`, "</tool_call>"},
 		{"brackets", "Hermes", jsonKey, "["},
 		{"unclosed values", "Qwen3-Coder", xmlKey, "other>\n[\"</parameter>\n<parameter="},
+		{"values that span the rest", "Qwen3-Coder", xmlKey + "port>", `</parameter><parameter=other>[a',"x",'`},
+		{"ids that span the rest", "Mistral Nemo", "[TOOL_CALLS][", `{"name": "tide", "arguments": {}, "id": [a',"x",'`},
+		{"calls that span the rest", "Mistral Nemo", "[TOOL_CALLS][", `{"name": "tide", "id": [a',"x",'`},
 		{"closers in a value", "Qwen3-Coder", xmlKey + "port>\n", "</parameter> \n"},
 		{"unclosed headers", "gpt-oss", "", "<|channel|>"},
 	} {

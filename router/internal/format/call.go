@@ -105,20 +105,15 @@ func (envelope) readKey(r *reader) (key string, ok bool) {
 // skipRest passes over what follows the arguments, such as Mistral's id. It goes back if
 // that is not a member, as when the closing brace is missing and the next call follows.
 func (e envelope) skipRest(r *reader) {
-	for r.at(`, "`) {
-		start, mark := r.pos, r.mark
-		if mark == unmarked {
-			r.mark = start
-		}
+	member := func(int) bool {
 		r.accept(",")
 		_, ok := e.readKey(r)
 		ok = ok && r.value(0)
-		if r.json, r.mark = r.json[:0], mark; !ok {
-			if !r.atEnd() {
-				r.pos = start
-			}
-			return
-		}
+		r.json = r.json[:0]
+		return ok || r.atEnd()
+	}
+	for r.at(`, "`) && r.fresh() && r.attempt(member) {
+		continue
 	}
 	r.accept("}")
 }

@@ -81,8 +81,11 @@ func sample(turns ...string) chat.Request {
 
 // findCalls has the template write a call, and sees which format reads it back.
 func (m *Model) findCalls(named []*Format) {
+	prompt, err := m.render(sample(userTurn))
+	if source := m.template.Source(); err != nil && strings.Contains(source, "tools") {
+		prompt = source // it may take other conversations than the sample
+	}
 	// A template that fails writes nothing, and so teaches nothing.
-	prompt, _ := m.render(sample(userTurn))
 	withoutTools, _ := m.render(chat.Request{Messages: sample(userTurn).Messages})
 	called, _ := m.render(sample(userTurn, callingTurn(sampleCall(sampleID))))
 	answered, _ := m.render(sample(userTurn, `{"role": "assistant", "content": "Yes"}`))

@@ -26,10 +26,11 @@ func TestEachFormatIsFoundFromItsTemplate(t *testing.T) {
 func TestAFormatIsGuessedOnlyIfTheTemplateWritesNoCall(t *testing.T) {
 	const turns = "{% for m in messages %}{{ m.content }}{% endfor %}"
 	for source, want := range map[string]*Format{
-		"{{ tools }} in <tool_call> tags" + turns:                       hermes,
-		"{{ tools }} as <tool_call><function=f><parameter=k>" + turns:   qwen3Coder,
-		"{{ tools }}" + turns:                                           nil,
-		"<tool_call>" + turns:                                           nil,
+		"{{ tools }} in <tool_call> tags" + turns:                                                           hermes,
+		"{{ tools }} as <tool_call><function=f><parameter=k>" + turns:                                       qwen3Coder,
+		"{{ raise_exception('no system') if messages[0].role != 'system' }}{{ tools }} in <tool_call> tags": hermes,
+		"{{ tools }}" + turns: nil,
+		"<tool_call>" + turns: nil,
 		dialect{call: "<tool_call>NAME with JSON</tool_call>"}.source(): nil,
 		dialect{call: "<invoke>" + callObject + "</invoke>"}.source():   nil,
 	} {

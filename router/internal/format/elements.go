@@ -111,7 +111,8 @@ func (e elements) readValue(r *reader, allowed kinds) bool {
 // readTyped reads a value that is not a string, if the text is one of an allowed kind.
 func (e elements) readTyped(r *reader, allowed kinds) bool {
 	start := r.pastSpace(0)
-	if allowed&^kindString&kindsStartingWith(r.peek(start)) == 0 {
+	kind := kindsStartingWith(r.peek(start))
+	if allowed&^kindString&kind == 0 || kind&(kindArray|kindObject) != 0 && !r.fresh() {
 		return false
 	}
 	return r.attempt(func(from int) bool {

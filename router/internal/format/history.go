@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 
@@ -148,6 +149,9 @@ func LastContent(messages json.RawMessage) string {
 }
 
 func applyMends(messages json.RawMessage, mends []mend) (mended json.RawMessage, changed bool) {
+	if !bytes.Contains(messages, []byte("assistant")) {
+		return nil, false
+	}
 	conversation, ok := readMessages(messages)
 	if !ok {
 		return nil, false

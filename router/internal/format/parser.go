@@ -44,7 +44,7 @@ type Parser struct {
 	trim bool
 	// sawCall says that the model has written a call, or tried to. InBlock says that no text has followed.
 	sawCall, inBlock bool
-	// tried is how far a call that turned out to be none was read.
+	// tried is the furthest that a read has got before it failed and went back.
 	tried int
 	// resume and stop drive the coroutine that reads calls. They are nil outside it.
 	resume func() (struct{}, bool)
@@ -256,9 +256,7 @@ func (p *Parser) wanted() role {
 }
 
 func (p *Parser) act(found *mark, roles role) {
-	// What a failed call has been read through is not tried again, or the work would not be linear.
-	fresh := p.pos+maxGap >= p.tried
-	switch {
+	switch fresh := p.fresh(); {
 	case roles&closesReasoning != 0:
 		p.enter(afterReasoning)
 		p.skipMarkup(len(found.text))
@@ -273,6 +271,10 @@ func (p *Parser) act(found *mark, roles role) {
 		p.pass(found, roles)
 	}
 }
+
+// fresh is false inside what a failed read has gone through. Nothing is tried again there, or
+// the work would not be linear.
+func (p *Parser) fresh() bool { return p.pos+maxGap >= p.tried }
 
 // pass goes past a marker that has no effect here.
 func (p *Parser) pass(found *mark, roles role) {

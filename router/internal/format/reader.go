@@ -59,7 +59,7 @@ func (r *reader) first() bool {
 // next reads a further call. Its own start can stand in for the marker before it.
 func (r *reader) next() bool {
 	f := r.format
-	return r.try(func() {
+	return r.fresh() && r.try(func() {
 		if r.accept(f.before) || f.call.texts()[0] != "" {
 			f.call.read(r)
 		}
@@ -81,6 +81,20 @@ func (r *reader) try(read func()) bool {
 		r.mark = unmarked
 	}
 	return r.tool != nil
+}
+
+// attempt undoes a read that fails. From is where its JSON starts.
+func (r *reader) attempt(read func(from int) bool) bool {
+	r.flush()
+	start, mark, from := r.pos, r.mark, len(r.json)
+	if mark == unmarked {
+		r.mark = start
+	}
+	ok := read(from)
+	if r.mark = mark; !ok {
+		r.tried, r.pos, r.json = max(r.tried, r.pos), start, r.json[:from]
+	}
+	return ok
 }
 
 // rest reads what follows a call, and reports whether it got to the format's end.
@@ -127,6 +141,7 @@ func (r *reader) finish(whole bool) {
 		r.json = append(r.json, r.take(1)...)
 	}
 	r.flush()
+	r.json = r.json[:0]
 	if r.faulty = r.faulty || !whole; !r.trial {
 		r.endCall(whole)
 	}
