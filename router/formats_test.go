@@ -76,6 +76,7 @@ func TestWorkersGetTheGrammarThatTheyCanFollow(t *testing.T) {
 	strict := json.RawMessage(strings.Replace(string(chatTide), `"name"`, `"strict":true,"name"`, 1))
 	requests := []obj{
 		{"tools": chatTide}, {"tools": strict}, {"tools": chatTide, "tool_choice": "required"}, {"response_format": obj{"type": "json_object"}},
+		{"thinking_token_budget": 5},
 	}
 	// served returns the kind of grammar of each request, and checks that its call is read.
 	served := func(c *cluster, d *worker) (kinds []string) {
@@ -97,12 +98,12 @@ func TestWorkersGetTheGrammarThatTheyCanFollow(t *testing.T) {
 	}
 	c := newCluster(t)
 	old := c.add(discovery.Decode, templated(mistralTemplate), saying(t, `{"name": "tide", "parameters": {}}`))
-	equal(t, served(c, old), []string{"none", "none", "released", "released"})
-	c.post(chatPath, chatting(obj{"thinking_token_budget": 5})).refused(503, feature.GrammarRules)
+	equal(t, served(c, old), []string{"none", "none", "released", "released", "none"})
+	c.post(chatPath, chatting(obj{"regex": "a+"})).refused(503, feature.GrammarRules)
 
 	c = newCluster(t)
 	current := c.add(discovery.Decode, templated(mistralTemplate), saying(t, mistralCall), having(feature.Native()...))
-	equal(t, served(c, current), []string{"none", "rules", "rules", "rules"})
+	equal(t, served(c, current), []string{"none", "rules", "rules", "rules", "rules"})
 }
 
 func TestAGrammarGoesOnFromTheMessageThatIsContinued(t *testing.T) {

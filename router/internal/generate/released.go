@@ -10,19 +10,19 @@ import (
 // suitsOldWorkers reports whether the request has to be planned as that release would plan it.
 func (p *Plan) suitsOldWorkers() bool {
 	req := p.Request
-	if req.Regex != "" || req.Choices != nil || req.ReasoningBudget != nil || req.Tools.Restricted || !needsGrammar(req) {
+	if req.Regex != "" || req.Choices != nil || !needsGrammar(req) {
 		return false
 	}
 	with, without := p.Revision.CountWorkers(feature.GrammarRules)
-	// That release would start the grammar afresh after the text already begun.
-	continues := req.Conversation != nil && req.Conversation.ContinueFinalMessage
-	if (req.Constrained() || req.Tools.Required) && !continues {
+	// That release would ignore a budget, and start the grammar afresh after the text already begun.
+	inexact := req.ReasoningBudget != nil || req.Conversation != nil && req.Conversation.ContinueFinalMessage
+	if (req.Constrained() || req.Tools.Required) && !inexact {
 		return without > 0 // so that any worker can take it over
 	}
 	return without > 0 && with == 0
 }
 
-// shapeForOldWorkers forces calls in Hermes's or Llama 3's format, and cannot enforce strict tools.
+// shapeForOldWorkers forces calls in Hermes's or Llama 3's format, and cannot enforce strict tools or a budget.
 func (p *Plan) shapeForOldWorkers(prompt string) error {
 	req := p.Request
 	forced := req.Constrained() || req.Tools.Required
