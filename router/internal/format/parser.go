@@ -122,7 +122,7 @@ func (p *Parser) Marker(token int32) (text string, ok bool) {
 func (p *Parser) seesAllMarkers() bool { return len(p.Tools) > 0 || p.Reasoning == channels }
 
 func (p *Parser) run(untilAnswer bool) {
-	for more := true; more && !(untilAnswer && p.state >= atAnswer); {
+	for more := true; more && (!untilAnswer || p.state < atAnswer); {
 		switch {
 		case p.resume != nil:
 			if _, waiting := p.resume(); waiting {
@@ -243,7 +243,7 @@ func (p *Parser) wanted() role {
 			roles |= opensReasoning // the prompt has opened it, and so does the model
 		}
 	}
-	if len(p.Tools) > 0 && !(p.state == inReasoning && p.ThoughtIsFree) {
+	if len(p.Tools) > 0 && (p.state != inReasoning || !p.ThoughtIsFree) {
 		roles |= opensCall
 	}
 	if p.sawCall {
