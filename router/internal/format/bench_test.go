@@ -40,16 +40,41 @@ func BenchmarkParser(b *testing.B) {
 	} {
 		for _, size := range []int{8_000, 80_000} {
 			b.Run(fmt.Sprintf("%s/%d", test.name, size), func(b *testing.B) {
-				s, text := expect(b, test.dialect, Request{Tools: tools}), []byte(test.start+strings.Repeat(test.repeated, size/len(test.repeated)))
-				b.SetBytes(int64(len(text)))
-				for b.Loop() {
-					p := s.NewParser()
-					for token := range slices.Chunk(text, 4) {
-						p.Write(nowhere{}, p.Lead(nowhere{}, token))
-					}
-					p.End(nowhere{})
-				}
+				benchmarkParser(b, expect(b, test.dialect, Request{Tools: tools}), test.start+strings.Repeat(test.repeated, size/len(test.repeated)))
 			})
 		}
+	}
+}
+
+// BenchmarkNames offers the most tools with the longest names, and a tool with 20,000 parameters.
+// The answers keep starting those names.
+func BenchmarkNames(b *testing.B) {
+	var offered []Tool
+	for i := range 1023 {
+		offered = append(offered, Tool{Name: fmt.Sprintf("%s%04d", strings.Repeat("a", 1020), i)})
+	}
+	schema := []byte(`{"properties": {"port": {}`)
+	for i := range 20_000 {
+		schema = fmt.Appendf(schema, `, "port%d": {}`, i)
+	}
+	offered = append(offered, Tool{Name: "tide", Parameters: append(schema, "}}"...)})
+	b.Run("tools", func(b *testing.B) {
+		benchmarkParser(b, expect(b, "pythonic", Request{Tools: offered}), "[tide(?,"+strings.Repeat("a", 2000))
+	})
+	b.Run("parameters", func(b *testing.B) {
+		text := "<tool_call>\n<function=tide>\n<parameter=port>\n" + strings.Repeat("<parameter=ports", 500)
+		benchmarkParser(b, expect(b, "Qwen3-Coder", Request{Tools: offered}), text)
+	})
+}
+
+func benchmarkParser(b *testing.B, s *Syntax, answer string) {
+	text := []byte(answer)
+	b.SetBytes(int64(len(text)))
+	for b.Loop() {
+		p := s.NewParser()
+		for token := range slices.Chunk(text, 4) {
+			p.Write(nowhere{}, p.Lead(nowhere{}, token))
+		}
+		p.End(nowhere{})
 	}
 }

@@ -69,7 +69,7 @@ func (e envelope) read(r *reader) {
 		}
 		if key == "name" {
 			name, _ := unquote(value)
-			if tool = r.toolNamed(name); tool == nil {
+			if tool = r.toolsByName[string(name)]; tool == nil {
 				return
 			}
 		}

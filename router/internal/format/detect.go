@@ -117,7 +117,7 @@ func (m *Model) readsBack(f *Format, turn, answered string) bool {
 		triggers = headerStarts
 	}
 	syntax := &Syntax{Request: Request{Tools: []Tool{{Name: sampleTool}}}, Calls: f, markers: &markers{}}
-	syntax.Tools[0].keepTypes()
+	syntax.keepTools()
 	for start := range len(turn) {
 		opens := slices.ContainsFunc(triggers, func(trigger string) bool { return strings.HasPrefix(turn[start:], trigger) })
 		if f.bare && isOneOf(int(turn[start]), "{[") {

@@ -141,7 +141,10 @@ func (e elements) ends(r *reader, from int) bool {
 		return false
 	}
 	if key, ok := r.match(from, e.beforeKey); ok {
-		return r.tool.hasProperty(func(name string) bool { return r.exactly(key, name) && !isWordByte(r.peek(key+len(name))) })
+		for range r.namesAhead(key, r.tool.properties().names) {
+			return true
+		}
+		return false
 	}
 	end, ok := r.match(from, r.format.after)
 	return ok && (r.atOrCut(end, r.format.before+r.format.call.texts()[0]) || r.atOrCut(end, r.format.close))

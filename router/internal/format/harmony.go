@@ -42,7 +42,7 @@ func (r *reader) readHeader() {
 	}
 	header := string(r.take(length + len(headerEnd)))
 	recipient := lastField(recipientField, header)
-	tool := r.toolNamed([]byte(strings.TrimPrefix(recipient, "functions.")))
+	tool := r.toolsByName[strings.TrimPrefix(recipient, "functions.")]
 	switch {
 	case tool != nil && (!r.Enforced || strings.Contains(header, harmony.before+harmony.call.texts()[0])):
 		r.try(func() {

@@ -19,6 +19,8 @@ type reader struct {
 	trial bool
 	// faulty says that some call was not whole.
 	faulty bool
+	// longName is the text in which a name was last followed beyond maxGap bytes.
+	longName span
 }
 
 // readAny reads calls in the first of the formats that fits, and reports whether one did.
@@ -221,24 +223,12 @@ func (r *reader) spill() bool {
 
 // toolAhead returns the tool with the longest name that is so far ahead, and is followed by tail.
 func (r *reader) toolAhead(from int, tail string) (found *Tool, end int) {
-	for i := range r.Tools {
-		tool := &r.Tools[i]
-		if !r.exactly(from, tool.Name) || found != nil && len(found.Name) >= len(tool.Name) {
-			continue
-		}
-		after := from + len(tool.Name)
-		if tailEnd, ok := r.match(after, tail); ok && !isWordByte(r.peek(after)) {
-			found, end = tool, tailEnd
+	for name := range r.namesAhead(from, r.toolNames) {
+		if tailEnd, ok := r.match(from+len(name), tail); ok {
+			found, end = r.toolsByName[name], tailEnd
 		}
 	}
 	return found, end
-}
-
-func (r *reader) toolNamed(name []byte) *Tool {
-	if at := slices.IndexFunc(r.Tools, func(tool Tool) bool { return tool.Name == string(name) }); at >= 0 {
-		return &r.Tools[at]
-	}
-	return nil
 }
 
 // cutJSON removes and returns what has been written since an offset. It needs a mark.

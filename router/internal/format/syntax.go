@@ -35,6 +35,8 @@ type Syntax struct {
 	// opened says that the prompt has opened the reasoning before Begun.
 	opened       bool
 	earlierCalls int
+	toolsByName  map[string]*Tool
+	toolNames    sortedNames
 	markers      *markers
 	vocabulary   Vocabulary
 }
@@ -47,17 +49,24 @@ func (m *Model) Expect(prompt string, request Request) *Syntax {
 	}
 	s := &Syntax{Request: request, Calls: m.Calls, Reasoning: m.reasoning, markers: m.markers, vocabulary: m.vocabulary}
 	s.placeAnswer(prompt)
-	s.Tools = slices.Clone(s.Tools)
 	if len(s.Tools) == 0 {
 		return s
 	}
 	if s.Calls.newID != nil && s.Calls.before != "" {
 		s.earlierCalls = strings.Count(prompt, s.Calls.before)
 	}
-	for i := range s.Tools {
-		s.Tools[i].keepTypes()
-	}
+	s.keepTools()
 	return s
+}
+
+// keepTools copies the tools, and lets parsers look them up. Of two with one name, the first counts.
+func (s *Syntax) keepTools() {
+	s.Tools, s.toolsByName = slices.Clone(s.Tools), map[string]*Tool{}
+	for i := range slices.Backward(s.Tools) {
+		s.Tools[i].keepTypes()
+		s.toolsByName[s.Tools[i].Name] = &s.Tools[i]
+	}
+	s.toolNames = sortedKeys(s.toolsByName)
 }
 
 // placeAnswer finds out from the prompt's end whether the answer starts before, inside or after its reasoning.

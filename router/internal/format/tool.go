@@ -15,14 +15,19 @@ type Tool struct {
 	// Strict holds the arguments to that schema even when the model is free not to call.
 	Strict bool
 
-	// properties returns the kinds of value that each declared argument may be.
-	properties func() map[string]kinds
+	properties func() properties
+}
+
+// properties are the arguments that a schema declares, with the kinds of value that each may be.
+type properties struct {
+	kinds map[string]kinds
+	names sortedNames
 }
 
 // keepTypes copies the schema out of the request's body. Few tools are ever called, so it is read only then.
 func (t *Tool) keepTypes() {
 	schema := bytes.Clone(t.Parameters)
-	t.Parameters, t.properties = schema, sync.OnceValue(func() map[string]kinds { return propertiesOf(schema) })
+	t.Parameters, t.properties = schema, sync.OnceValue(func() properties { return propertiesOf(schema) })
 }
 
 // kinds is a set of JSON's types.
@@ -72,23 +77,15 @@ func kindsStartingWith(b int) kinds {
 }
 
 func (t *Tool) kindsOf(property string) kinds {
-	if declared, ok := t.properties()[property]; ok {
+	if declared, ok := t.properties().kinds[property]; ok {
 		return declared
 	}
 	return anyKind
 }
 
-func (t *Tool) hasProperty(matches func(name string) bool) bool {
-	for name := range t.properties() {
-		if matches(name) {
-			return true
-		}
-	}
-	return false
-}
-
-// These bound the work on one tool's schema, whose references may form cycles.
-const maxSchemaBytes, maxSchemaSteps = 1 << 20, 16384
+// These bound the work on one tool's schema, whose references may form cycles. A step is an item
+// of a list, or a byte of a reference. The steps for each schema also bound the depth of the stack.
+const maxSchemaBytes, maxSchemaSteps, stepsPerSchema = 1 << 20, 1 << 20, 64
 
 // typer finds the kinds of a schema's properties. What it cannot tell may be anything.
 type typer struct {
@@ -97,20 +94,30 @@ type typer struct {
 	properties map[string]kinds
 }
 
-func propertiesOf(schema json.RawMessage) map[string]kinds {
+func propertiesOf(schema json.RawMessage) properties {
 	t := typer{properties: map[string]kinds{}}
 	if len(schema) <= maxSchemaBytes && json.Unmarshal(schema, &t.root) == nil {
 		t.collect(t.root)
 	}
-	return t.properties
+	return properties{t.properties, sortedKeys(t.properties)}
 }
 
 // open returns a schema's keywords, or nil once the work is spent.
 func (t *typer) open(schema any) map[string]any {
-	if t.steps++; t.steps > maxSchemaSteps {
+	if t.steps += stepsPerSchema; t.steps > maxSchemaSteps {
 		return nil
 	}
 	keywords, _ := schema.(map[string]any)
+	for _, keyword := range []string{"type", "enum", "const", "properties", "allOf", "anyOf", "oneOf", "$ref"} {
+		switch value := keywords[keyword].(type) {
+		case []any:
+			t.steps += len(value)
+		case map[string]any:
+			t.steps += len(value)
+		case string:
+			t.steps += len(value)
+		}
+	}
 	return keywords
 }
 
@@ -121,7 +128,9 @@ func (t *typer) collect(schema any) {
 	}
 	properties, _ := keywords["properties"].(map[string]any)
 	for name, property := range properties {
-		t.properties[name] |= t.kinds(property)
+		if len(name) <= maxWord { // as no longer key is read
+			t.properties[name] |= t.kinds(property)
+		}
 	}
 	t.collect(t.resolve(keywords["$ref"]))
 	for _, keyword := range []string{"allOf", "anyOf", "oneOf"} {
