@@ -79,18 +79,21 @@ func (r *run) attribute(owner Value, name string) (Value, bool) {
 		return owner.Get(name)
 	case interface{ attribute(string) (Value, bool) }:
 		if v, ok := owner.attribute(name); ok {
+			if function, ok := v.(builtin); ok {
+				v = method{function, owner}
+			}
 			return v, true
 		}
 	}
 	kind := typeName(owner)
-	if method, ok := r.methods[kind][name]; ok {
+	if function, ok := r.methods[kind][name]; ok {
 		if is[markup](owner) {
-			method = escaping(name, method)
+			function = escaping(name, function)
 		}
-		return builtin(func(r *run, args []Value, named *Dict) Value {
+		return method{func(r *run, args []Value, named *Dict) Value {
 			r.read(owner)
-			return method(r, slices.Insert(args, 0, owner), named)
-		}), true
+			return function(r, slices.Insert(args, 0, owner), named)
+		}, owner}, true
 	}
 	if slices.Contains(mutators[kind], name) {
 		return undefined{name, "immutable " + kind}, true
@@ -120,8 +123,8 @@ func offset(s string, index int) int {
 
 // substring counts in characters, and needs start <= stop.
 func substring(s string, start, stop int) string {
-	s = s[offset(s, start):]
-	return s[:offset(s, stop-start)]
+	rest := s[offset(s, start):]
+	return detached(rest[:offset(rest, stop-start)], s)
 }
 
 // sliceIndex is a bound of a slice, or fallback for None.

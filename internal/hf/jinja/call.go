@@ -13,6 +13,12 @@ type Function func(string) (string, error)
 // It must not change named.
 type builtin func(r *run, args []Value, named *Dict) Value
 
+// method is a builtin with the value that it holds on to, which counts as memory in use.
+type method struct {
+	builtin
+	owner Value
+}
+
 // noNames is the named arguments of most calls.
 var noNames = &Dict{}
 
@@ -53,7 +59,7 @@ func (r *run) apply(function builtin, args []Value, named *Dict) Value {
 
 func isCallable(v Value) bool {
 	switch v.(type) {
-	case builtin, dictType, Function, *macro, *loop, undefined:
+	case builtin, method, dictType, Function, *macro, *loop, undefined:
 		return true
 	}
 	return false
@@ -63,6 +69,8 @@ func (r *run) call(callee Value, args []Value, named *Dict) Value {
 	switch callee := callee.(type) {
 	case builtin:
 		return r.apply(callee, args, named)
+	case method:
+		return r.apply(callee.builtin, args, named)
 	case dictType:
 		return r.charge(newDict(r, args, named))
 	case *macro:

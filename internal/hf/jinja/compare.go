@@ -46,7 +46,7 @@ func (r *run) equal(a, b Value) bool {
 		return a.kind != "dict_values" && length(a) == length(b) && !slices.ContainsFunc(a.items, isMissing)
 	case undefined:
 		return true
-	case builtin, Function:
+	case builtin, method, Function:
 		return false
 	}
 	return a == b

@@ -46,10 +46,10 @@ func newRange(_ *run, args []Value, named *Dict) Value {
 
 func newJoiner(_ *run, a []Value) Value {
 	separator, next := a[0], Value("")
-	return takes(func(*run, []Value) (v Value) {
+	return method{takes(func(*run, []Value) (v Value) {
 		v, next = next, separator
 		return v
-	}, "")
+	}, ""), separator}
 }
 
 type cycler struct {

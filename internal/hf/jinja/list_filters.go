@@ -5,11 +5,13 @@ import (
 	"strings"
 )
 
-func lazily(produce func() []Value) Value { return &generator{produce: produce} }
+func lazily(holds []Value, produce func() []Value) Value {
+	return &generator{produce: produce, holds: holds}
+}
 
 // lazy makes a filter return a generator.
 func lazy(filter func(r *run, a []Value) []Value) func(*run, []Value) Value {
-	return func(r *run, a []Value) Value { return lazily(func() []Value { return filter(r, a) }) }
+	return func(r *run, a []Value) Value { return lazily(a, func() []Value { return filter(r, a) }) }
 }
 
 func (r *run) mapItems(items []Value, change func(Value) Value) []Value {
@@ -98,7 +100,7 @@ func groupByFilter(r *run, a []Value) Value {
 		for n < len(rest) && r.equal(key(rest[n]), first) {
 			n++
 		}
-		groups, rest = append(groups, group{tuple{name(rest[0]), rest[:n]}}), rest[n:]
+		groups, rest = append(groups, group{tuple{name(rest[0]), slices.Clone(rest[:n])}}), rest[n:]
 	}
 	return groups
 }
@@ -200,7 +202,7 @@ func batchFilter(r *run, a []Value) (batches []Value) {
 		if fill != nil {
 			batch = r.add(List(batch), r.multiply(List{fill}, size-len(batch))).(List)
 		}
-		batches = append(batches, t.keep(List(batch)))
+		batches = append(batches, t.keep(List(slices.Clone(batch))))
 	}
 	return batches
 }
@@ -231,7 +233,7 @@ func (r *run) byName(kind string, table map[string]builtin, args []Value, named 
 
 func mapFilter(r *run, args []Value, named *Dict) Value {
 	byAttribute := takes(func(r *run, a []Value) Value { return r.getter(a[0], a[1]) }, "attribute default", nil)
-	return lazily(func() []Value {
+	return lazily(slices.Concat(args, named.values), func() []Value {
 		switch {
 		case !truthy(args[0]):
 			return nil
@@ -245,7 +247,7 @@ func mapFilter(r *run, args []Value, named *Dict) Value {
 // selecting makes select and reject, and with hasPath selectattr and rejectattr.
 func selecting(wanted, hasPath bool) builtin {
 	return func(r *run, args []Value, named *Dict) Value {
-		return lazily(func() (selected []Value) {
+		return lazily(slices.Concat(args, named.values), func() (selected []Value) {
 			subject, rest := args[0], args[1:]
 			if !truthy(subject) {
 				return nil

@@ -1,6 +1,9 @@
 package jinja
 
-import "unsafe"
+import (
+	"strings"
+	"unsafe"
+)
 
 // mostHeld bounds the memory of all variables together, and of each list that a filter makes.
 func (m *meter) mostHeld() int { return 4*m.limits.Text + 4*maxItems*itemBytes }
@@ -21,6 +24,14 @@ func weight(v Value) int {
 	}
 	n, _ := lengthOfContainer(v)
 	return n * itemBytes
+}
+
+// detached returns a part of a string as a copy. Otherwise it would hold all of the whole, and be counted for less.
+func detached(part, whole string) string {
+	if len(part) == len(whole) {
+		return whole
+	}
+	return strings.Clone(part)
 }
 
 // tally counts the items of one list while a filter makes them.
@@ -101,6 +112,15 @@ func (c *census) value(v Value) {
 		c.values(v.items)
 	case *generator:
 		c.values(v.rest)
+		c.values(v.holds)
+	case method:
+		c.value(v.owner)
+	case *cycler:
+		c.values(v.items)
+	case *macro:
+		c.frame(v.frame)
+	case undefined:
+		c.value(v.name)
 	case *loop:
 		c.values(v.admitted)
 		c.values(v.untested)

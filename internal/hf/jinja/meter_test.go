@@ -89,3 +89,27 @@ func TestGrowingOrSharedStringsAreNotTakenForMemoryInUse(t *testing.T) {
 		}
 	}
 }
+
+// Each template keeps 100 small values, every one made from a large one.
+func TestASmallValueHoldsNoLargeOneUncounted(t *testing.T) {
+	const big = `(s ~ i ~ ",x\ny")`
+	for _, kept := range []string{
+		big + `[:100]`, big + `|trim`, big + `.removeprefix(s)`,
+		big + `.split(",")[1]`, big + `.partition(",")[2]`, big + `.splitlines()[1]`, `{}[` + big + `]`,
+		big + `.upper`, big + `|map("upper")`, big + `|unique`, big + `|select`, `joiner(` + big + `)`, `cycler(` + big + `)`, `cycler(` + big + `).next`,
+	} {
+		var held uint64
+		measure := Function(func(string) (string, error) {
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			held = stats.HeapAlloc
+			return "", nil
+		})
+		source := `{% set v = namespace(all=[]) %}{% for i in range(100) %}{% set v.all = v.all + [` + kept + `] %}{% endfor %}{{ measure("") }}{{ v.all|length }}`
+		_, err := render(source, map[string]Value{"s": strings.Repeat(" ", 1<<20), "measure": measure}, Limits{Text: 2 << 20, Time: time.Minute})
+		if err != nil && !strings.Contains(err.Error(), "holds more than") || held > 80<<20 {
+			t.Errorf("%s holds %d MiB, with the error %v", kept, held>>20, err)
+		}
+	}
+}

@@ -44,19 +44,23 @@ func stringMethods() map[string]builtin {
 
 func stripper(trim func(string, func(rune) bool) string) func(*run, []Value) Value {
 	return func(r *run, a []Value) Value {
+		s := mustString(a[0])
 		if a[1] == nil {
-			return trim(mustString(a[0]), IsSpace)
+			return detached(trim(s, IsSpace), s)
 		}
 		chars := mustString(a[1])
-		return trim(mustString(a[0]), func(c rune) bool {
+		return detached(trim(s, func(c rune) bool {
 			r.spend(len(chars) / 256)
 			return strings.ContainsRune(chars, c)
-		})
+		}), s)
 	}
 }
 
 func remover(trim func(s, affix string) string) func(*run, []Value) Value {
-	return func(_ *run, a []Value) Value { return trim(mustString(a[0]), mustString(a[1])) }
+	return func(_ *run, a []Value) Value {
+		s := mustString(a[0])
+		return detached(trim(s, mustString(a[1])), s)
+	}
 }
 
 // window returns the part of a[0] that a[2] and a[3] bound, and the index of its first character.
@@ -186,18 +190,18 @@ func partitioner(fromRight bool) func(*run, []Value) Value {
 		if at < 0 {
 			return ifAbsent
 		}
-		return tuple{s[:at], separator, s[at+len(separator):]}
+		return tuple{detached(s[:at], s), separator, detached(s[at+len(separator):], s)}
 	}
 }
 
 func splitMethod(_ *run, a []Value) Value {
-	s, splits := mustString(a[0]), mustInt(a[2])
+	whole, splits := mustString(a[0]), mustInt(a[2])
 	if splits < 0 {
 		splits = math.MaxInt
 	}
 	atSpace := a[1] == nil
 	var parts List
-	for ; ; splits-- {
+	for s := whole; ; splits-- {
 		checkItems(len(parts))
 		var at, size int
 		if !atSpace {
@@ -208,9 +212,9 @@ func splitMethod(_ *run, a []Value) Value {
 			at = strings.IndexFunc(s, IsSpace)
 		}
 		if at < 0 || splits == 0 {
-			return append(parts, s)
+			return append(parts, detached(s, whole))
 		}
-		parts, s = append(parts, s[:at]), s[at+size:]
+		parts, s = append(parts, detached(s[:at], whole)), s[at+size:]
 	}
 }
 
@@ -235,13 +239,13 @@ func reversed(s string) string {
 
 func splitLinesMethod(_ *run, a []Value) Value { return splitLines(mustString(a[0]), truthy(a[1])) }
 
-func splitLines(s string, keepEnds bool) List {
+func splitLines(whole string, keepEnds bool) List {
 	var lines List
-	for s != "" {
+	for s := whole; s != ""; {
 		checkItems(len(lines) + 1)
 		at := strings.IndexAny(s, "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029")
 		if at < 0 {
-			return append(lines, s)
+			return append(lines, detached(s, whole))
 		}
 		_, size := utf8.DecodeRuneInString(s[at:])
 		if strings.HasPrefix(s[at:], "\r\n") {
@@ -251,7 +255,7 @@ func splitLines(s string, keepEnds bool) List {
 		if keepEnds {
 			line = s[:at+size]
 		}
-		lines, s = append(lines, line), s[at+size:]
+		lines, s = append(lines, detached(line, whole)), s[at+size:]
 	}
 	return lines
 }

@@ -39,6 +39,7 @@ type group struct{ tuple }
 // fails only when it is read, and can be read once.
 type generator struct {
 	produce func() []Value // nil once it has run
+	holds   []Value        // the arguments that produce will read
 	rest    []Value
 }
 
@@ -46,7 +47,7 @@ type namespace struct{ *Dict }
 
 func (g *generator) next(r *run) (Value, bool) {
 	if produce := g.produce; produce != nil {
-		g.produce = nil
+		g.produce, g.holds = nil, nil
 		r.descend()
 		g.rest = produce()
 		r.ascend()
