@@ -61,6 +61,9 @@ type Request struct {
 	AddGenerationPrompt  bool      // open an assistant turn at the end
 	ContinueFinalMessage bool      // end inside the last message instead
 	Now                  time.Time // for strftime_now; the zero value is the present
+
+	// Spent, unless nil, sums the time of all tries at one chat, which then share the limit.
+	Spent *time.Duration
 }
 
 // New compiles a model's templates, by name. One that is unusable fails only the chats that need it.
@@ -142,7 +145,9 @@ func (t *Template) Render(r Request) (string, error) {
 
 	variables := t.variables(r, tools, kwargs)
 	variables["messages"] = messages
-	prompt, err := c.template.Render(variables, limitsFor(len(r.Messages)+len(r.Tools)+len(r.Kwargs)))
+	limits := limitsFor(len(r.Messages) + len(r.Tools) + len(r.Kwargs))
+	limits.Spent = r.Spent
+	prompt, err := c.template.Render(variables, limits)
 	if err != nil {
 		return "", fmt.Errorf("chat template: %w", err)
 	}

@@ -25,6 +25,8 @@ type Limits struct {
 	// Text is the most bytes that it may write, and the most that one string may have.
 	Text int
 	Time time.Duration
+	// Spent, unless nil, sums the time of several renderings, which then share the limit.
+	Spent *time.Duration
 }
 
 // meter holds a rendering to its limits. Whatever can be much larger than its operands is checked
@@ -37,11 +39,15 @@ type meter struct {
 	made        int
 	depth       int
 	work        int // since the last reading
-	spent       time.Duration
 	lastReading time.Time
 }
 
-func newMeter(limits Limits) meter { return meter{limits: limits, lastReading: time.Now()} }
+func newMeter(limits Limits) meter {
+	if limits.Spent == nil {
+		limits.Spent = new(time.Duration)
+	}
+	return meter{limits: limits, lastReading: time.Now()}
+}
 
 func (m *meter) spend(work int) {
 	if m.work += work; m.work >= workPerReading {
@@ -51,9 +57,9 @@ func (m *meter) spend(work int) {
 
 func (m *meter) readClock() {
 	now := time.Now()
-	m.spent += min(now.Sub(m.lastReading), longestReading)
+	*m.limits.Spent += min(now.Sub(m.lastReading), longestReading)
 	m.work, m.lastReading = 0, now
-	if m.spent > m.limits.Time {
+	if *m.limits.Spent > m.limits.Time {
 		fail("it takes longer than %v", m.limits.Time.Round(time.Second/10))
 	}
 }

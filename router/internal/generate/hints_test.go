@@ -5,7 +5,10 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/internal/hf/chat"
+	"github.com/baton-serving/baton/internal/hf/text"
 	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/fleet"
+	"github.com/baton-serving/baton/router/internal/format"
 )
 
 func TestHintsReachTheTemplate(t *testing.T) {
@@ -47,5 +50,27 @@ func TestHintsReachTheTemplate(t *testing.T) {
 		if got != test.want && (err == nil || !strings.Contains(err.Error(), test.want)) {
 			t.Errorf("%s with %s: got %q, %v, want %q", test.template, test.members, got, err, test.want)
 		}
+	}
+}
+
+type noTokens struct{}
+
+func (noTokens) ID(string) (int32, bool) { return 0, false }
+func (noTokens) IsSpecial(int32) bool    { return false }
+
+// Hints, folding and mending each try the template again, which must not multiply its limit on time.
+func TestAllTriesOfATemplateShareOneLimit(t *testing.T) {
+	t.Parallel()
+	template, err := chat.Compile(map[string]string{chat.DefaultName: `{% for i in range(10000) %}{% for j in range(100000 if verbosity else 1) %}{% endfor %}{% endfor %}`}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	req, err := api.ParseChat([]byte(`{"messages":[{"role":"user","content":"a"}],"verbosity":"low"}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	revision := &fleet.Revision{Text: &text.Model{Template: template}, Format: format.Detect(template, noTokens{}, format.Preference{})}
+	if _, err := render(revision, req.Input); err == nil || !strings.Contains(err.Error(), "longer than 2s") {
+		t.Errorf("got the error %v", err)
 	}
 }

@@ -120,7 +120,7 @@ func render(revision *fleet.Revision, input api.Input) ([]api.Prompt, error) {
 		return nil, api.Invalid(input.Field, "the model %q has no chat template: send a prompt to /v1/completions", revision.Model.GetName())
 	}
 	request := chat.Request{
-		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs,
+		Messages: c.Messages, Tools: c.Tools, Kwargs: c.Kwargs, Spent: new(time.Duration),
 		AddGenerationPrompt: c.AddGenerationPrompt, ContinueFinalMessage: c.ContinueFinalMessage, Now: time.Now(),
 	}
 	rendered, err := revision.Format.Render(request, func(request chat.Request) (string, error) { return renderOrFold(template, request, c) })
