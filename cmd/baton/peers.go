@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -25,15 +27,21 @@ var peerFlags = []struct {
 	// These tune what Baton does not have. None changes an answer.
 	{"enforce-eager no-enforce-eager disable-*cuda-graph* enable-*cuda-graph* async-scheduling no-async-scheduling " +
 		"disable-overlap-schedule enable-torch-compile disable-custom-all-reduce enable-p2p-check skip-server-warmup O[0-3] " +
-		"disable-log-requests no-enable-log-requests disable-log-stats disable-uvicorn-access-log", needless},
+		"disable-log-requests no-enable-log-requests disable-log-stats disable-uvicorn-access-log " +
+		"disable-fastapi-docs disable-frontend-multiprocessing disable-cascade-attn *disable-hybrid-kv-cache-manager " +
+		"show-time-cost sleep-on-idle", needless},
 	{"cuda-graph-* *cudagraph-capture-* compilation-config cc *attention-backend sampling-backend grammar-backend " +
 		"guided-decoding-backend distributed-executor-backend schedule-conservativeness swap-space code-revision " +
 		"attention-config linear-backend moe-backend moe-runner-backend model-loader-extra-config " +
-		"allowed-methods allowed-headers uvicorn-log-level log-level-http", anyValue},
+		"allowed-methods allowed-headers uvicorn-log-level log-level-http disable-access-log-for-endpoints max-log-len " +
+		"decode-log-interval stream-interval max-seq-len-to-capture prefix-caching-hash-algo", anyValue},
 
 	{"rope-scaling", override("rope_scaling")},
 	{"rope-theta", override("rope_theta")},
 	{"speculative-config", speculation},
+	{"structured-outputs-config", structuredOutputs},
+	{"limit-mm-per-prompt limit-mm-data-per-request", noMedia},
+	{"max-logprobs", mostLogprobs},
 
 	{"tensor-parallel-size tp-size tp pipeline-parallel-size pp-size pp expert-parallel-size ep-size ep nnodes",
 		only("a worker of Baton's runs on one device: use baton attach for an engine that spans several, or --quantization int8 to fit on one", "1")},
@@ -53,12 +61,18 @@ var peerFlags = []struct {
 	{"kv-transfer-config disaggregation-*", advice("Baton pairs its workers itself: run baton prefill and baton decode, or baton up for both")},
 	{"speculative-*", advice("only n-gram lookup is supported: use --speculative-ngram N")},
 	{"enable-lora lora-* max-lora* max-cpu-loras", advice("merge the adapter into the weights, or use baton attach for an engine that serves adapters")},
-	{"limit-mm-per-prompt mm-* enable-multimodal media-io-kwargs allowed-local-media-path",
-		advice("Baton's workers read only text: leave this out, or use baton attach")},
+	{"mm-* enable-multimodal media-io-kwargs allowed-local-media-path", advice(onlyText)},
+	{"tool-parser-plugin reasoning-parser-plugin",
+		advice("Baton runs no plugins: leave this out with its --tool-call-parser or --reasoning-parser, and the chat template decides")},
+	{"allow-auto-truncate", advice("Baton never trims a request, and refuses one that is too long: leave this out")},
+	{"enable-force-include-usage", advice("send stream_options.include_usage in each request")},
+	{"exclude-tools-when-tool-choice-none", advice("leave the tools out of such a request")},
+	{"root-path fastapi-root-path", advice("have the proxy take its prefix off the path")},
+	{"model-impl", only("Baton runs its own code for each model: use baton attach for another", "auto")},
 	{"task runner convert is-embedding", only("Baton's workers only generate: use baton attach for embeddings and scores", "auto", "generate", "none")},
 	{"tokenizer tokenizer-path tokenizer-revision", advice("put the tokenizer's files in the model's folder")},
-	{"tokenizer-mode config-format", only("Baton reads a model in Hugging Face's format: leave this out", "auto", "hf")},
-	{"chat-template-content-format", only("a message's text parts are joined unless the chat template reads them: leave this out", "auto", "string")},
+	{"tokenizer-mode config-format", only(onlyHuggingFace, "auto", "hf")},
+	{"chat-template-content-format", only("a message's text parts are joined unless the chat template reads them: leave this out", "auto", "string", "openai")},
 	{"generation-config override-generation-config sampling-defaults preferred-sampling-params",
 		only("sampling defaults come from the model's generation_config.json: edit a copy of it, or set them in each request", "auto", "model")},
 	{"seed random-seed", advice("send seed in each request")},
@@ -75,6 +89,28 @@ var peerFlags = []struct {
 	{"enable-log-requests log-requests*", advice("Baton never logs a prompt: /admin/requests has each request's timeline")},
 	{"allow-credentials", advice("pages send their key in a header, which needs only --allowed-origins")},
 	{"config", advice("give the settings as flags, or as BATON_ variables")},
+}
+
+const (
+	onlyText        = "Baton's workers read only text: leave this out, or use baton attach"
+	onlyHuggingFace = "Baton reads a model in Hugging Face's format: leave this out"
+)
+
+// peerValue is advice on a value that vLLM or SGLang takes for a flag that Baton has too, or else empty.
+func peerValue(flag string, f typedFlag) string {
+	switch value := f.value(); {
+	case flag == "served-model-name" && f.more:
+		return "Baton takes one name for a model"
+	case flag == "api-key" && f.more:
+		return "put several keys in an --api-key-file, one a line"
+	case flag == "chunked-prefill-size" && value == "-1":
+		return "to prefill a prompt in one step, give the context length"
+	case flag == "quantization" && !slices.Contains([]string{"", "none", "int8"}, value):
+		return "Baton's workers have only int8: use baton attach for another kind"
+	case flag == "load-format" && value == "mistral":
+		return onlyHuggingFace
+	}
+	return ""
 }
 
 func findPeerFlag(name string) (peerFlag, bool) {
@@ -123,4 +159,30 @@ func speculation(value string) ([]string, error) {
 		return nil, errors.New("only n-gram lookup is supported: use --speculative-ngram N")
 	}
 	return []string{fmt.Sprint("--speculative-ngram=", config.Tokens)}, nil
+}
+
+// structuredOutputs takes the choice of a backend, which changes no grammar.
+func structuredOutputs(value string) ([]string, error) {
+	var config map[string]any
+	err := json.Unmarshal([]byte(value), &config)
+	if delete(config, "backend"); err != nil || len(config) > 0 {
+		return nil, errors.New("Baton's grammars have no settings: leave this out, and name a parser with --reasoning-parser")
+	}
+	return nil, nil
+}
+
+// noMedia takes limits that leave only text.
+func noMedia(value string) ([]string, error) {
+	var limits map[string]int
+	if json.Unmarshal([]byte(value), &limits) != nil || slices.ContainsFunc(slices.Collect(maps.Values(limits)), func(most int) bool { return most != 0 }) {
+		return nil, errors.New(onlyText)
+	}
+	return nil, nil
+}
+
+func mostLogprobs(value string) ([]string, error) {
+	if most, err := strconv.Atoi(value); err != nil || most < 0 || most > 20 {
+		return nil, errors.New("a request may ask for at most 20 top logprobs: leave this out")
+	}
+	return nil, nil
 }

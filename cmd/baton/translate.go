@@ -62,6 +62,8 @@ type typedFlag struct {
 	keys   []string
 	values []string
 	words  []string
+	// more says that a further word follows the value, as in vLLM's lists.
+	more bool
 }
 
 func readFlag(args []string) typedFlag {
@@ -79,6 +81,7 @@ func readFlag(args []string) typedFlag {
 	if joined {
 		f.values, f.words = []string{value}, args[:1]
 	}
+	f.more = len(f.values) > 1 || len(f.words) < len(args) && !isFlag(args[len(f.words)])
 	return f
 }
 
@@ -102,6 +105,9 @@ func (f typedFlag) value() string {
 func (t *translation) flag(app *kong.Application, command *kong.Node, f typedFlag, runsModel bool) ([]string, error) {
 	own := flagOf(command, f.name)
 	if own != nil {
+		if advice := peerValue(own.Name, f); advice != "" {
+			return nil, fmt.Errorf("--%s: %s", f.name, advice)
+		}
 		return ownFlag(own, f), nil
 	}
 	if peer, ok := findPeerFlag(f.name); ok && runsModel {

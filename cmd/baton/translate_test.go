@@ -17,6 +17,9 @@ func TestPeersCommandLinesMeanTheSameAsBatons(t *testing.T) {
 		"decode o/m --rope-scaling " + yarn + " --rope-theta 5":                                                               `decode --model o/m --hf-overrides {"rope_scaling":` + yarn + `,"rope_theta":5}`,
 		"doctor --hf-overrides.rope_scaling.factor 4.0 --hf_overrides.rope_scaling.rope_type=yarn":                            `doctor --json-model-override-args {"rope_scaling":` + yarn + `}`,
 		`up --speculative-config {"method":"ngram","num_speculative_tokens":4}`:                                               "up --speculative-ngram 4",
+		"up o/m --structured-outputs-config.backend xgrammar --max-logprobs 20 --stream-interval 1 --disable-fastapi-docs":    "up --model o/m",
+		`up o/m --limit-mm-per-prompt {"image":0,"video":0} --chat-template-content-format openai`:                            "up --model o/m",
+		"up o/m --reasoning-parser minimax_m2_append_think --decode-log-interval 10":                                          "up --model o/m --reasoning-parser minimax_m2_append_think",
 		`router --allowed_origins ["http://a","http://b"] --ssl-certfile c`:                                                   "router --allowed-origins http://a --allowed-origins http://b --tls-cert c",
 	} {
 		got, _ := parse(t, strings.Fields(theirs)...)
@@ -47,6 +50,15 @@ func TestAFlagWithNoEquivalentSaysWhatToDo(t *testing.T) {
 		"up --tool-call-parser hermez":                    "hermes",
 		"decode --reasoning-parser qwen9":                 "--reasoning-parser",
 		"attach --tool-call-parser hermez":                "--tool-call-parser",
+		"up o/m --served-model-name a b":                  "--served-model-name: Baton takes one name",
+		"up o/m --api-key a b":                            "--api-key-file",
+		"up o/m --chunked-prefill-size -1":                "the context length",
+		"up o/m --quantization fp8":                       "baton attach",
+		"up o/m --load-format mistral":                    "Hugging Face's format",
+		"up o/m --tool-parser-plugin p.py":                "--tool-call-parser",
+		"up o/m --max-logprobs 100":                       "at most 20",
+		`up o/m --limit-mm-per-prompt {"image":2}`:        "only text",
+		"up o/m --allow-auto-truncate":                    "never trims",
 		"up --no-such-flag":                               "unknown flag --no-such-flag",
 	} {
 		if _, err := new(cli).parse(strings.Fields(line)); err == nil || !strings.Contains(err.Error(), advice) {
@@ -95,5 +107,11 @@ func TestUpPassesTheModelsFlagsOn(t *testing.T) {
 	root, k = parse(t, "up", "o/m@v1", "--revision", "v2")
 	if _, err := root.Up.workers(k); err == nil || !strings.Contains(err.Error(), "--revision") {
 		t.Errorf("two revisions: got %v", err)
+	}
+}
+
+func TestASecondKeyIsNotRepeatedInTheError(t *testing.T) {
+	if _, err := new(cli).parse(strings.Fields("router --api-key first s3cret")); err == nil || strings.Contains(err.Error(), "s3cret") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -35,7 +35,7 @@ var (
 		"qwen3": think, "deepseek_v3": think, "deepseek_v4": think, "glm45": think, "glm47": think, "kimi_k2": think, "mimo": think,
 		"nemotron_3": think, "nemotron_v3": think, "olmo3": think, "poolside_v1": think, "interns1": think, "holo2": think,
 		"deepseek_r1": impliedThink, "qwen3_thinking": impliedThink, "minimax": impliedThink, "minimax_m2": impliedThink,
-		"step3": impliedThink, "step3p5": impliedThink,
+		"minimax_m2_append_think": impliedThink, "minimax_append_think": impliedThink, "step3": impliedThink, "step3p5": impliedThink,
 		"mistral": mistralThink, "seed_oss": seedThink, "minimax_m3": minimaxThink, "kimi": kimiThink, "gemma4": gemmaThought,
 		"openai_gptoss": channels, "gpt_oss": channels, "harmony": channels,
 	}
