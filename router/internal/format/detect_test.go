@@ -100,3 +100,16 @@ func TestAHistoryIsMendedOnlyWhereItsTemplateRefusesIt(t *testing.T) {
 		t.Errorf("a refusal that nothing mends gives %v", err)
 	}
 }
+
+func TestAUserMayGoOnAfterACallThatWasNeverRun(t *testing.T) {
+	// As in Mistral's templates, a message with calls is no turn of the assistant's.
+	const byTurns = `{% for m in messages if m.role != 'tool' and not m.tool_calls %}` +
+		`{{ raise_exception('roles must alternate') if (m.role == 'user') != (loop.index0 % 2 == 0) else '' }}{% endfor %}`
+	request := sample(userTurn, callingTurn(sampleCall(sampleID)), userTurn)
+	for rules, want := range map[string]string{byTurns: "</tool_call>§assistant…§user", "": "</tool_call>§user"} {
+		prompt, err := modelOf(t, rules+dialects["Hermes"].source()).render(request)
+		if err != nil || !strings.Contains(prompt, want) {
+			t.Errorf("%q lacks %q: %v", prompt, want, err)
+		}
+	}
+}

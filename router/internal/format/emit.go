@@ -62,9 +62,16 @@ func (p *Parser) emit(text []byte) {
 	case len(text) == 0:
 	case p.state == inReasoning && !p.KeepReasoning:
 		p.sink.Reasoning(text)
+	case p.Required && p.ended && p.state != inReasoning: // the start of a call, cut before its name
 	default:
 		p.sink.Text(text)
 	}
+}
+
+// opensWith reports whether a text is the start of the format's first tag, and cannot be prose.
+// Only DeepSeek's takes several tokens, of which one is no word.
+func (f *Format) opensWith(text []byte) bool {
+	return bytes.HasPrefix(text, []byte("<"+dsmlToken)) && bytes.HasPrefix([]byte(f.open), text)
 }
 
 // begunCall is a call that starts in the prompt. It is returned whole, as a client needs it.

@@ -46,6 +46,7 @@ func (m *Model) findMends() {
 		{splitCalls, []string{callingTurn(call, sampleCall(otherID)), result(sampleID), result(otherID)}},
 		{moveContent, []string{`{"role": "assistant", "content": "a", "reasoning_content": "b", "tool_calls": [` + call + `]}`, result(sampleID)}},
 		{fillContent, []string{`{"role": "assistant", "content": ""}`, userTurn}},
+		{endTurns, []string{callingTurn(call), userTurn}},
 	} {
 		request := sample(append([]string{userTurn}, probe.turns...)...)
 		if _, err := m.render(request); err == nil {

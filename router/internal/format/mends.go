@@ -137,3 +137,18 @@ func fillContent(conversation []*message) []*message {
 	}
 	return conversation
 }
+
+// endTurns is for a user who goes on after calls that were never run, such as one that was cut.
+// To Mistral's templates, calls alone are no turn of the assistant's.
+func endTurns(conversation []*message) []*message {
+	var ended []*message
+	for i, m := range conversation {
+		if i > 0 && m.Role == "user" && len(conversation[i-1].Calls) > 0 {
+			end := &message{Role: "assistant", raw: json.RawMessage(`{"role": "assistant"}`)}
+			end.set("content", "…")
+			ended = append(ended, end)
+		}
+		ended = append(ended, m)
+	}
+	return ended
+}

@@ -226,6 +226,8 @@ func (p *Parser) stepText() bool {
 	switch {
 	case undecided:
 		return false
+	case found == nil && p.ended && len(p.Tools) > 0 && p.Calls.opensWith(unread):
+		p.pos, p.inBlock = p.pos+len(unread), true
 	case found == nil:
 		p.say(1)
 	default:

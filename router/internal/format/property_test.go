@@ -202,3 +202,30 @@ func TestAnAnswerCutAnywhereLeaksNoTagAndIsNotWhole(t *testing.T) {
 		}
 	})
 }
+
+func TestARequiredCallThatIsCutAnywhereLeavesNoContent(t *testing.T) {
+	eachDialect(t, func(t *testing.T, _ dialect, m *Model) {
+		s := m.Expect("", Request{Tools: tools, Required: true, Enforced: true})
+		calls := written(t, m, parsedCall{sampleID, "tide", `{"port": "Oban"}`}, parsedCall{sampleID, "clock", "{}"})
+		if m.Calls == harmony { // whose grammar orders a header as the model does, and its template does not
+			calls = harmony.before + harmony.call.opening("tide") + `"port": "Oban"}`
+		}
+		for _, text := range []string{calls, m.reasoning.open + "a" + m.reasoning.close + calls} {
+			for cut := range text {
+				if got := parse(s, text[:cut]); got.text != "" {
+					t.Errorf("%q gives %q", text[:cut], got)
+				}
+			}
+		}
+	})
+}
+
+func TestDeepSeeksOpeningTagIsNoTextWhenItIsCut(t *testing.T) {
+	s := (&Model{Calls: deepseekV32, markers: newMarkers(deepseekV32, nil, vocabulary{})}).Expect("", Request{Tools: tools})
+	check(t, s, []example{
+		{"after its token", "a\n\n<｜DSML｜", "|a"},
+		{"in its name", "a\n\n<｜DSML｜function_c", "|a"},
+		{"before its token", "a <", "|a <"},
+		{"another tag", "a <｜DSML｜other", "|a <｜DSML｜other"},
+	})
+}
