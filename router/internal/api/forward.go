@@ -46,6 +46,9 @@ func ParseForward(route Route, body []byte) (*Request, error) {
 	if err := CheckHandoff(f.source); err != nil {
 		return nil, err
 	}
+	if route.Work == Generating && (route.Format == Chat || route.Format == Completion) {
+		f = respell(route.Format, f)
+	}
 	r := &Request{Format: route.Format, N: 1, Forward: &Forward{Route: route, Body: f.source, fields: f}}
 	if f.get("rid").isArray() { // one for each prompt of a batch
 		delete(f.values, "rid")

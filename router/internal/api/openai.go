@@ -55,7 +55,7 @@ func (r *Request) readOpenAI(f fields) {
 
 // readTopLogprobs reads OpenAI's count, and llama.cpp's and TGI's, which need no logprobs beside them.
 func (r *Request) readTopLogprobs(f fields) {
-	name := f.spelling("top_logprobs", "n_probs", "top_n_tokens")
+	name := f.spelling(topLogprobsNames...)
 	switch top := or(f.integer(name, 0, maxTopLogprobs), 0); {
 	case top == 0:
 	case r.TopLogprobs > 0 && r.TopLogprobs != top:

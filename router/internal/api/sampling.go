@@ -16,9 +16,20 @@ type Sampling struct {
 	LogitBiasField                             string
 }
 
+// The names of an option start with the one that vLLM's and SGLang's OpenAI routes read.
+var (
+	choicesNames     = []string{"n", "n_cmpl", "num_return_sequences"}
+	repetitionNames  = []string{"repetition_penalty", "repeat_penalty"}
+	seedNames        = []string{"seed", "sampling_seed", "random_seed"}
+	minTokensNames   = []string{"min_tokens", "min_new_tokens"}
+	stopNames        = []string{"stop", "stop_sequences"}
+	keepStopNames    = []string{"include_stop_str_in_output", "no_stop_trim"}
+	topLogprobsNames = []string{"top_logprobs", "n_probs", "top_n_tokens"}
+)
+
 // readSampling reads the options that all formats share, in each server's spelling.
 func (r *Request) readSampling(f fields) {
-	choices := f.spelling("n", "n_cmpl", "num_return_sequences")
+	choices := f.spelling(choicesNames...)
 	r.N = or(f.integer(choices, 1, maxChoices), 1)
 	if sequences := len(r.Prompts) * r.N; sequences > maxSequences {
 		f.invalid(choices, "times the number of prompts is %d, and the limit is %d", sequences, maxSequences)
@@ -27,11 +38,11 @@ func (r *Request) readSampling(f fields) {
 		Temperature:       f.number("temperature", 0, 2),
 		TopP:              f.number("top_p", 0, 1),
 		MinP:              f.number("min_p", 0, 1),
-		RepetitionPenalty: f.number(f.spelling("repetition_penalty", "repeat_penalty"), 0.01, 100),
+		RepetitionPenalty: f.number(f.spelling(repetitionNames...), 0.01, 100),
 		TopK:              f.integer("top_k", -1, math.MaxInt32),
 		PresencePenalty:   f.number("presence_penalty", -2, 2),
 		FrequencyPenalty:  f.number("frequency_penalty", -2, 2),
-		Seed:              readSeed(f, f.spelling("seed", "sampling_seed", "random_seed")),
+		Seed:              readSeed(f, f.spelling(seedNames...)),
 		LogitBias:         readLogitBias(f),
 		LogitBiasField:    f.path("logit_bias"),
 	}
@@ -39,12 +50,12 @@ func (r *Request) readSampling(f fields) {
 	if s := &r.Sampling; !f.boolean("do_sample", true) && s.Temperature == nil && s.TopP == nil && s.TopK == nil {
 		s.Temperature = new(0.0)
 	}
-	minimum := f.spelling("min_tokens", "min_new_tokens")
+	minimum := f.spelling(minTokensNames...)
 	r.MinTokens, r.MinTokensField = or(f.integer(minimum, 0, or(r.MaxTokens, math.MaxInt32)), 0), f.path(minimum)
-	r.Stop = readStops(f, f.spelling("stop", "stop_sequences"))
+	r.Stop = readStops(f, f.spelling(stopNames...))
 	r.StopTokens, r.StopTokensField = readStopTokens(f), f.path("stop_token_ids")
 	r.IgnoreEOS = f.boolean("ignore_eos", false)
-	r.KeepStop = f.boolean(f.spelling("include_stop_str_in_output", "no_stop_trim"), false)
+	r.KeepStop = f.boolean(f.spelling(keepStopNames...), false)
 	r.SkipSpecial = f.boolean("skip_special_tokens", true)
 	r.readConstraint(f)
 	r.refuseOptions(f)
