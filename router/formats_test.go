@@ -39,6 +39,19 @@ func TestAStopStringBoundsTheAnswerAndNotTheReasoning(t *testing.T) {
 	}
 }
 
+func TestHiddenReasoningIsLeftOutOfTheLogprobsToo(t *testing.T) {
+	t.Parallel()
+	c, _, _ := pair(t, saying(t, "<think>One.</think>Yes."))
+	for included, want := range map[bool]string{true: "<think>One.</think>Yes.", false: "Yes."} {
+		reply := c.post(chatPath, chatting(obj{"logprobs": true, "top_logprobs": 1, "stop": ".", "include_reasoning": included})).json()
+		var spelt strings.Builder
+		for _, entry := range at(reply, "choices.0.logprobs.content").([]any) {
+			spelt.WriteString(at(entry, "token").(string))
+		}
+		equal(t, spelt.String(), want)
+	}
+}
+
 func TestOnlyWholeCallsEndWithToolCalls(t *testing.T) {
 	t.Parallel()
 	c, _, _ := pair(t, saying(t, thinkAndCall))

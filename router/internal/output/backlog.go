@@ -19,7 +19,7 @@ type Backlog struct {
 type part struct {
 	index, text, reasoning, tokens int32
 	source                         *Source
-	// rare is nil unless the delta starts or ends a choice, or has a call.
+	// rare is nil unless the delta starts or ends a choice, or has a call or a thought.
 	rare *Delta
 }
 
@@ -33,8 +33,8 @@ func (b *Backlog) Size() int { return b.size }
 func (b *Backlog) Add(d *Delta) {
 	added := part{index: int32(d.Index), text: int32(len(d.Text)), reasoning: int32(len(d.Reasoning)), tokens: int32(len(d.Tokens)), source: d.Source}
 	b.size += int(unsafe.Sizeof(added)) + d.Size()
-	if d.Prompt != nil || d.Finish != "" || len(d.Calls) > 0 {
-		added.rare = &Delta{Prompt: d.Prompt, Finish: d.Finish, StopString: d.StopString, Calls: slices.Clone(d.Calls)}
+	if d.Prompt != nil || d.Finish != "" || len(d.Calls)+len(d.Thoughts) > 0 {
+		added.rare = &Delta{Prompt: d.Prompt, Finish: d.Finish, StopString: d.StopString, Calls: slices.Clone(d.Calls), Thoughts: slices.Clone(d.Thoughts)}
 		for i, call := range d.Calls {
 			added.rare.Calls[i].Arguments = slices.Clone(call.Arguments)
 		}

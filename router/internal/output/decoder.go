@@ -86,6 +86,9 @@ func (d *Decoder) Push(delta *Delta, token int32, logprobs *batonv1.Logprobs) {
 		d.write(delta)
 		if reasoning || d.inReasoning() {
 			d.reasoned++
+			if d.HideReasoning && logprobs != nil {
+				delta.Logprobs.hideLast()
+			}
 		}
 	}
 	switch {

@@ -27,7 +27,9 @@ type Delta struct {
 
 	Text, Reasoning []byte
 	Calls           []Call
-	Tokens          []int32
+	// Thoughts says where reasoning follows text or a call. Merge leaves it out.
+	Thoughts []Thought
+	Tokens   []int32
 	// Logprobs and Offsets have an entry for each token when logprobs were asked for. An
 	// offset counts the characters before the token.
 	Logprobs Logprobs
@@ -46,6 +48,10 @@ type Call struct {
 	// TextBefore is how many bytes of the delta's text came before the call.
 	TextBefore int
 }
+
+// Thought is a place in a delta at which reasoning starts. It counts what came before: the bytes
+// of reasoning and of text, and the calls.
+type Thought struct{ Reasoning, Text, Calls int }
 
 // Merge appends a copy of next, which is a single part.
 func (d *Delta) Merge(next *Delta) {
@@ -73,8 +79,8 @@ func (d *Delta) extend(next *Delta) {
 
 // Size counts the bytes that the delta holds, without its prompt.
 func (d *Delta) Size() int {
-	const call = 72
-	size := len(d.Text) + len(d.Reasoning) + 4*len(d.Tokens) + d.Logprobs.Size() + 4*len(d.Offsets)
+	const call, thought = 72, 24
+	size := len(d.Text) + len(d.Reasoning) + thought*len(d.Thoughts) + 4*len(d.Tokens) + d.Logprobs.Size() + 4*len(d.Offsets)
 	for _, part := range d.Calls {
 		size += len(part.Arguments)
 		if part.Name != "" {
@@ -82,6 +88,17 @@ func (d *Delta) Size() int {
 		}
 	}
 	return size
+}
+
+func (d *Delta) addReasoning(text []byte) {
+	var last Thought
+	if len(d.Thoughts) > 0 {
+		last = d.Thoughts[len(d.Thoughts)-1]
+	}
+	if len(d.Text) > last.Text || len(d.Calls) > last.Calls {
+		d.Thoughts = append(d.Thoughts, Thought{len(d.Reasoning), len(d.Text), len(d.Calls)})
+	}
+	d.Reasoning = append(d.Reasoning, text...)
 }
 
 // addCall appends a copy of a call, or of more of the last one.

@@ -14,6 +14,9 @@ const CandidateBytes = 8
 // absent fills the row of a token that came with fewer top tokens than were asked for.
 const absent = -1
 
+// hidden stands for the token itself in a row that the client is not to see.
+const hidden = -2
+
 // Logprobs holds those of a run of tokens in one array. The zero value is empty.
 type Logprobs struct {
 	// rows: [tokens, width]. A row is the token itself, and then the likeliest.
@@ -32,6 +35,11 @@ func (l *Logprobs) At(i int) (own float32, top []Candidate) {
 	}
 	return row[0].Logprob, row[1:]
 }
+
+// Hidden reports whether a token belongs to reasoning that the reply leaves out.
+func (l *Logprobs) Hidden(i int) bool { return l.rows[i*l.width].Token == hidden }
+
+func (l *Logprobs) hideLast() { l.rows[len(l.rows)-l.width].Token = hidden }
 
 // Size is in bytes.
 func (l *Logprobs) Size() int { return len(l.rows) * CandidateBytes }

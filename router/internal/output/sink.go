@@ -10,7 +10,7 @@ type sink struct {
 
 func (s *sink) Reasoning(text []byte) {
 	if !s.hideReasoning {
-		s.delta.Reasoning = append(s.delta.Reasoning, text...)
+		s.delta.addReasoning(text)
 	}
 }
 

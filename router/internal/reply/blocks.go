@@ -48,20 +48,12 @@ func (a *answer) Add(d *output.Delta) {
 	if d.Prompt != nil && a.events != nil {
 		a.events.begin(d.Prompt)
 	}
-	calls := d.Calls
-	if len(calls) > 0 && calls[0].Name == "" {
-		a.write(callBlock, calls[0].Arguments)
-		calls = calls[1:]
+	var from output.Thought
+	for _, next := range d.Thoughts {
+		a.addBetween(d, from, next)
+		from = next
 	}
-	a.write(reasoningBlock, d.Reasoning)
-	written := 0
-	for _, call := range calls {
-		a.write(textBlock, d.Text[written:call.TextBefore])
-		written = call.TextBefore
-		a.open(&block{kind: callBlock, callID: call.ID, name: call.Name})
-		a.write(callBlock, call.Arguments)
-	}
-	a.write(textBlock, d.Text[written:])
+	a.addBetween(d, from, output.Thought{Reasoning: len(d.Reasoning), Text: len(d.Text), Calls: len(d.Calls)})
 	if d.Finish == "" {
 		return
 	}
@@ -71,6 +63,21 @@ func (a *answer) Add(d *output.Delta) {
 	a.finish, a.stopString = d.Finish, d.StopString
 	a.current.cut = a.wasCut()
 	a.close()
+}
+
+// addBetween adds a part of a delta in which no reasoning follows text or a call.
+func (a *answer) addBetween(d *output.Delta, from, to output.Thought) {
+	a.write(reasoningBlock, d.Reasoning[from.Reasoning:to.Reasoning])
+	written := from.Text
+	for _, call := range d.Calls[from.Calls:to.Calls] {
+		if call.Name != "" {
+			a.write(textBlock, d.Text[written:call.TextBefore])
+			written = call.TextBefore
+			a.open(&block{kind: callBlock, callID: call.ID, name: call.Name})
+		}
+		a.write(callBlock, call.Arguments)
+	}
+	a.write(textBlock, d.Text[written:to.Text])
 }
 
 func (a *answer) wasCut() bool { return a.finish == output.Length || a.finish == output.Abort }

@@ -18,15 +18,21 @@ type scored struct {
 	top     []output.Candidate
 }
 
-// eachScored is each for tokens whose logprobs start at the token first.
+// eachScored is each for tokens whose logprobs start at the token first. It passes over hidden ones.
 func (w *Writer) eachScored(tokens []int32, logprobs *output.Logprobs, first int) iter.Seq[scored] {
 	return func(yield func(scored) bool) {
-		for i := range w.each(len(tokens)) {
-			s := scored{token: tokens[i], known: i >= first && i-first < logprobs.Len()}
+		for i, token := range tokens {
+			s := scored{token: token, known: i >= first && i-first < logprobs.Len()}
 			if s.known {
+				if logprobs.Hidden(i - first) {
+					continue
+				}
 				s.logprob, s.top = logprobs.At(i - first)
 			}
-			if !yield(s) {
+			if !w.more() {
+				return
+			}
+			if w.comma(); !yield(s) {
 				return
 			}
 		}
