@@ -75,7 +75,7 @@ func (e *engine) identify(ctx context.Context) error {
 	}
 	base := models.Data[0]
 	e.info = driver.Info{
-		Engine:        &batonv1.Engine{Kind: "vllm", Version: about.Version, SerialHandoff: true, ShortReasoningKey: true},
+		Engine:        &batonv1.Engine{Kind: "vllm", Version: about.Version, SerialHandoff: true},
 		Name:          base.ID,
 		Source:        cmp.Or(base.Root, base.ID),
 		ContextLength: base.ContextLength,

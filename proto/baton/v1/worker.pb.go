@@ -216,8 +216,6 @@ type Engine struct {
 	ForwardChats string `protobuf:"bytes,6,opt,name=forward_chats,json=forwardChats,proto3" json:"forward_chats,omitempty"`
 	// Why chats must be forwarded if a message has several parts of text.
 	ForwardParts string `protobuf:"bytes,7,opt,name=forward_parts,json=forwardParts,proto3" json:"forward_parts,omitempty"`
-	// The engine's clients read a chat's reasoning under "reasoning", not "reasoning_content".
-	ShortReasoningKey bool `protobuf:"varint,8,opt,name=short_reasoning_key,json=shortReasoningKey,proto3" json:"short_reasoning_key,omitempty"`
 	// Where the sidecar reaches the engine. It is only for operators to read.
 	Url           string `protobuf:"bytes,9,opt,name=url,proto3" json:"url,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -301,13 +299,6 @@ func (x *Engine) GetForwardParts() string {
 		return x.ForwardParts
 	}
 	return ""
-}
-
-func (x *Engine) GetShortReasoningKey() bool {
-	if x != nil {
-		return x.ShortReasoningKey
-	}
-	return false
 }
 
 func (x *Engine) GetUrl() string {
@@ -844,7 +835,7 @@ const file_baton_v1_worker_proto_rawDesc = "" +
 	"\bcapacity\x18\x03 \x01(\v2\x12.baton.v1.CapacityR\bcapacity\x12(\n" +
 	"\x06device\x18\x04 \x01(\v2\x10.baton.v1.DeviceR\x06device\x12.\n" +
 	"\bfeatures\x18\x05 \x01(\v2\x12.baton.v1.FeaturesR\bfeatures\x12(\n" +
-	"\x06engine\x18\x06 \x01(\v2\x10.baton.v1.EngineR\x06engine\"\xaf\x02\n" +
+	"\x06engine\x18\x06 \x01(\v2\x10.baton.v1.EngineR\x06engine\"\x85\x02\n" +
 	"\x06Engine\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12#\n" +
@@ -853,9 +844,8 @@ const file_baton_v1_worker_proto_rawDesc = "" +
 	"\vforward_all\x18\x05 \x01(\tR\n" +
 	"forwardAll\x12#\n" +
 	"\rforward_chats\x18\x06 \x01(\tR\fforwardChats\x12#\n" +
-	"\rforward_parts\x18\a \x01(\tR\fforwardParts\x12.\n" +
-	"\x13short_reasoning_key\x18\b \x01(\bR\x11shortReasoningKey\x12\x10\n" +
-	"\x03url\x18\t \x01(\tR\x03url\" \n" +
+	"\rforward_parts\x18\a \x01(\tR\fforwardParts\x12\x10\n" +
+	"\x03url\x18\t \x01(\tR\x03urlJ\x04\b\b\x10\t\" \n" +
 	"\bFeatures\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\"\x15\n" +
 	"\x13GetTextFilesRequest\">\n" +
