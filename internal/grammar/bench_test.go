@@ -134,9 +134,14 @@ func BenchmarkCompileTools(b *testing.B) {
 		calls = append(calls, Seq(Text(fmt.Sprint("tool", i)), Arguments(schema, tagged)))
 	}
 	spec := Spec{Reply: List(Free(callOpen), Seq(callOpen, Choice(calls...)))}
-	for b.Loop() {
-		if _, err := spec.Encode(); err != nil {
-			b.Fatal(err)
-		}
+	var checker Checker
+	for name, encode := range map[string]func(Spec) ([]byte, error){"first": Spec.Encode, "again": checker.Encode} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if _, err := encode(spec); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

@@ -62,33 +62,30 @@ type Part struct {
 	Arguments json.RawMessage `json:"arguments,omitempty"` // a JSON schema, of which objects are generated
 }
 
-// Encode returns the spec as a worker takes it, in the oldest version that can carry it. An
-// error is the client's: it names the keyword that cannot be enforced, or the limit that was passed.
-func (s Spec) Encode() ([]byte, error) {
-	data, l, err := s.check()
-	if err != nil || s.Reply != nil || s.Budget != nil || s.Begun != "" || l.extended {
-		return data, err
-	}
-	return s.marshal(versionSchemas)
+// Encode is [Checker.Encode] for a spec that will not come again.
+func (s Spec) Encode() ([]byte, error) { return new(Checker).Encode(s) }
+
+// check builds an encoded spec. The limit on work bounds the time as well.
+func check(data []byte) (*language, error) {
+	return build(data, []int32{anyEnd}, func(int) error { return nil })
 }
 
-func (s Spec) check() ([]byte, *language, error) {
-	data, err := s.marshal(versionRules)
-	if err != nil {
-		return nil, nil, err
+// oldestVersion takes the spec's own language.
+func (s Spec) oldestVersion(l *language) int {
+	if s.Reply != nil || s.Budget != nil || s.Begun != "" || l.extended {
+		return versionRules
 	}
-	// The limit on work bounds the time as well.
-	l, err := build(data, []int32{anyEnd}, func(int) error { return nil })
-	if err != nil {
-		return nil, nil, err
-	}
-	return data, l, nil
+	return versionSchemas
 }
 
 // Accepts reports whether a reply may end after a text, in which the text of a [Token] stands for it.
 func (s Spec) Accepts(text string) (bool, error) {
 	s.Begun += text
-	_, l, err := s.check()
+	data, err := s.marshal(versionRules)
+	if err != nil {
+		return false, err
+	}
+	l, err := check(data)
 	if errors.Is(err, ErrBegun) {
 		return false, nil
 	}

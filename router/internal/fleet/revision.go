@@ -12,6 +12,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/cluster/fingerprint"
+	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/hf/text"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/format"
@@ -29,7 +30,9 @@ type Revision struct {
 	// Text is nil if every request must be forwarded.
 	Text *text.Model
 	// Format is nil unless Text has a chat template.
-	Format   *format.Model
+	Format *format.Model
+	// Grammars checks the constraints of its requests.
+	Grammars *grammar.Checker
 	PageSize int
 	// LongestToken is in bytes.
 	LongestToken int
@@ -98,7 +101,7 @@ func newRevision(p *pool, worker *batonv1.DescribeResponse, files *textFiles) *R
 	}
 	return &Revision{
 		ID:    shortDigest(identity...),
-		Model: model, Engine: engine, Text: files.model, Format: files.format,
+		Model: model, Engine: engine, Text: files.model, Format: files.format, Grammars: &files.grammars,
 		PageSize: p.pageSize, LongestToken: files.longestToken, Created: p.created,
 		pool: p, textDigest: files.digest, computes: fingerprint.Digest(logits, 0),
 	}

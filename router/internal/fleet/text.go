@@ -8,6 +8,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/baton-serving/baton/internal/grammar"
 	"github.com/baton-serving/baton/internal/hf/text"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 	"github.com/baton-serving/baton/router/internal/format"
@@ -24,6 +25,7 @@ type textFiles struct {
 	digest       string
 	model        *text.Model
 	format       *format.Model
+	grammars     grammar.Checker
 	longestToken int
 }
 

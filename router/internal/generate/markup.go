@@ -94,7 +94,7 @@ func (p *Plan) constrain() error {
 	if syntax != nil && syntax.Reasoning != nil {
 		spec.Budget = req.ReasoningBudget
 	}
-	encoded, err := spec.Encode()
+	encoded, err := p.Revision.Grammars.Encode(spec)
 	if errors.Is(err, grammar.ErrBegun) && req.Tools.Required && syntax.SkipBegun() || err != nil && syntax.Loosen() {
 		return p.constrain()
 	}
