@@ -164,3 +164,48 @@ func TestOnlyAStrictOrForcedToolIsRefusedForItsSchema(t *testing.T) {
 		c.post(chatPath, structured).refused(400, "tools[1].function.parameters")
 	}
 }
+
+func TestWhatOldWorkersCannotEnforceIsLogged(t *testing.T) {
+	t.Parallel()
+	strict := obj{"tools": []obj{{"function": obj{"name": "f", "strict": true}}}}
+	begun := []obj{{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "{"}}
+	for _, test := range []struct {
+		fields obj
+		want   string
+	}{
+		{strict, `["tools"]`},
+		{with(strict, obj{"thinking_budget": 5}), `["tools","thinking_budget"]`},
+		{obj{"format": "json", "messages": begun, "continue_final_message": true}, `["continue_final_message"]`},
+		{with(strict, obj{"tool_choice": "required"}), ""},
+	} {
+		c := newCluster(t)
+		c.add(discovery.Decode)
+		c.post(chatPath, chatting(with(obj{"max_tokens": 2}, test.fields))).json()
+		_, logged, _ := strings.Cut(c.log.String(), `"unenforced":`)
+		logged, _, _ = strings.Cut(logged, "}")
+		equal(t, logged, test.want)
+	}
+}
+
+// Each choice parses the message anew.
+func TestALongMessageIsNotContinuedInManyChoices(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.add(discovery.Decode, having(feature.Native()...), func(w *worker) {
+		w.Description.Model.ContextLength, w.Description.Capacity.MaxSequenceTokens = 1<<17, 1<<17
+	})
+	request := obj{
+		"messages": []obj{{"role": "user", "content": "Hello"}, {"role": "assistant", "content": strings.Repeat("a", 40_000)}},
+		"tools":    []obj{{"function": obj{"name": "f"}}}, "continue_final_message": true, "max_tokens": 1,
+	}
+	c.post(chatPath, with(request, obj{"n": 2})).json()
+	c.post(chatPath, with(request, obj{"n": 128})).refused(400, "n times")
+}
+
+func TestANewPrefillWorkerDoesNotStopOldDecodeWorkersFromServingStrictTools(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.add(discovery.Decode)
+	c.add(discovery.Prefill, having(feature.Native()...))
+	c.post(chatPath, chatting(obj{"max_tokens": 2, "tools": []obj{{"function": obj{"name": "f", "strict": true}}}})).json()
+}

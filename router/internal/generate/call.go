@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 	"github.com/baton-serving/baton/internal/placement"
 	"github.com/baton-serving/baton/router/internal/fleet"
@@ -130,6 +131,10 @@ func (c *Call) Run(ctx context.Context, receiver Receiver, replies ReplyReceiver
 // runPlans follows the plan, and makes another each time that its revision is replaced.
 func (c *Call) runPlans(ctx context.Context) error {
 	for {
+		if c.unenforced != nil {
+			c.service.Log.Warn("a request is not held to all that it asks for, as no ready decode worker has the feature "+feature.GrammarRules,
+				"id", c.origin.ID, "unenforced", c.unenforced)
+		}
 		err := c.runChoices(ctx)
 		if !errors.Is(err, fleet.ErrSuperseded) {
 			return err

@@ -31,6 +31,8 @@ type Plan struct {
 	// forwarded is the reason, if the request is forwarded. Its one prompt is then made of stand-ins,
 	// and promptTokens is a guess until the call puts the engine's count in its place.
 	forwarded string
+	// unenforced has the fields that ask for more than the old workers, which alone are ready, can do.
+	unenforced []string
 	// The rest is what all sequences share.
 	seed       uint64
 	stopTokens []int32
@@ -88,6 +90,9 @@ func NewPlan(req *api.Request, revision *fleet.Revision) (*Plan, error) {
 		Continues: req.Conversation == nil || req.Conversation.ContinueFinalMessage, HideReasoning: req.HideReasoning,
 	}
 	if err := p.shapeAnswer(prompts[0].Text); err != nil {
+		return nil, err
+	}
+	if err := checkBegun(req, p.output.Syntax); err != nil {
 		return nil, err
 	}
 	req.Conversation, req.Prompts, req.Schema, req.Tools = nil, nil, nil, api.ToolUse{}

@@ -3,6 +3,7 @@ package generate
 import (
 	"github.com/baton-serving/baton/internal/cluster/feature"
 	"github.com/baton-serving/baton/internal/grammar"
+	"github.com/baton-serving/baton/router/internal/api"
 )
 
 // Workers of release 3e08e8c know no grammar rules. What they served they must still serve.
@@ -14,18 +15,32 @@ func (p *Plan) suitsOldWorkers() bool {
 		return false
 	}
 	with, without := p.Revision.CountWorkers(feature.GrammarRules)
-	// That release would ignore a budget, and start the grammar afresh after the text already begun.
-	inexact := req.ReasoningBudget != nil || req.Conversation != nil && req.Conversation.ContinueFinalMessage
-	if (req.Constrained() || req.Tools.Required) && !inexact {
+	if beyondOldWorkers(req) == nil {
 		return without > 0 // so that any worker can take it over
 	}
 	return without > 0 && with == 0
+}
+
+// beyondOldWorkers lists the fields that they would not enforce. They start a grammar afresh
+// after the text already begun.
+func beyondOldWorkers(req *api.Request) (fields []string) {
+	switch forced := req.Constrained() || req.Tools.Required; {
+	case !forced && checksCalls(req):
+		fields = append(fields, "tools")
+	case forced && req.Conversation != nil && req.Conversation.ContinueFinalMessage:
+		fields = append(fields, "continue_final_message")
+	}
+	if req.ReasoningBudget != nil {
+		fields = append(fields, req.ReasoningBudgetField)
+	}
+	return fields
 }
 
 // shapeForOldWorkers forces calls in Hermes's or Llama 3's format, and cannot enforce strict tools or a budget.
 func (p *Plan) shapeForOldWorkers(prompt string) error {
 	req := p.Request
 	forced := req.Constrained() || req.Tools.Required
+	p.unenforced = beyondOldWorkers(req)
 	spec := grammar.Spec{Answer: req.Schema}
 	if req.Tools.Required {
 		spec.Answer = nil
@@ -43,10 +58,10 @@ func (p *Plan) shapeForOldWorkers(prompt string) error {
 	if syntax := p.output.Syntax; syntax != nil {
 		spec.Reasoning, spec.Calls = syntax.PlainGrammar()
 	}
-	encoded, err := spec.Encode()
+	encoded, err := p.Revision.Grammars.Encode(spec)
 	if syntax := p.output.Syntax; err != nil && syntax.Loosen() {
 		_, spec.Calls = syntax.PlainGrammar()
-		encoded, err = spec.Encode()
+		encoded, err = p.Revision.Grammars.Encode(spec)
 	}
 	return p.setGrammar(encoded, err)
 }

@@ -2,6 +2,7 @@ package generate
 
 import (
 	"github.com/baton-serving/baton/router/internal/api"
+	"github.com/baton-serving/baton/router/internal/format"
 	"github.com/baton-serving/baton/router/internal/output"
 )
 
@@ -14,6 +15,8 @@ const (
 	// maxScoringBytes bounds the logprobs of the prompts that a request runs at once. They
 	// come with the first token, so they cannot be streamed.
 	maxScoringBytes = 96 << 20
+	// maxBegunBytes bounds the text that all choices together search for calls before their first token.
+	maxBegunBytes = 4 << 20
 )
 
 // scoringBytes is what a token of a prompt takes while it is scored: its logprobs as a
@@ -39,6 +42,14 @@ func checkScoring(req *api.Request, name string, tokens int) error {
 	}
 	return api.Invalid(field, "%s has %d tokens, and with %s and %s %d the limit is %d",
 		name, tokens, asks, field, req.TopLogprobs, maxScoringBytes/scoringBytes(req))
+}
+
+// checkBegun refuses a message to continue that is too long for each choice to parse anew.
+func checkBegun(req *api.Request, syntax *format.Syntax) error {
+	if syntax == nil || len(syntax.Tools) == 0 || req.N*len(syntax.Begun) <= maxBegunBytes {
+		return nil
+	}
+	return api.Invalid(req.Field, "n times the length of the message to continue is %d bytes, and with tools the limit is %d", req.N*len(syntax.Begun), maxBegunBytes)
 }
 
 // sequencesAtOnce is less than maxConcurrent only for a very long prompt or schema. An attempt
