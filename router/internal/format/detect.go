@@ -30,6 +30,7 @@ type Model struct {
 	template   *chat.Template
 	vocabulary Vocabulary
 	markers    *markers
+	blanks     []blank
 	mends      []mend
 	plain      *Model
 }
@@ -40,6 +41,7 @@ func Detect(template *chat.Template, vocabulary Vocabulary, preferred Preference
 		return nil
 	}
 	m := &Model{template: template, vocabulary: vocabulary, reasoning: preferred.reasoning}
+	m.findBlanks()
 	m.findMends()
 	m.findCalls(preferred.calls)
 	m.findReasoning()

@@ -8,11 +8,17 @@ import (
 	"github.com/baton-serving/baton/internal/hf/chat"
 )
 
-// Render has render apply the model's template. If that refuses the conversation, Render mends
-// the earlier answers in it and tries once more, so that whatever Baton or another server has
+// Render has render apply the model's template. If that refuses the conversation, Render fills
+// the blanks in its tools and then mends its earlier answers, so that whatever Baton or another server has
 // returned can be sent back. A conversation that the template takes is never changed.
 func (m *Model) Render(request chat.Request, render func(chat.Request) (string, error)) (string, error) {
 	prompt, err := render(request)
+	if err != nil {
+		if filled, changed := fillBlanks(request.Tools, m.blanks); changed {
+			request.Tools = filled
+			prompt, err = render(request)
+		}
+	}
 	if err == nil {
 		return prompt, nil
 	}
