@@ -1,11 +1,15 @@
 package grammar
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/baton-serving/baton/internal/grammar/automaton"
 )
 
 func TestRegularExpressions(t *testing.T) {
@@ -102,4 +106,31 @@ func FuzzRegex(f *testing.F) {
 			t.Errorf("%q does not match", text)
 		}
 	})
+}
+
+// Go's parser folds the case of each character of a range, and copies each category that is named.
+func TestReadingAPatternCountsAsWork(t *testing.T) {
+	inSchema := func(pattern string, times int) Spec {
+		var parts []string
+		for i := range times {
+			parts = append(parts, fmt.Sprintf(`{"type": "string", "pattern": %q}`, fmt.Sprint("^", i, pattern)))
+		}
+		return Spec{Answer: []byte(`{"anyOf": [` + strings.Join(parts, ",") + `]}`)}
+	}
+	for _, test := range []struct {
+		name string
+		spec Spec
+		want error
+	}{
+		{"a few wide ranges", Spec{Reply: Regex(`(?i)[a-zа-я一-龥\u0100-\uffff]+\pL`)}, nil},
+		{"many, without folding", Spec{Reply: Regex("[" + strings.Repeat("B-𞥂", 100) + "]")}, nil},
+		{"many", Spec{Reply: Regex("(?i)[" + strings.Repeat("B-𞥂", 100) + "]")}, automaton.ErrTooLarge},
+		{"escaped", Spec{Reply: Regex("(?si:[" + strings.Repeat(`B-\U0001e942`, 100) + "])")}, automaton.ErrTooLarge},
+		{"in many patterns", inSchema("(?i)["+strings.Repeat(`B-\u{1e942}`, 80)+"]", 2), automaton.ErrTooLarge},
+		{"categories", inSchema("["+strings.Repeat(`\pL`, 1300)+"]{0}", 5), automaton.ErrTooLarge},
+	} {
+		if _, err := test.spec.Encode(); !errors.Is(err, test.want) {
+			t.Errorf("%s: got the error %v", test.name, err)
+		}
+	}
 }

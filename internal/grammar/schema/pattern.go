@@ -46,7 +46,7 @@ func (p *product) add(pattern string) error {
 	pattern = escapes.ReplaceAllStringFunc(pattern, goEscape)
 	if p.whole {
 		// Once it is known to parse, no parenthesis of its own can close the group.
-		if _, err := parsePattern(pattern); err != nil {
+		if _, err := p.parse(pattern); err != nil {
 			return err
 		}
 		return p.compile(`\A(?:`+pattern+`)\z`, false)
@@ -66,7 +66,10 @@ func (p *product) add(pattern string) error {
 	return p.compile(pattern, false)
 }
 
-func parsePattern(pattern string) (*syntax.Regexp, error) {
+func (p *product) parse(pattern string) (*syntax.Regexp, error) {
+	if !p.builder.Spend(parseCost(pattern)) {
+		return nil, p.builder.Err()
+	}
 	re, err := syntax.Parse(markLookaheads(pattern), syntax.Perl)
 	switch e, ok := errors.AsType[*syntax.Error](err); {
 	case !ok:
@@ -129,7 +132,7 @@ func markLookaheads(pattern string) string {
 }
 
 func (p *product) compile(pattern string, negated bool) error {
-	re, err := parsePattern(pattern)
+	re, err := p.parse(pattern)
 	if err != nil || !p.builder.Spend(expandedSize(re)) {
 		return err
 	}
