@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"maps"
+	"strings"
 
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -11,7 +12,7 @@ import (
 // forwardedConstraint reads what a forwarded body demands of the answer, in whichever server's
 // spelling, or returns nil. An engine ignores the spellings of others without a word.
 func forwardedConstraint(route Route, body fields) *batonv1.Constraint {
-	if route.Work != Generating || route.Format == Responses || route.Format == Messages { // Responses and Messages have one spelling each
+	if route.Work != Generating {
 		return nil
 	}
 	f := fields{source: body.source, values: maps.Clone(body.values), verdict: &verdict{}}.withGroups()
@@ -23,15 +24,30 @@ func forwardedConstraint(route Route, body fields) *batonv1.Constraint {
 	if f.failed() {
 		c = &batonv1.Constraint{Field: f.verdict.mistake.Param}
 	}
-	if route.Format == Chat {
+	if route.Format != Completion && route.Format != Generate {
 		flattenReasoning(f)
 		r.readReasoning(f)
 	}
 	if r.ReasoningBudget != nil {
 		c.ReasoningBudget, c.ReasoningBudgetField = uint32(*r.ReasoningBudget), r.ReasoningBudgetField
 	}
+	if route.Format == Responses || route.Format == Messages {
+		refuseChatsSpellings(route.Format, body, c)
+		return nil
+	}
 	if cmp.Or(c.Field, c.ReasoningBudgetField) == "" {
 		return nil
 	}
 	return c
+}
+
+// refuseChatsSpellings is for Responses and Messages, in which an engine reads only that API's own fields.
+func refuseChatsSpellings(format Format, body fields, c *batonv1.Constraint) {
+	refuse := func(field string) { body.fail(Unsupported(field, field+" in this API, on an attached engine,")) }
+	if c.Field != "" && (format == Messages || !strings.HasPrefix(c.Field, "structured_outputs")) { // vLLM adds that one to Responses
+		refuse(c.Field)
+	}
+	if field := c.ReasoningBudgetField; field != "" && (format == Responses || field != "thinking.budget_tokens") {
+		refuse(field)
+	}
 }

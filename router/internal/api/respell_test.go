@@ -65,3 +65,23 @@ func TestTheRouterGoesByTheRespeltOptionsOfAForwardedRequest(t *testing.T) {
 		t.Errorf("two limits give %v", err)
 	}
 }
+
+func TestAChatsConstraintThatAnEngineWouldDropIsRefusedInTheOtherAPIs(t *testing.T) {
+	for _, test := range []struct {
+		format         Format
+		given, refused string
+	}{
+		{Responses, `"guided_regex":"a"`, "guided_regex"},
+		{Responses, `"extra_body":{"response_format":{"type":"json_object"}}`, "extra_body.response_format"},
+		{Responses, `"reasoning":{"max_tokens":5}`, "reasoning.max_tokens"},
+		{Messages, `"structured_outputs":{"choice":["a"]}`, "structured_outputs.choice"},
+		{Messages, `"thinking_token_budget":5`, "thinking_token_budget"},
+		{Responses, `"structured_outputs":{"regex":"a"},"text":{"format":{"type":"text"}}`, ""},
+		{Messages, `"thinking":{"type":"enabled","budget_tokens":1024},"output_config":{"format":{}}`, ""},
+	} {
+		_, err := forwardWith(test.format, test.given)
+		if refusal, ok := errors.AsType[*Error](err); ok != (test.refused != "") || ok && refusal.Param != test.refused {
+			t.Errorf("%s gives %v", test.given, err)
+		}
+	}
+}
