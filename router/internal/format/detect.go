@@ -32,7 +32,9 @@ type Model struct {
 	markers    *markers
 	blanks     []blank
 	mends      []mend
-	plain      *Model
+	// idsName says that the template writes a call's id in place of its name.
+	idsName bool
+	plain   *Model
 }
 
 // Detect finds a model's formats. It returns nil for a model that has no template.
@@ -43,6 +45,7 @@ func Detect(template *chat.Template, vocabulary Vocabulary, preferred Preference
 	m := &Model{template: template, vocabulary: vocabulary, reasoning: preferred.reasoning}
 	m.findBlanks()
 	m.findMends()
+	m.findNamingIDs()
 	m.findCalls(preferred.calls)
 	m.findReasoning()
 	m.markers = newMarkers(m.Calls, m.reasoning, vocabulary)

@@ -113,3 +113,17 @@ func TestAUserMayGoOnAfterACallThatWasNeverRun(t *testing.T) {
 		}
 	}
 }
+
+func TestATemplateMayWriteACallsIDInPlaceOfItsName(t *testing.T) {
+	source := strings.Replace(dialects["Kimi K2"].source(), "functions.{{ c.function.name }}:{{ loop.index0 }}", "{{ c.id }}", 1)
+	m := modelOf(t, strings.Replace(source, "{{ m.content }}", "{{ m.content }}{{ m.tool_call_id }}", 1))
+	if m.Calls != kimiK2 || m.Guessed {
+		t.Fatalf("the format is %v", m.Calls)
+	}
+	prompt, err := m.render(history(&answer{calls: []parsedCall{{"functions.tide:7", "tide", "{}"}, {"toolu_1", "clock", "{}"}}}))
+	for _, id := range []string{"functions.tide:7", "functions.clock:1"} {
+		if err != nil || strings.Count(prompt, id) != 2 {
+			t.Errorf("%q does not have %s in a call and in its result: %v", prompt, id, err)
+		}
+	}
+}

@@ -4,14 +4,20 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/baton-serving/baton/internal/hf/chat"
 )
 
 // Render has render apply the model's template. If that refuses the conversation, Render fills
 // the blanks in its tools and then mends its earlier answers, so that whatever Baton or another server has
-// returned can be sent back. A conversation that the template takes is never changed.
+// returned can be sent back. A conversation that the template takes is never changed, but for ids that must name their tools.
 func (m *Model) Render(request chat.Request, render func(chat.Request) (string, error)) (string, error) {
+	if m.idsName {
+		if renamed, changed := applyMends(request.Messages, []mend{nameInIDs}); changed {
+			request.Messages = renamed
+		}
+	}
 	prompt, err := render(request)
 	if err != nil {
 		if filled, changed := fillBlanks(request.Tools, m.blanks); changed {
@@ -63,6 +69,12 @@ func (m *Model) findMends() {
 			m.mends = m.mends[:len(m.mends)-1]
 		}
 	}
+}
+
+// findNamingIDs tells Kimi's own templates, in which only an id says which tool was called.
+func (m *Model) findNamingIDs() {
+	prompt, _ := m.render(sample(userTurn, callingTurn(sampleCall(sampleID))))
+	m.idsName = strings.Contains(withoutSpace(prompt), kimiK2.before+sampleID)
 }
 
 // message is one message, with what a mend may change taken out.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // editCalls passes every earlier call to edit, which reports whether it changed the call.
@@ -75,6 +76,28 @@ func shortenIDs(conversation []*message) []*message {
 		}
 	}
 	return editCalls(conversation, func(call *earlierCall) bool { return shorten(&call.ID) })
+}
+
+// nameInIDs gives another server's ids Kimi's form. The model would otherwise not see which tools
+// it has called, and would learn to leave their names out.
+func nameInIDs(conversation []*message) []*message {
+	renamed, count := map[string]string{}, 0
+	for _, m := range conversation {
+		if id, ok := renamed[m.ToolCallID]; ok && m.Role == "tool" {
+			m.ToolCallID = id
+			m.set("tool_call_id", id)
+		}
+		editCalls([]*message{m}, func(call *earlierCall) bool {
+			id := kimiID(call.Function.Name, count)
+			count++
+			if strings.HasPrefix(call.ID, strings.TrimRight(id, "0123456789")) {
+				return false
+			}
+			renamed[call.ID], call.ID = id, id
+			return true
+		})
+	}
+	return conversation
 }
 
 // splitCalls gives each call a message of its own, followed by its result, as Llama 3 needs.
