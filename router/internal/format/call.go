@@ -186,3 +186,13 @@ func (n named) readCut(r *reader) {
 		}
 	}
 }
+
+// skipCutName drops a call that the answer ends in before its name has ended. All that it has is markup.
+func (n named) skipCutName(r *reader) {
+	for _, tool := range r.Tools {
+		if end, _ := r.match(0, n.head+tool.Name); r.peek(end) == noByte && !r.beyondReach(end) {
+			r.pos += end
+			return
+		}
+	}
+}

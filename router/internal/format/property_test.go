@@ -194,6 +194,9 @@ func TestAnAnswerCutAnywhereLeaksNoTagAndIsNotWhole(t *testing.T) {
 			if got.whole && !strings.Contains(text[:cut], "Oban") {
 				t.Errorf("%q passes for whole: %q", text[:cut], got)
 			}
+			if _, isNamed := m.Calls.call.(named); isNamed && !m.Calls.bare && cut >= opening && got.text != "" {
+				t.Errorf("%q leaves the text %q", text[:cut], got.text)
+			}
 			// Once the name is known, it is a call.
 			named := strings.Contains(text[:max(0, cut-2)], "tide") && m.Calls != harmony
 			if !m.Calls.bare && cut >= opening && (strings.ContainsAny(got.text, "<[") || named && (got.text != "" || len(got.calls) != 1)) {

@@ -202,6 +202,9 @@ func (r *reader) spill() bool {
 	tags := r.markers.tags[f]
 	r.sawCall, r.inBlock, r.trim = true, true, true
 	r.accept(f.before)
+	if call, isNamed := f.call.(named); isNamed {
+		call.skipCutName(r)
+	}
 	for nameFollows := false; r.peek(0) != noByte && (r.pos == start || !r.atBoundary()); {
 		tag := slices.IndexFunc(tags, func(tag string) bool { return r.exactly(0, tag) })
 		switch {
