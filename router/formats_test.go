@@ -142,3 +142,9 @@ func TestASchemaThatCannotBeEnforcedIsBlamedOnItsTool(t *testing.T) {
 	c.post(chatPath, tools(true)).refused(400, "tools[1].function.parameters")
 	c.post(chatPath, tools(false)).json()
 }
+
+func TestTheFormatThatWasFoundIsLogged(t *testing.T) {
+	t.Parallel()
+	c, _, _ := pair(t, templated(mistralTemplate))
+	equal(t, strings.Count(c.log.String(), `"format":"mistral"`), 1)
+}

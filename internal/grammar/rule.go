@@ -90,9 +90,6 @@ func FreeUnless(openings []string, stops ...*Rule) *Rule {
 	return &Rule{kind: kindFree, parts: stops, openings: openings}
 }
 
-// Until is free text up to a [Text] or a [Token], and then that.
-func Until(closer *Rule) *Rule { return Seq(Free(closer), closer) }
-
 // Thought is [Free] for reasoning: its tokens count against [Spec.Budget]. Once that is
 // spent, only what follows the rule can come.
 func Thought(stops ...*Rule) *Rule { return &Rule{kind: kindThought, parts: stops} }

@@ -42,7 +42,7 @@ func TestRules(t *testing.T) {
 	}{
 		"choices":    {OneOf("yes", "yes!", "no", ""), "yes|yes!|no|", "y|yesno|no!"},
 		"repetition": {Seq(List(Text("a"), Text(",")), Repeat(Optional(Text("b")))), "a|a,a|a,abb", "|a,|b|aba"},
-		"until":      {Seq(Until(Text("aab")), Text("!")), "aab!|aaab!|xab<pad>\xffaab!", "aab|aabaab!|ab!"},
+		"until":      {Seq(Free(Text("aab")), Text("aab"), Text("!")), "aab!|aaab!|xab<pad>\xffaab!", "aab|aabaab!|ab!"},
 		"openings":   {FreeUnless([]string{`{"name"`, "[f("}, Text("<c>")), `|{"nam|x{"name"|[g(|{ "name"`, "{\"name\"| \n[f(x)|a<c>"},
 		"tokens in openings and stops": {Choice(FreeUnless([]string{"<think>", "<call>f"}, Text("a</think>b")), Seq(thinkOpen, callOpen, thinkClose)),
 			"a<think>|<call>g|<call><think>|</think>b|<think><call></think>", "<think>|\n<think>a|<call>f|a</think>b"},

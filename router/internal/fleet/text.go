@@ -63,6 +63,9 @@ func (f *Fleet) textOf(ctx context.Context, client batonv1.WorkerServiceClient, 
 		f.cfg.Log.Warn("a worker names a parser that this router lacks, so its template decides", "model", worker.GetModel().GetName(), "error", err)
 	}
 	loaded.format = format.Detect(loaded.model.Template, loaded.model.Tokenizer, preferred)
+	if found := loaded.format; found != nil && found.Calls != nil {
+		f.cfg.Log.Info("found the model's format of tool calls", "model", worker.GetModel().GetName(), "format", found.Calls.Name())
+	}
 	for id := range int32(loaded.model.Tokenizer.Size()) {
 		loaded.longestToken = max(loaded.longestToken, len(loaded.model.Tokenizer.Bytes(id)))
 	}
