@@ -92,7 +92,7 @@ var peerFlags = []struct {
 }
 
 const (
-	onlyText        = "Baton's workers read only text: leave this out, or use baton attach"
+	onlyText        = "a worker of Baton's reads only text: leave this out, or use baton attach"
 	onlyHuggingFace = "Baton reads a model in Hugging Face's format: leave this out"
 )
 
@@ -166,7 +166,7 @@ func structuredOutputs(value string) ([]string, error) {
 	var config map[string]any
 	err := json.Unmarshal([]byte(value), &config)
 	if delete(config, "backend"); err != nil || len(config) > 0 {
-		return nil, errors.New("Baton's grammars have no settings: leave this out, and name a parser with --reasoning-parser")
+		return nil, errors.New("grammars have no settings here: leave this out, and name a parser with --reasoning-parser")
 	}
 	return nil, nil
 }
