@@ -181,15 +181,25 @@ func TestDrainIsHeldOnlyWhileNobodyElseCouldFinish(t *testing.T) {
 
 func TestStreamsFailAtOnceWhenTheirRevisionIsGoneForGood(t *testing.T) {
 	t.Parallel()
-	for cause, end := range map[string]func(*cluster, *worker){
-		"--drain-limit": func(c *cluster, old *worker) {
+	for _, each := range []struct {
+		cause string
+		end   func(*cluster, *worker)
+	}{
+		{"--drain-limit", func(c *cluster, old *worker) {
 			old.ReachDrainLimit()
 			c.awaitHolds(old, 0)
-		},
-		"replaced": func(c *cluster, old *worker) {
+		}},
+		// A worker ends its holds and its load streams together, so either news may come first.
+		{"--drain-limit", func(c *cluster, old *worker) {
+			old.EndReports()
+			c.awaitState(old, adminapi.Unreachable)
+			old.ReachDrainLimit()
+			c.awaitHolds(old, 0)
+		}},
+		{"replaced", func(c *cluster, old *worker) {
 			c.add(discovery.Decode, weights("new"))
 			old.Kill()
-		},
+		}},
 	} {
 		gate, c := newGate(5), newCluster(t, func(cfg *Config) { cfg.FailoverTimeout = 10 * patience })
 		old := c.add(discovery.Decode, gate.guard, func(w *worker) {
@@ -205,11 +215,11 @@ func TestStreamsFailAtOnceWhenTheirRevisionIsGoneForGood(t *testing.T) {
 		c.awaitTokens(5)
 		c.drain(old)
 		c.awaitHolds(old, 1)
-		end(c, old)
+		each.end(c, old)
 		gate.open()
 		chunks := pending().chunks()
 		equal(t, at(chunks[len(chunks)-1], "error.code"), "revision_retired")
-		equal(t, strings.Contains(joined(chunks, "error.message"), cause), true)
+		equal(t, strings.Contains(joined(chunks, "error.message"), each.cause), true)
 	}
 }
 

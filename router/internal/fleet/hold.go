@@ -38,7 +38,8 @@ func (p *pool) holdDrains() {
 		// A worker that is stopped during a pause is making room for the next weights.
 		case needed && w.hold == nil && !p.fleet.paused(p.name):
 			w.beginHold()
-		case !needed && w.hold != nil:
+		// The answer to a hold, which tells of the drain limit, may come after the worker's load stream has ended.
+		case !needed && w.hold != nil && w.placed:
 			w.hold.release()
 			w.hold = nil
 		}
@@ -71,7 +72,7 @@ func (p *pool) held(d demand) bool {
 		return false
 	}
 	for _, w := range p.workers {
-		if w.hold != nil && w.meets(d) {
+		if w.hold != nil && w.placed && w.meets(d) {
 			return true
 		}
 	}

@@ -19,6 +19,9 @@ func (w *Worker) Holds() int {
 // ReachDrainLimit answers every call of HoldDrain, now and later.
 func (w *Worker) ReachDrainLimit() { close(w.drainLimit) }
 
+// EndReports ends every load stream, now and later, as a worker does when it leaves.
+func (w *Worker) EndReports() { close(w.leaving) }
+
 func (w *Worker) HoldDrain(ctx context.Context, _ *batonv1.HoldDrainRequest) (*batonv1.HoldDrainResponse, error) {
 	count := func(change int) {
 		w.mu.Lock()

@@ -51,6 +51,7 @@ type Worker struct {
 	server     *grpc.Server
 	serving    sync.WaitGroup
 	drainLimit chan struct{}
+	leaving    chan struct{}
 
 	mu sync.Mutex
 	// report is what every load report starts from.
@@ -80,7 +81,8 @@ func New(role discovery.Role) *Worker {
 			Device: &batonv1.Device{Name: "none", Arithmetic: "exact"},
 		},
 		Files: texttest.Files(), Token: Token,
-		report: &batonv1.LoadReport{State: batonv1.WorkerState_WORKER_STATE_READY}, changed: make(chan struct{}), drainLimit: make(chan struct{}),
+		report: &batonv1.LoadReport{State: batonv1.WorkerState_WORKER_STATE_READY}, changed: make(chan struct{}),
+		drainLimit: make(chan struct{}), leaving: make(chan struct{}),
 	}
 }
 
@@ -167,6 +169,11 @@ func (w *Worker) GetTextFiles(_ *batonv1.GetTextFilesRequest, stream grpc.Server
 }
 
 func (w *Worker) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStreamingServer[batonv1.WatchLoadResponse]) error {
+	select {
+	case <-w.leaving:
+		return nil
+	default:
+	}
 	for acknowledged := len(w.Attempts()); ; {
 		w.mu.Lock()
 		report := proto.CloneOf(w.report)
@@ -188,6 +195,8 @@ func (w *Worker) WatchLoad(req *batonv1.WatchLoadRequest, stream grpc.ServerStre
 		select {
 		case <-changed:
 		case <-time.After(50 * time.Millisecond):
+		case <-w.leaving:
+			return nil
 		case <-stream.Context().Done():
 			return nil
 		}
