@@ -14,7 +14,7 @@ import "errors"
 var ErrAbandoned = errors.New("step abandoned")
 
 // Device is one CPU thread pool or one GPU, or several as ranks (see [Split]). One goroutine
-// drives it; only the transfer methods of its KV pools may be called from others.
+// drives it; only the transfer methods of its pools may be called from others.
 type Device interface {
 	Info() Info
 
@@ -40,6 +40,8 @@ type Device interface {
 	NewBuffer(kind BufferKind, rows, cols int) (Buffer, error)
 	// NewKVPool allocates the pages of one layer group.
 	NewKVPool(layout KVLayout, pages int) (KVPool, error)
+	// NewStatePool allocates the slots of the recurrent layers.
+	NewStatePool(layout StateLayout, slots int) (StatePool, error)
 	// FreeMemory is how many more bytes the device can hold.
 	FreeMemory() (int64, error)
 

@@ -22,6 +22,10 @@ type Sequence struct {
 	// Pages has a page table for each layer group: position p is in page
 	// Pages[group][p / pageSize]. Entries wholly behind the window are never read.
 	Pages [][]int32
+	// RopeOffset is added to a position to find its row in [Attention.Rope].
+	RopeOffset int
+	// State is used by recurrent layers alone.
+	State State
 }
 
 // Observer follows a step.

@@ -57,6 +57,7 @@ type Split struct {
 	// runs is the number of stacked matrices of which each rank has the same rows.
 	runs           int
 	heads, kvHeads int
+	groups         int
 }
 
 // The splits that do not depend on a model's shape.
@@ -72,10 +73,16 @@ var (
 // ByHeads gives each rank its heads of Q, K and V, for [Ops.RopeStore] and [Ops.Attend].
 func ByHeads(heads, kvHeads int) Split { return Split{heads: heads, kvHeads: kvHeads} }
 
+// ByGroups gives each rank an equal share of groups equal runs of rows: its key heads, for [Ops.Recur].
+func ByGroups(groups int) Split { return Split{groups: groups} }
+
 // Check reports why a matrix with out rows cannot be split so among ranks.
 func (s Split) Check(out, ranks int) error {
-	if pieces := max(1, s.runs, s.heads+2*s.kvHeads); out%pieces != 0 {
+	if pieces := max(1, s.runs, s.groups, s.heads+2*s.kvHeads); out%pieces != 0 {
 		return fmt.Errorf("a matrix of %d rows is not %d equal parts", out, pieces)
+	}
+	if s.groups%ranks != 0 {
+		return fmt.Errorf("%d key heads of the recurrent layers cannot be divided among %d ranks", s.groups, ranks)
 	}
 	if s.heads > 0 {
 		return CheckRanks(ranks, s.heads, s.kvHeads)
@@ -83,12 +90,16 @@ func (s Split) Check(out, ranks int) error {
 	return nil
 }
 
-// Rows lists, in order, the rows that r holds of a matrix with out rows. Apart from heads, they are
+// Rows lists, in order, the rows that r holds of a matrix with out rows. Apart from heads and groups, they are
 // dealt out grain at a time.
 func (s Split) Rows(r Rank, out, grain int) []Span {
 	switch {
 	case s == Whole:
 		return []Span{{Count: out}}
+	case s.groups > 0:
+		return []Span{r.Share(out, out/s.groups)}
+	case s.heads > 0 && s.kvHeads == 0:
+		return []Span{r.Share(out, out/s.heads)}
 	case s.heads > 0:
 		headDim := out / (s.heads + 2*s.kvHeads)
 		rows := func(before int, heads Span) Span {

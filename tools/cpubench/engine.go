@@ -176,3 +176,10 @@ func (*census) Normalize(backend.Buffer, backend.Norm)         {}
 func (*census) RopeStore(backend.Buffer, *backend.Attention)   {}
 func (*census) Gate(_, _ backend.Buffer, _ backend.Activation) {}
 func (*census) Emit(backend.Buffer)                            {}
+
+func (*census) Recur(_, _, _ backend.Buffer, _ *backend.Recurrence) {}
+func (*census) Sum(_, _, _ backend.Buffer)                          {}
+func (*census) Scale(backend.Buffer, backend.Vector)                {}
+func (*census) Activate(backend.Buffer, backend.Activation)         {}
+func (*census) Modulate(_, _ backend.Buffer, _ backend.Activation)  {}
+func (*census) Cap(backend.Buffer, float32)                         {}

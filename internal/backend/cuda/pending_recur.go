@@ -1,0 +1,31 @@
+package cuda
+
+import (
+	"errors"
+
+	"github.com/baton-serving/baton/internal/backend"
+)
+
+// These operations are not written yet, and fail.
+
+func (o *pass) Recur(_, _, _ backend.Buffer, _ *backend.Recurrence) {
+	o.err = errors.ErrUnsupported
+}
+
+func (o *survey) Recur(_, _, _ backend.Buffer, _ *backend.Recurrence) {
+	o.err = errors.ErrUnsupported
+}
+
+func (o *script) Recur(_, _, _ backend.Buffer, _ *backend.Recurrence) {
+	o.err = errors.ErrUnsupported
+}
+
+// NewStatePool fails.
+func (*Device) NewStatePool(backend.StateLayout, int) (backend.StatePool, error) {
+	return nil, errors.ErrUnsupported
+}
+
+// NewStatePool fails.
+func (*Group) NewStatePool(backend.StateLayout, int) (backend.StatePool, error) {
+	return nil, errors.ErrUnsupported
+}
