@@ -39,6 +39,8 @@ type Options struct {
 	// Encodings are those of the checkpoint's packed matrices, and KV is the type of the pools. Both are for Precompile.
 	Encodings []backend.Encoding
 	KV        backend.KVType
+	// State is the layout of the recurrent layers' pool, if there is one. It is for Precompile too.
+	State backend.StateLayout
 	// Eager records no CUDA graphs. NoPeerAccess has ranks exchange their results through host memory.
 	Eager, NoPeerAccess bool
 	// Log is told which kernels were chosen. It may be nil.

@@ -134,7 +134,13 @@ func (a attention) rope(positions int) []float32 {
 	return table
 }
 
-func movePages(pool backend.KVPool, from, to []int32) error {
+// transferable is a KV pool or a state pool.
+type transferable interface {
+	Export(layer int, pages []int32, move func(regions [][]byte) error) error
+	Import(layer int, pages []int32, move func(regions [][]byte) error) error
+}
+
+func movePages(pool transferable, from, to []int32) error {
 	var wire []byte
 	err := pool.Export(layerUnderTest, from, func(regions [][]byte) error {
 		wire = append(wire, slices.Concat(regions...)...)

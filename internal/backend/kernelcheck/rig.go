@@ -21,6 +21,8 @@ type observation struct {
 	rows   [][]float32 // compared within the tolerance
 	tokens []int32     // compared exactly
 	varies bool
+	// expected, unless nil, is what the host has computed for rows. Then no reference device runs.
+	expected [][]float32
 }
 
 // rig builds and runs a check. It draws the same random inputs on every device, and after
@@ -109,7 +111,15 @@ func (r *rig) buffer(kind backend.BufferKind, cols int) backend.Buffer {
 func (r *rig) signs() (backend.Buffer, func(backend.Ops)) { return r.signsOf(width) }
 
 func (r *rig) signsOf(width int) (backend.Buffer, func(backend.Ops)) {
-	table := r.table(tensor(r.values(r.limits.Vocab*width, func() float64 { return float64(2*r.random.IntN(2) - 1) }), width))
+	return r.embedSigns(r.signPatterns(width))
+}
+
+func (r *rig) signPatterns(width int) backend.Tensor {
+	return tensor(r.values(r.limits.Vocab*width, func() float64 { return float64(2*r.random.IntN(2) - 1) }), width)
+}
+
+func (r *rig) embedSigns(patterns backend.Tensor) (backend.Buffer, func(backend.Ops)) {
+	table, width := r.table(patterns), patterns.Cols
 	ones := backend.Norm{Weight: r.vector(r.values(width, func() float64 { return 1 }))}
 	residual, x := r.buffer(backend.Residual, width), r.buffer(backend.Hidden, width)
 	return x, func(ops backend.Ops) {
@@ -132,12 +142,16 @@ func (r *rig) emit(x backend.Buffer, head backend.Tensor, forward func(backend.O
 	})
 }
 
-// watch prepares a pass whose logits are random projections of x. Logit 0 is zero, which fixes
-// the offset that a softmax loses.
+// watch prepares a pass whose logits are random projections of x.
 func (r *rig) watch(x backend.Buffer, cols int, forward func(backend.Ops)) {
+	r.emit(x, r.probeHead(cols), forward)
+}
+
+// probeHead makes logit 0 zero, which fixes the offset that a softmax loses.
+func (r *rig) probeHead(cols int) backend.Tensor {
 	head := r.weights(probes, cols, 1)
 	clear(head.Data[:2*cols])
-	r.emit(x, head, forward)
+	return head
 }
 
 func (r *rig) randomTokens(count int) []int32 {

@@ -31,6 +31,8 @@ type Options struct {
 	Encodings []backend.Encoding
 	// KV is likewise the type of the pools to come.
 	KV backend.KVType
+	// State is likewise the layout of the recurrent layers' pool, and zero if there is none.
+	State backend.StateLayout
 	// Eager and NoPeerAccess are those of [cuda.Options].
 	Eager, NoPeerAccess bool
 	// Log is told which kernels a GPU has chosen. It may be nil.
