@@ -19,9 +19,13 @@ func (p *pass) Attend(dst, qkv backend.Buffer, layer *backend.Attention) {
 	j := &p.attention
 	j.dst, j.qkv = p.live(dst), p.live(qkv)
 	var ok bool
-	if j.kv, ok = p.cache(layer, j.qkv); !ok || !p.fits("Attend", j.dst.rows == j.qkv.rows && j.dst.cols == layer.Heads*j.kv.HeadDim) {
+	if j.kv, ok = p.cache(layer, j.qkv); !ok {
 		return
 	}
+	if !p.fits("Attend", j.dst.rows == j.qkv.rows && j.dst.cols == layer.Heads*j.kv.HeadDim && sizedOrNil(layer.Sinks, layer.Heads)) {
+		return
+	}
+	j.sinks = floats(layer.Sinks)
 	j.kernels, j.scale, j.sharing = p.kernels, layer.Scale*j.kv.queryScale(), layer.Heads/j.kv.KVHeads
 	j.width = roundUp(j.kv.HeadDim, kernel.PanelWidth)
 	j.plan(p.batch.Sequences, layer.Group)
@@ -55,6 +59,7 @@ type attentionJob struct {
 	dst, qkv grid
 	kv       kvLayer
 	scale    float32
+	sinks    []float32
 	sharing  int // query heads for each KV head
 	width    int // the head size in whole panels
 	tiles    []queryTile
@@ -100,9 +105,13 @@ func (j *attentionJob) positionOf(t *queryTile, query int) int {
 	return t.position + (t.first+query)/j.sharing
 }
 
+func (j *attentionJob) headIndex(t *queryTile, query int) int {
+	return t.head*j.sharing + (t.first+query)%j.sharing
+}
+
 // headOf returns the part of g that belongs to one of a tile's queries.
 func (j *attentionJob) headOf(g *grid, t *queryTile, query int) []float32 {
-	token, head := (t.first+query)/j.sharing, t.head*j.sharing+(t.first+query)%j.sharing
+	token, head := (t.first+query)/j.sharing, j.headIndex(t, query)
 	return g.row(t.row + token)[head*j.kv.HeadDim:][:j.kv.HeadDim]
 }
 
@@ -145,6 +154,9 @@ func (j *attentionJob) run(s *scratch, from, to int) {
 			j.merge(&total, &block, t.count)
 		}
 		for query := range t.count {
+			if j.sinks != nil { // a sum that overflows gives the values no weight, which is right
+				total.sum[query] += float32(math.Exp(float64(j.sinks[j.headIndex(t, query)] - total.peak[query])))
+			}
 			j.kernels.Scale(j.headOf(&j.dst, t, query), total.values[query*j.width:], 1/total.sum[query])
 		}
 	}

@@ -30,6 +30,11 @@ func (g *grid) slice(first, count int) grid {
 	return grid{data: g.data[first*g.stride:][:count*g.stride], rows: count, cols: g.cols, stride: g.stride}
 }
 
+// columns returns count columns, starting at first. Its rows can be read, but it cannot be sliced.
+func (g *grid) columns(first, count int) grid {
+	return grid{data: g.data[min(first, len(g.data)):], rows: g.rows, cols: count, stride: g.stride}
+}
+
 type buffer struct {
 	grid
 	kind backend.BufferKind

@@ -24,17 +24,17 @@ func (p *pass) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.Ve
 }
 
 func (p *pass) multiply(dst, src grid, w *matrix, bias []float32) {
-	p.matMul.bands = appendBands(p.matMul.bands[:0], w, 0, src.rows)
-	p.multiplyBands(dst, src, bias)
+	p.matMul.bands = appendBands(p.matMul.bands[:0], w, bias, 0, src.rows)
+	p.multiplyBands(dst, src)
 }
 
-// multiplyBands runs the bands in p.matMul, whose matrices have one shape.
-func (p *pass) multiplyBands(dst, src grid, bias []float32) {
+// multiplyBands runs the bands in p.matMul, whose matrices and biases have one shape.
+func (p *pass) multiplyBands(dst, src grid) {
 	j := &p.matMul
 	if len(j.bands) == 0 {
 		return
 	}
-	w := j.bands[0].weights
+	w, bias := j.bands[0].weights, j.bands[0].bias
 	if !p.fits("MatMul", dst.rows == src.rows && src.cols == w.in && dst.cols == w.out && (bias == nil || len(bias) == w.out)) {
 		return
 	}
@@ -45,24 +45,25 @@ func (p *pass) multiplyBands(dst, src grid, bias []float32) {
 		p.team.runRows(&j.quantized, src.rows, src.cols)
 	}
 	p.lookahead.multiplying(j.bands)
-	j.kernels, j.dst, j.src, j.bias, j.strips = p.kernels, dst, src, bias, w.strips()
+	j.kernels, j.dst, j.src, j.strips = p.kernels, dst, src, w.strips()
 	p.team.runSharded(j, len(j.bands)*j.strips)
 }
 
 // band is a run of rows and the matrix that they are multiplied by.
 type band struct {
 	weights     *matrix
+	bias        []float32 // may be nil
 	first, rows int
 }
 
-func appendBands(bands []band, w *matrix, first, rows int) []band {
+func appendBands(bands []band, w *matrix, bias []float32, first, rows int) []band {
 	most := bandRows
 	if w.packed != nil {
 		most = packedBandRows
 	}
 	for left := ceilDiv(rows, most); left > 0; left-- {
 		n := min(rows, roundUp(ceilDiv(rows, left), bandUnit))
-		bands = append(bands, band{w, first, n})
+		bands = append(bands, band{w, bias, first, n})
 		first, rows = first+n, rows-n
 	}
 	return bands
@@ -72,7 +73,6 @@ func appendBands(bands []band, w *matrix, first, rows int) []band {
 type matMulJob struct {
 	kernels   *kernel.Set
 	dst, src  grid
-	bias      []float32
 	bands     []band
 	strips    int
 	quantized quantizeJob
@@ -86,10 +86,10 @@ func (j *matMulJob) run(s *scratch, from, to int) {
 		} else {
 			j.multiplyStrip(b, output, b.weights.panels(output, 2))
 		}
-		if j.bias != nil {
-			end := min(output+stripWidth, len(j.bias))
+		if b.bias != nil {
+			end := min(output+stripWidth, len(b.bias))
 			for row := b.first; row < b.first+b.rows; row++ {
-				j.kernels.Combine(j.dst.row(row)[output:end], j.bias[output:end], 1, 1)
+				j.kernels.Combine(j.dst.row(row)[output:end], b.bias[output:end], 1, 1)
 			}
 		}
 	}

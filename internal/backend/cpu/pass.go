@@ -27,6 +27,9 @@ type pass struct {
 	embed     embedJob
 	norm      normJob
 	gate      gateJob
+	sum       sumJob
+	scale     scaleJob
+	cap       capJob
 	rope      ropeJob
 	matMul    matMulJob
 	attention attentionJob
@@ -142,6 +145,9 @@ func (p *pass) Emit(logits backend.Buffer) {
 func (p *pass) close() error {
 	return errors.Join(p.matMul.quantized.memory.close(), p.attention.memory.close(), p.mix.memory.close())
 }
+
+// sizedOrNil reports whether v has n values, or does not exist.
+func sizedOrNil(v backend.Vector, n int) bool { return v == nil || v.Len() == n }
 
 // floats returns the values of v, or nil if there is no v.
 func floats(v backend.Vector) []float32 {

@@ -65,6 +65,13 @@ func (n *rmsNorm) apply(kernels *kernel.Set, dst, x []float32) {
 	kernels.Weigh(dst, x, n.weight, float32(1/math.Sqrt(float64(meanSquare+n.epsilon))))
 }
 
+// applyToRuns normalizes, in place, each run of x that is as long as the weight. Without a weight it does nothing.
+func (n *rmsNorm) applyToRuns(kernels *kernel.Set, x []float32) {
+	for size := len(n.weight); size > 0 && len(x) > 0; x = x[size:] {
+		n.apply(kernels, x[:size], x[:size])
+	}
+}
+
 type normJob struct {
 	kernels              *kernel.Set
 	dst, residual, delta grid
@@ -77,35 +84,5 @@ func (j *normJob) run(_ *scratch, from, to int) {
 			j.kernels.Combine(j.residual.row(i), j.delta.row(i), 1, 1)
 		}
 		j.norm.apply(j.kernels, j.dst.row(i), j.residual.row(i))
-	}
-}
-
-func (p *pass) Gate(dst, gateUp backend.Buffer, activation backend.Activation) {
-	p.applyGate(p.live(dst), p.live(gateUp), activation)
-}
-
-func (p *pass) applyGate(dst, gateUp grid, activation backend.Activation) {
-	if !p.fits("Gate", dst.rows == gateUp.rows && 2*dst.cols == gateUp.cols) {
-		return
-	}
-	p.gate = gateJob{kernels: p.kernels, dst: dst, gateUp: gateUp, linear: 1}
-	if activation == backend.GELUTanh {
-		// (1 + tanh(z)) / 2 is sigmoid(2z), so GELU is SiLU with a cubic argument.
-		const twice = 2 * math.Sqrt2 / math.SqrtPi
-		p.gate.linear, p.gate.cubic = twice, twice*0.044715
-	}
-	p.team.runRows(&p.gate, dst.rows, gateUp.cols)
-}
-
-type gateJob struct {
-	kernels       *kernel.Set
-	dst, gateUp   grid
-	linear, cubic float32
-}
-
-func (j *gateJob) run(_ *scratch, from, to int) {
-	for i := from; i < to; i++ {
-		both := j.gateUp.row(i)
-		j.kernels.Gate(j.dst.row(i), both[:j.dst.cols], both[j.dst.cols:], j.linear, j.cubic)
 	}
 }

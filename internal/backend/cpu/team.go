@@ -30,6 +30,7 @@ type scratch struct {
 	sampler   sampler
 	expansion expansion
 	halves    []uint16
+	floats    []float32
 }
 
 // sized returns n elements of *buffer, which it replaces if that is too short.

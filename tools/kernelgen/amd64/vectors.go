@@ -146,6 +146,7 @@ func (g *generator) vectors() {
 	g.reductions()
 	g.softmax()
 	g.gate("gateAsm")
+	g.sigmoid()
 	g.conversions()
 }
 
@@ -176,6 +177,16 @@ func (g *generator) linear() {
 	product("dst", "x")
 	TEXT("weighAsm", NOSPLIT, "func(dst, x, weight []float32, a float32)")
 	product("dst", "x", "weight")
+
+	TEXT("clampAsm", NOSPLIT, "func(dst, x []float32, least, most float32)")
+	least, most := g.broadcast("least"), g.broadcast("most")
+	g.each(1, []string{"dst", "x"}, func(_ int, v []Mem) {
+		x := g.vector()
+		VMAXPS(v[1], least, x)
+		VMINPS(x, most, x)
+		VMOVUPS(x, v[0])
+	})
+	leave()
 
 	TEXT("rotateAsm", NOSPLIT, "func(x, y, cos, sin []float32)")
 	g.each(1, []string{"x", "y", "cos", "sin"}, func(_ int, v []Mem) {
@@ -270,6 +281,30 @@ func (g *generator) gate(name string) {
 			VADDPS(g.float(1), zs[i], zs[i])
 			VDIVPS(zs[i], x, x)
 			VMULPS(v[2], x, x)
+			VMOVUPS(x, v[0])
+		}
+	})
+	leave()
+}
+
+func (g *generator) sigmoid() {
+	TEXT("sigmoidAsm", NOSPLIT, "func(dst, gate, up []float32, a float32)")
+	a := g.broadcast("a")
+	VXORPS(g.bits(1<<31), a, a)
+	g.eachGroup(together, []string{"dst", "gate", "up"}, func(group [][]Mem) {
+		var zs []reg.VecVirtual
+		for _, v := range group {
+			z := g.vector()
+			VMULPS(v[1], a, z)
+			VMAXPS(g.float(layout.ExpFloor), z, z)
+			VMINPS(g.float(-layout.ExpFloor), z, z)
+			zs = append(zs, z)
+		}
+		g.exp(zs)
+		for i, v := range group {
+			x := g.load(v[2])
+			VADDPS(g.float(1), zs[i], zs[i])
+			VDIVPS(zs[i], x, x)
 			VMOVUPS(x, v[0])
 		}
 	})

@@ -77,6 +77,15 @@ func (g *generator) linear() {
 	})
 	g.emit("RET")
 
+	g.function("clamp", "dst[] x[] least. most.")
+	g.broadcast(first, "least")
+	g.broadcast(second, "most")
+	g.each([]string{"dst", "x"}, 1, func(vector) {
+		g.do(fmax, 0, 1, first)
+		g.do(fmin, 0, 0, second)
+	})
+	g.emit("RET")
+
 	g.function("rotate", "x[] y[] cos[] sin[]")
 	g.each([]string{"x", "y", "cos", "sin"}, 2, func(vector) {
 		const x, y, cos, sin, oldX = 0, 1, 2, 3, 4
@@ -190,6 +199,23 @@ func (g *generator) exponentials() {
 		g.do(fadd, z, z, one)
 		g.do(fdiv, dst, x, z)
 		g.do(fmul, dst, dst, up)
+	})
+	g.emit("RET")
+
+	g.function("sigmoid", "dst[] gate[] up[] a.")
+	g.broadcast(first, "a")
+	g.do(fneg, first, first)
+	g.fill(one, 1)
+	g.fill(ceiling, -layout.ExpFloor)
+	exp = g.prepareExp()
+	g.each([]string{"dst", "gate", "up"}, 1, func(vector) {
+		const dst, z, up = 0, 1, 2
+		g.do(fmul, z, z, first)
+		g.do(fmax, z, z, floor)
+		g.do(fmin, z, z, ceiling)
+		exp(z)
+		g.do(fadd, z, z, one)
+		g.do(fdiv, dst, up, z)
 	})
 	g.emit("RET")
 }

@@ -59,6 +59,16 @@ func assemblyVectors() Vectors {
 			gateAsm(dst, gate[:n], up[:n], a, b)
 			gated(dst[n:], gate[n:], up[n:], a, b)
 		},
+		Sigmoid: func(dst, gate, up []float32, a float32) {
+			n := whole(len(dst))
+			sigmoidAsm(dst, gate[:n], up[:n], a)
+			sigmoid(dst[n:], gate[n:], up[n:], a)
+		},
+		Clamp: func(dst, x []float32, least, most float32) {
+			n := whole(len(dst))
+			clampAsm(dst, x[:n], least, most)
+			clamp(dst[n:], x[n:], least, most)
+		},
 		Rotate: func(x, y, cos, sin []float32) {
 			n := whole(len(x))
 			rotateAsm(x, y[:n], cos[:n], sin[:n])
@@ -103,5 +113,7 @@ func maxAbsAsm(x []float32) float32
 func aboveAsm(x []float32, floor float32) (sum, count float32)
 func expAsm(dst, x []float32, shift, scale float32) float32
 func gateAsm(dst, gate, up []float32, a, b float32)
+func sigmoidAsm(dst, gate, up []float32, a float32)
+func clampAsm(dst, x []float32, least, most float32)
 func narrowAsm(halves []uint16, x []float32)
 func quantizeAsm(halves []int16, x []float32, a float32)

@@ -12111,6 +12111,31 @@ done471:
 	VZEROUPPER
 	RET
 
+// func clampAsm(dst []float32, x []float32, least float32, most float32)
+// Requires: AVX
+TEXT ·clampAsm(SB), NOSPLIT, $0-56
+	VBROADCASTSS least+48(FP), Y0
+	VBROADCASTSS most+52(FP), Y1
+	MOVQ         dst_len+8(FP), AX
+	XORQ         CX, CX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         x_base+24(FP), BX
+	SUBQ         $0x08, AX
+	JL           done473
+
+loop472:
+	VMAXPS  (BX)(CX*4), Y0, Y2
+	VMINPS  Y2, Y1, Y2
+	VMOVUPS Y2, (DX)(CX*4)
+	ADDQ    $0x08, CX
+	SUBQ    $0x08, AX
+	JGE     loop472
+
+done473:
+	ADDQ $0x08, AX
+	VZEROUPPER
+	RET
+
 // func rotateAsm(x []float32, y []float32, cos []float32, sin []float32)
 // Requires: AVX, FMA3
 TEXT ·rotateAsm(SB), NOSPLIT, $0-96
@@ -12121,9 +12146,9 @@ TEXT ·rotateAsm(SB), NOSPLIT, $0-96
 	MOVQ cos_base+48(FP), SI
 	MOVQ sin_base+72(FP), DI
 	SUBQ $0x08, AX
-	JL   done473
+	JL   done475
 
-loop472:
+loop474:
 	VMOVUPS      (DX)(CX*4), Y0
 	VMOVUPS      (BX)(CX*4), Y1
 	VMULPS       (SI)(CX*4), Y0, Y2
@@ -12134,9 +12159,9 @@ loop472:
 	VMOVUPS      Y3, (BX)(CX*4)
 	ADDQ         $0x08, CX
 	SUBQ         $0x08, AX
-	JGE          loop472
+	JGE          loop474
 
-done473:
+done475:
 	ADDQ $0x08, AX
 	VZEROUPPER
 	RET
@@ -12152,9 +12177,9 @@ TEXT ·sumSquaresAsm(SB), NOSPLIT, $0-28
 	XORQ    CX, CX
 	MOVQ    x_base+0(FP), DX
 	SUBQ    $0x20, AX
-	JL      done475
+	JL      done477
 
-loop474:
+loop476:
 	VMOVUPS     (DX)(CX*4), Y4
 	VFMADD231PS Y4, Y4, Y0
 	VMOVUPS     32(DX)(CX*4), Y4
@@ -12165,21 +12190,21 @@ loop474:
 	VFMADD231PS Y4, Y4, Y3
 	ADDQ        $0x20, CX
 	SUBQ        $0x20, AX
-	JGE         loop474
+	JGE         loop476
 
-done475:
+done477:
 	ADDQ $0x20, AX
 	SUBQ $0x08, AX
-	JL   done477
+	JL   done479
 
-loop476:
+loop478:
 	VMOVUPS     (DX)(CX*4), Y4
 	VFMADD231PS Y4, Y4, Y0
 	ADDQ        $0x08, CX
 	SUBQ        $0x08, AX
-	JGE         loop476
+	JGE         loop478
 
-done477:
+done479:
 	ADDQ         $0x08, AX
 	VADDPS       Y1, Y0, Y0
 	VADDPS       Y2, Y0, Y0
@@ -12211,9 +12236,9 @@ TEXT ·maxAsm(SB), NOSPLIT, $0-28
 	XORQ    CX, CX
 	MOVQ    x_base+0(FP), DX
 	SUBQ    $0x20, AX
-	JL      done479
+	JL      done481
 
-loop478:
+loop480:
 	VMOVUPS (DX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	VMOVUPS 32(DX)(CX*4), Y4
@@ -12224,21 +12249,21 @@ loop478:
 	VMAXPS  Y3, Y4, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, AX
-	JGE     loop478
+	JGE     loop480
 
-done479:
+done481:
 	ADDQ $0x20, AX
 	SUBQ $0x08, AX
-	JL   done481
+	JL   done483
 
-loop480:
+loop482:
 	VMOVUPS (DX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, AX
-	JGE     loop480
+	JGE     loop482
 
-done481:
+done483:
 	ADDQ         $0x08, AX
 	VMAXPS       Y1, Y0, Y0
 	VMAXPS       Y2, Y0, Y0
@@ -12270,9 +12295,9 @@ TEXT ·maxAbsAsm(SB), NOSPLIT, $0-28
 	XORQ    CX, CX
 	MOVQ    x_base+0(FP), DX
 	SUBQ    $0x20, AX
-	JL      done483
+	JL      done485
 
-loop482:
+loop484:
 	VMOVUPS (DX)(CX*4), Y4
 	VANDPS  lanes7fffffff<>+0(SB), Y4, Y4
 	VMAXPS  Y0, Y4, Y0
@@ -12287,22 +12312,22 @@ loop482:
 	VMAXPS  Y3, Y4, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, AX
-	JGE     loop482
+	JGE     loop484
 
-done483:
+done485:
 	ADDQ $0x20, AX
 	SUBQ $0x08, AX
-	JL   done485
+	JL   done487
 
-loop484:
+loop486:
 	VMOVUPS (DX)(CX*4), Y4
 	VANDPS  lanes7fffffff<>+0(SB), Y4, Y4
 	VMAXPS  Y0, Y4, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, AX
-	JGE     loop484
+	JGE     loop486
 
-done485:
+done487:
 	ADDQ         $0x08, AX
 	VMAXPS       Y1, Y0, Y0
 	VMAXPS       Y2, Y0, Y0
@@ -12340,9 +12365,9 @@ TEXT ·aboveAsm(SB), NOSPLIT, $0-40
 	XORQ         CX, CX
 	MOVQ         x_base+0(FP), DX
 	SUBQ         $0x20, AX
-	JL           done487
+	JL           done489
 
-loop486:
+loop488:
 	VMOVUPS (DX)(CX*4), Y10
 	VCMPPS  $0x1d, Y0, Y10, Y11
 	VANDPS  Y11, Y10, Y10
@@ -12369,14 +12394,14 @@ loop486:
 	VADDPS  Y11, Y9, Y9
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, AX
-	JGE     loop486
+	JGE     loop488
 
-done487:
+done489:
 	ADDQ $0x20, AX
 	SUBQ $0x08, AX
-	JL   done489
+	JL   done491
 
-loop488:
+loop490:
 	VMOVUPS (DX)(CX*4), Y10
 	VCMPPS  $0x1d, Y0, Y10, Y11
 	VANDPS  Y11, Y10, Y10
@@ -12385,9 +12410,9 @@ loop488:
 	VADDPS  Y11, Y6, Y6
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, AX
-	JGE     loop488
+	JGE     loop490
 
-done489:
+done491:
 	ADDQ         $0x08, AX
 	VADDPS       Y3, Y2, Y2
 	VADDPS       Y4, Y2, Y2
@@ -12429,9 +12454,9 @@ TEXT ·expAsm(SB), NOSPLIT, $0-60
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
 	SUBQ         $0x20, AX
-	JL           done491
+	JL           done493
 
-loop490:
+loop492:
 	VMOVUPS      (BX)(CX*4), Y3
 	VSUBPS       Y0, Y3, Y3
 	VMULPS       Y1, Y3, Y3
@@ -12526,14 +12551,14 @@ loop490:
 	VADDPS       Y6, Y2, Y2
 	ADDQ         $0x20, CX
 	SUBQ         $0x20, AX
-	JGE          loop490
+	JGE          loop492
 
-done491:
+done493:
 	ADDQ $0x20, AX
 	SUBQ $0x08, AX
-	JL   done493
+	JL   done495
 
-loop492:
+loop494:
 	VMOVUPS      (BX)(CX*4), Y3
 	VSUBPS       Y0, Y3, Y3
 	VMULPS       Y1, Y3, Y3
@@ -12559,9 +12584,9 @@ loop492:
 	VADDPS       Y3, Y2, Y2
 	ADDQ         $0x08, CX
 	SUBQ         $0x08, AX
-	JGE          loop492
+	JGE          loop494
 
-done493:
+done495:
 	ADDQ         $0x08, AX
 	VEXTRACTF128 $0x01, Y2, X0
 	VADDPS       X0, X2, X2
@@ -12644,9 +12669,9 @@ TEXT ·gateAsm(SB), NOSPLIT, $0-80
 	MOVQ         gate_base+24(FP), BX
 	MOVQ         up_base+48(FP), SI
 	SUBQ         $0x20, AX
-	JL           done495
+	JL           done497
 
-loop494:
+loop496:
 	VMOVUPS      (BX)(CX*4), Y2
 	VMULPS       Y2, Y2, Y3
 	VFNMSUB213PS Y0, Y1, Y3
@@ -12749,14 +12774,14 @@ loop494:
 	VMOVUPS      Y2, 96(DX)(CX*4)
 	ADDQ         $0x20, CX
 	SUBQ         $0x20, AX
-	JGE          loop494
+	JGE          loop496
 
-done495:
+done497:
 	ADDQ $0x20, AX
 	SUBQ $0x08, AX
-	JL   done497
+	JL   done499
 
-loop496:
+loop498:
 	VMOVUPS      (BX)(CX*4), Y2
 	VMULPS       Y2, Y2, Y3
 	VFNMSUB213PS Y0, Y1, Y3
@@ -12784,9 +12809,9 @@ loop496:
 	VMOVUPS      Y2, (DX)(CX*4)
 	ADDQ         $0x08, CX
 	SUBQ         $0x08, AX
-	JGE          loop496
+	JGE          loop498
 
-done497:
+done499:
 	ADDQ $0x08, AX
 	VZEROUPPER
 	RET
@@ -12796,6 +12821,150 @@ DATA lanes42800000<>+8(SB)/8, $0x4280000042800000
 DATA lanes42800000<>+16(SB)/8, $0x4280000042800000
 DATA lanes42800000<>+24(SB)/8, $0x4280000042800000
 GLOBL lanes42800000<>(SB), RODATA|NOPTR, $32
+
+// func sigmoidAsm(dst []float32, gate []float32, up []float32, a float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sigmoidAsm(SB), NOSPLIT, $0-76
+	VBROADCASTSS a+72(FP), Y0
+	VXORPS       lanes80000000<>+0(SB), Y0, Y0
+	MOVQ         dst_len+8(FP), AX
+	XORQ         CX, CX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         gate_base+24(FP), BX
+	MOVQ         up_base+48(FP), SI
+	SUBQ         $0x20, AX
+	JL           done501
+
+loop500:
+	VMULPS       (BX)(CX*4), Y0, Y1
+	VMAXPS       lanesc2800000<>+0(SB), Y1, Y1
+	VMINPS       lanes42800000<>+0(SB), Y1, Y1
+	VMULPS       32(BX)(CX*4), Y0, Y2
+	VMAXPS       lanesc2800000<>+0(SB), Y2, Y2
+	VMINPS       lanes42800000<>+0(SB), Y2, Y2
+	VMULPS       64(BX)(CX*4), Y0, Y3
+	VMAXPS       lanesc2800000<>+0(SB), Y3, Y3
+	VMINPS       lanes42800000<>+0(SB), Y3, Y3
+	VMULPS       96(BX)(CX*4), Y0, Y4
+	VMAXPS       lanesc2800000<>+0(SB), Y4, Y4
+	VMINPS       lanes42800000<>+0(SB), Y4, Y4
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Y5
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Y6
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Y7
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Y8
+	VFMADD213PS  lanes4b400000<>+0(SB), Y1, Y5
+	VFMADD213PS  lanes4b400000<>+0(SB), Y2, Y6
+	VFMADD213PS  lanes4b400000<>+0(SB), Y3, Y7
+	VFMADD213PS  lanes4b400000<>+0(SB), Y4, Y8
+	VSUBPS       lanes4b400000<>+0(SB), Y5, Y9
+	VFNMADD231PS lanes3f317000<>+0(SB), Y9, Y1
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Y9, Y1
+	VMOVUPS      lanes3ab60b61<>+0(SB), Y9
+	VSUBPS       lanes4b400000<>+0(SB), Y6, Y10
+	VFNMADD231PS lanes3f317000<>+0(SB), Y10, Y2
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Y10, Y2
+	VMOVUPS      lanes3ab60b61<>+0(SB), Y10
+	VSUBPS       lanes4b400000<>+0(SB), Y7, Y11
+	VFNMADD231PS lanes3f317000<>+0(SB), Y11, Y3
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Y11, Y3
+	VMOVUPS      lanes3ab60b61<>+0(SB), Y11
+	VSUBPS       lanes4b400000<>+0(SB), Y8, Y12
+	VFNMADD231PS lanes3f317000<>+0(SB), Y12, Y4
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Y12, Y4
+	VMOVUPS      lanes3ab60b61<>+0(SB), Y12
+	VFMADD213PS  lanes3c088889<>+0(SB), Y1, Y9
+	VFMADD213PS  lanes3c088889<>+0(SB), Y2, Y10
+	VFMADD213PS  lanes3c088889<>+0(SB), Y3, Y11
+	VFMADD213PS  lanes3c088889<>+0(SB), Y4, Y12
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Y1, Y9
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Y2, Y10
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Y3, Y11
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Y4, Y12
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Y1, Y9
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Y2, Y10
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Y3, Y11
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Y4, Y12
+	VFMADD213PS  lanes3f000000<>+0(SB), Y1, Y9
+	VFMADD213PS  lanes3f000000<>+0(SB), Y2, Y10
+	VFMADD213PS  lanes3f000000<>+0(SB), Y3, Y11
+	VFMADD213PS  lanes3f000000<>+0(SB), Y4, Y12
+	VFMADD213PS  lanes3f800000<>+0(SB), Y1, Y9
+	VFMADD213PS  lanes3f800000<>+0(SB), Y2, Y10
+	VFMADD213PS  lanes3f800000<>+0(SB), Y3, Y11
+	VFMADD213PS  lanes3f800000<>+0(SB), Y4, Y12
+	VFMADD213PS  lanes3f800000<>+0(SB), Y1, Y9
+	VFMADD213PS  lanes3f800000<>+0(SB), Y2, Y10
+	VFMADD213PS  lanes3f800000<>+0(SB), Y3, Y11
+	VFMADD213PS  lanes3f800000<>+0(SB), Y4, Y12
+	VPSLLD       $0x17, Y5, Y5
+	VPADDD       Y5, Y9, Y1
+	VPSLLD       $0x17, Y6, Y6
+	VPADDD       Y6, Y10, Y2
+	VPSLLD       $0x17, Y7, Y7
+	VPADDD       Y7, Y11, Y3
+	VPSLLD       $0x17, Y8, Y8
+	VPADDD       Y8, Y12, Y4
+	VMOVUPS      (SI)(CX*4), Y5
+	VADDPS       lanes3f800000<>+0(SB), Y1, Y1
+	VDIVPS       Y1, Y5, Y5
+	VMOVUPS      Y5, (DX)(CX*4)
+	VMOVUPS      32(SI)(CX*4), Y1
+	VADDPS       lanes3f800000<>+0(SB), Y2, Y2
+	VDIVPS       Y2, Y1, Y1
+	VMOVUPS      Y1, 32(DX)(CX*4)
+	VMOVUPS      64(SI)(CX*4), Y1
+	VADDPS       lanes3f800000<>+0(SB), Y3, Y3
+	VDIVPS       Y3, Y1, Y1
+	VMOVUPS      Y1, 64(DX)(CX*4)
+	VMOVUPS      96(SI)(CX*4), Y1
+	VADDPS       lanes3f800000<>+0(SB), Y4, Y4
+	VDIVPS       Y4, Y1, Y1
+	VMOVUPS      Y1, 96(DX)(CX*4)
+	ADDQ         $0x20, CX
+	SUBQ         $0x20, AX
+	JGE          loop500
+
+done501:
+	ADDQ $0x20, AX
+	SUBQ $0x08, AX
+	JL   done503
+
+loop502:
+	VMULPS       (BX)(CX*4), Y0, Y1
+	VMAXPS       lanesc2800000<>+0(SB), Y1, Y1
+	VMINPS       lanes42800000<>+0(SB), Y1, Y1
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Y2
+	VFMADD213PS  lanes4b400000<>+0(SB), Y1, Y2
+	VSUBPS       lanes4b400000<>+0(SB), Y2, Y3
+	VFNMADD231PS lanes3f317000<>+0(SB), Y3, Y1
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Y3, Y1
+	VMOVUPS      lanes3ab60b61<>+0(SB), Y3
+	VFMADD213PS  lanes3c088889<>+0(SB), Y1, Y3
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Y1, Y3
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Y1, Y3
+	VFMADD213PS  lanes3f000000<>+0(SB), Y1, Y3
+	VFMADD213PS  lanes3f800000<>+0(SB), Y1, Y3
+	VFMADD213PS  lanes3f800000<>+0(SB), Y1, Y3
+	VPSLLD       $0x17, Y2, Y2
+	VPADDD       Y2, Y3, Y1
+	VMOVUPS      (SI)(CX*4), Y2
+	VADDPS       lanes3f800000<>+0(SB), Y1, Y1
+	VDIVPS       Y1, Y2, Y2
+	VMOVUPS      Y2, (DX)(CX*4)
+	ADDQ         $0x08, CX
+	SUBQ         $0x08, AX
+	JGE          loop502
+
+done503:
+	ADDQ $0x08, AX
+	VZEROUPPER
+	RET
+
+DATA lanes80000000<>+0(SB)/8, $0x8000000080000000
+DATA lanes80000000<>+8(SB)/8, $0x8000000080000000
+DATA lanes80000000<>+16(SB)/8, $0x8000000080000000
+DATA lanes80000000<>+24(SB)/8, $0x8000000080000000
+GLOBL lanes80000000<>(SB), RODATA|NOPTR, $32
 
 // func narrowAsm(halves []uint16, x []float32)
 // Requires: AVX, F16C
@@ -12807,17 +12976,17 @@ TEXT ·narrowAsm(SB), NOSPLIT, $0-48
 	MOVQ    halves_base+0(FP), DX
 	MOVQ    x_base+24(FP), BX
 	SUBQ    $0x08, AX
-	JL      done499
+	JL      done505
 
-loop498:
+loop504:
 	VMAXPS    (BX)(CX*4), Y0, Y2
 	VMINPS    Y2, Y1, Y2
 	VCVTPS2PH $0x00, Y2, (DX)(CX*2)
 	ADDQ      $0x08, CX
 	SUBQ      $0x08, AX
-	JGE       loop498
+	JGE       loop504
 
-done499:
+done505:
 	ADDQ $0x08, AX
 	VZEROUPPER
 	RET
@@ -12843,9 +13012,9 @@ TEXT ·quantizeAsm(SB), NOSPLIT, $0-52
 	MOVQ         halves_base+0(FP), DX
 	MOVQ         x_base+24(FP), BX
 	SUBQ         $0x08, AX
-	JL           done501
+	JL           done507
 
-loop500:
+loop506:
 	VMULPS       (BX)(CX*4), Y0, Y1
 	VCVTPS2DQ    Y1, Y1
 	VEXTRACTI128 $0x01, Y1, X2
@@ -12853,9 +13022,9 @@ loop500:
 	VMOVDQU      X2, (DX)(CX*2)
 	ADDQ         $0x08, CX
 	SUBQ         $0x08, AX
-	JGE          loop500
+	JGE          loop506
 
-done501:
+done507:
 	ADDQ $0x08, AX
 	VZEROUPPER
 	RET
@@ -12866,9 +13035,9 @@ TEXT ·multiplyAddsAsm(SB), NOSPLIT, $0-8
 	MOVQ lines+0(FP), AX
 	VZEROALL
 	SUBQ $0x01, AX
-	JL   done503
+	JL   done509
 
-loop502:
+loop508:
 	VFMADD231PS Y12, Y14, Y0
 	VFMADD231PS Y12, Y14, Y1
 	VFMADD231PS Y12, Y14, Y2
@@ -12882,9 +13051,9 @@ loop502:
 	VFMADD231PS Y12, Y14, Y10
 	VFMADD231PS Y12, Y14, Y11
 	SUBQ        $0x01, AX
-	JGE         loop502
+	JGE         loop508
 
-done503:
+done509:
 	ADDQ $0x01, AX
 	VZEROUPPER
 	RET

@@ -118,6 +118,10 @@ type Vectors struct {
 	Above func(x []float32, floor float32) (sum, count float32)
 	// Gate sets dst to gate × sigmoid(a×gate + b×gate³) × up.
 	Gate func(dst, gate, up []float32, a, b float32)
+	// Sigmoid sets dst to sigmoid(a×gate) × up.
+	Sigmoid func(dst, gate, up []float32, a float32)
+	// Clamp sets dst to x, cut to [least, most].
+	Clamp func(dst, x []float32, least, most float32)
 	// Rotate turns each pair (x, y) by its angle.
 	Rotate func(x, y, cos, sin []float32)
 	// Narrow converts to F16, saturating at the largest finite value.

@@ -229,6 +229,8 @@ func compareVectors(t *testing.T, best, reference *Set, tolerance float64) {
 		"Rotate":     func(v *Set, x, y, z []float32) []float32 { v.Rotate(x, y, z, z[1:]); return y },
 		"SiLU":       func(v *Set, x, y, z []float32) []float32 { v.Gate(x, y, z, 1, 0); return nil },
 		"GELU":       func(v *Set, x, y, z []float32) []float32 { v.Gate(x, y, z, 1.6, 0.07); return nil },
+		"Sigmoid":    func(v *Set, x, y, z []float32) []float32 { v.Sigmoid(x, y, z, 1.5); return nil },
+		"Clamp":      func(v *Set, x, y, _ []float32) []float32 { v.Clamp(x, y, -0.5, 7); return nil },
 		"Exp": func(v *Set, x, y, _ []float32) []float32 {
 			y[len(x)/2] = float32(math.Inf(-1))
 			return []float32{v.Exp(x, y, largest(y), 0.7)}

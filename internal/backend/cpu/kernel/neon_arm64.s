@@ -8948,6 +8948,32 @@ loop149:
 done149:
 	RET
 
+TEXT ·clampAsm(SB), NOSPLIT, $0-56
+	FMOVS least+48(FP), F8
+	VDUP V8.S[0], V8.S4
+	FMOVS most+52(FP), F9
+	VDUP V9.S[0], V9.S4
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
+	SUBS $8, R2
+	BLT done150
+loop150:
+	FMOVQ 0(R1), F1
+	WORD $0x4e28f420 // fmax v0.4s, v1.4s, v8.4s
+	WORD $0x4ea9f400 // fmin v0.4s, v0.4s, v9.4s
+	FMOVQ.P F0, 16(R0)
+	ADD $16, R1
+	FMOVQ 0(R1), F1
+	WORD $0x4e28f420 // fmax v0.4s, v1.4s, v8.4s
+	WORD $0x4ea9f400 // fmin v0.4s, v0.4s, v9.4s
+	FMOVQ.P F0, 16(R0)
+	ADD $16, R1
+	SUBS $8, R2
+	BGE loop150
+done150:
+	RET
+
 TEXT ·rotateAsm(SB), NOSPLIT, $0-96
 	MOVD x_base+0(FP), R0
 	MOVD y_base+24(FP), R1
@@ -8955,8 +8981,8 @@ TEXT ·rotateAsm(SB), NOSPLIT, $0-96
 	MOVD sin_base+72(FP), R3
 	MOVD x_len+8(FP), R4
 	SUBS $8, R4
-	BLT done150
-loop150:
+	BLT done151
+loop151:
 	FMOVQ 0(R0), F0
 	FMOVQ 0(R1), F1
 	FMOVQ 0(R2), F2
@@ -8984,8 +9010,8 @@ loop150:
 	ADD $16, R2
 	ADD $16, R3
 	SUBS $8, R4
-	BGE loop150
-done150:
+	BGE loop151
+done151:
 	RET
 
 TEXT ·sumSquaresAsm(SB), NOSPLIT, $0-28
@@ -8996,8 +9022,8 @@ TEXT ·sumSquaresAsm(SB), NOSPLIT, $0-28
 	MOVD x_base+0(FP), R0
 	MOVD x_len+8(FP), R1
 	SUBS $8, R1
-	BLT done151
-loop151:
+	BLT done152
+loop152:
 	FMOVQ 0(R0), F0
 	WORD $0x4e20cc0a // fmla v10.4s, v0.4s, v0.4s
 	ADD $16, R0
@@ -9005,8 +9031,8 @@ loop151:
 	WORD $0x4e20cc0b // fmla v11.4s, v0.4s, v0.4s
 	ADD $16, R0
 	SUBS $8, R1
-	BGE loop151
-done151:
+	BGE loop152
+done152:
 	WORD $0x6e2bd54a // faddp v10.4s, v10.4s, v11.4s
 	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
 	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
@@ -9021,8 +9047,8 @@ TEXT ·maxAsm(SB), NOSPLIT, $0-28
 	MOVD x_base+0(FP), R0
 	MOVD x_len+8(FP), R1
 	SUBS $8, R1
-	BLT done152
-loop152:
+	BLT done153
+loop153:
 	FMOVQ 0(R0), F0
 	WORD $0x4e20c54a // fmaxnm v10.4s, v10.4s, v0.4s
 	ADD $16, R0
@@ -9030,8 +9056,8 @@ loop152:
 	WORD $0x4e20c56b // fmaxnm v11.4s, v11.4s, v0.4s
 	ADD $16, R0
 	SUBS $8, R1
-	BGE loop152
-done152:
+	BGE loop153
+done153:
 	WORD $0x6e2bc54a // fmaxnmp v10.4s, v10.4s, v11.4s
 	WORD $0x6e2ac54a // fmaxnmp v10.4s, v10.4s, v10.4s
 	WORD $0x6e2ac54a // fmaxnmp v10.4s, v10.4s, v10.4s
@@ -9046,8 +9072,8 @@ TEXT ·maxAbsAsm(SB), NOSPLIT, $0-28
 	MOVD x_base+0(FP), R0
 	MOVD x_len+8(FP), R1
 	SUBS $8, R1
-	BLT done153
-loop153:
+	BLT done154
+loop154:
 	FMOVQ 0(R0), F0
 	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
 	WORD $0x4e20c54a // fmaxnm v10.4s, v10.4s, v0.4s
@@ -9057,8 +9083,8 @@ loop153:
 	WORD $0x4e20c56b // fmaxnm v11.4s, v11.4s, v0.4s
 	ADD $16, R0
 	SUBS $8, R1
-	BGE loop153
-done153:
+	BGE loop154
+done154:
 	WORD $0x6e2bc54a // fmaxnmp v10.4s, v10.4s, v11.4s
 	WORD $0x6e2ac54a // fmaxnmp v10.4s, v10.4s, v10.4s
 	WORD $0x6e2ac54a // fmaxnmp v10.4s, v10.4s, v10.4s
@@ -9077,8 +9103,8 @@ TEXT ·aboveAsm(SB), NOSPLIT, $0-40
 	MOVD x_base+0(FP), R0
 	MOVD x_len+8(FP), R1
 	SUBS $8, R1
-	BLT done154
-loop154:
+	BLT done155
+loop155:
 	FMOVQ 0(R0), F0
 	WORD $0x6e2fe401 // fcmge v1.4s, v0.4s, v15.4s
 	WORD $0x4e211c00 // and v0.16b, v0.16b, v1.16b
@@ -9094,8 +9120,8 @@ loop154:
 	WORD $0x4e21d5ad // fadd v13.4s, v13.4s, v1.4s
 	ADD $16, R0
 	SUBS $8, R1
-	BGE loop154
-done154:
+	BGE loop155
+done155:
 	WORD $0x6e2bd54a // faddp v10.4s, v10.4s, v11.4s
 	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
 	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
@@ -9141,8 +9167,8 @@ TEXT ·expAsm(SB), NOSPLIT, $0-60
 	MOVD x_base+24(FP), R1
 	MOVD dst_len+8(FP), R2
 	SUBS $8, R2
-	BLT done155
-loop155:
+	BLT done156
+loop156:
 	FMOVQ 0(R1), F1
 	WORD $0x4ea8d421 // fsub v1.4s, v1.4s, v8.4s
 	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
@@ -9198,8 +9224,8 @@ loop155:
 	FMOVQ.P F0, 16(R0)
 	ADD $16, R1
 	SUBS $8, R2
-	BGE loop155
-done155:
+	BGE loop156
+done156:
 	WORD $0x6e2bd54a // faddp v10.4s, v10.4s, v11.4s
 	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
 	WORD $0x6e2ad54a // faddp v10.4s, v10.4s, v10.4s
@@ -9244,8 +9270,8 @@ TEXT ·gateAsm(SB), NOSPLIT, $0-80
 	MOVD up_base+48(FP), R2
 	MOVD dst_len+8(FP), R3
 	SUBS $8, R3
-	BLT done156
-loop156:
+	BLT done157
+loop157:
 	FMOVQ 0(R1), F1
 	FMOVQ 0(R2), F2
 	WORD $0x6e21dc20 // fmul v0.4s, v1.4s, v1.4s
@@ -9313,8 +9339,110 @@ loop156:
 	ADD $16, R1
 	ADD $16, R2
 	SUBS $8, R3
-	BGE loop156
-done156:
+	BGE loop157
+done157:
+	RET
+
+TEXT ·sigmoidAsm(SB), NOSPLIT, $0-76
+	FMOVS a+72(FP), F8
+	VDUP V8.S[0], V8.S4
+	WORD $0x6ea0f908 // fneg v8.4s, v8.4s
+	MOVD $0x3f800000, R0
+	VDUP R0, V14.S4
+	MOVD $0x42800000, R0
+	VDUP R0, V10.S4
+	MOVD $0x3fb8aa3b, R0
+	VDUP R0, V16.S4
+	MOVD $0x4b400000, R0
+	VDUP R0, V17.S4
+	MOVD $0x3f317000, R0
+	VDUP R0, V18.S4
+	MOVD $0x3805fdf4, R0
+	VDUP R0, V19.S4
+	MOVD $0x3ab60b61, R0
+	VDUP R0, V20.S4
+	MOVD $0x3c088889, R0
+	VDUP R0, V21.S4
+	MOVD $0x3d2aaaab, R0
+	VDUP R0, V22.S4
+	MOVD $0x3e2aaaab, R0
+	VDUP R0, V23.S4
+	MOVD $0x3f000000, R0
+	VDUP R0, V24.S4
+	MOVD $0x3f800000, R0
+	VDUP R0, V25.S4
+	MOVD $0x3f800000, R0
+	VDUP R0, V26.S4
+	MOVD $0xc2800000, R0
+	VDUP R0, V15.S4
+	MOVD dst_base+0(FP), R0
+	MOVD gate_base+24(FP), R1
+	MOVD up_base+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	SUBS $8, R3
+	BLT done158
+loop158:
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R2), F2
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x4e2ff421 // fmax v1.4s, v1.4s, v15.4s
+	WORD $0x4eaaf421 // fmin v1.4s, v1.4s, v10.4s
+	VMOV V17.B16, V5.B16
+	WORD $0x4e30cc25 // fmla v5.4s, v1.4s, v16.4s
+	WORD $0x4eb1d4a6 // fsub v6.4s, v5.4s, v17.4s
+	WORD $0x4eb2ccc1 // fmls v1.4s, v6.4s, v18.4s
+	WORD $0x4eb3ccc1 // fmls v1.4s, v6.4s, v19.4s
+	VMOV V21.B16, V6.B16
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	VMOV V22.B16, V7.B16
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	VMOV V23.B16, V6.B16
+	WORD $0x4e21cce6 // fmla v6.4s, v7.4s, v1.4s
+	VMOV V24.B16, V7.B16
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	VMOV V25.B16, V6.B16
+	WORD $0x4e21cce6 // fmla v6.4s, v7.4s, v1.4s
+	VMOV V26.B16, V7.B16
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	WORD $0x4f3754a5 // shl v5.4s, v5.4s, #23
+	WORD $0x4ea584e1 // add v1.4s, v7.4s, v5.4s
+	WORD $0x4e2ed421 // fadd v1.4s, v1.4s, v14.4s
+	WORD $0x6e21fc40 // fdiv v0.4s, v2.4s, v1.4s
+	FMOVQ.P F0, 16(R0)
+	ADD $16, R1
+	ADD $16, R2
+	FMOVQ 0(R1), F1
+	FMOVQ 0(R2), F2
+	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
+	WORD $0x4e2ff421 // fmax v1.4s, v1.4s, v15.4s
+	WORD $0x4eaaf421 // fmin v1.4s, v1.4s, v10.4s
+	VMOV V17.B16, V5.B16
+	WORD $0x4e30cc25 // fmla v5.4s, v1.4s, v16.4s
+	WORD $0x4eb1d4a6 // fsub v6.4s, v5.4s, v17.4s
+	WORD $0x4eb2ccc1 // fmls v1.4s, v6.4s, v18.4s
+	WORD $0x4eb3ccc1 // fmls v1.4s, v6.4s, v19.4s
+	VMOV V21.B16, V6.B16
+	WORD $0x4e21ce86 // fmla v6.4s, v20.4s, v1.4s
+	VMOV V22.B16, V7.B16
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	VMOV V23.B16, V6.B16
+	WORD $0x4e21cce6 // fmla v6.4s, v7.4s, v1.4s
+	VMOV V24.B16, V7.B16
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	VMOV V25.B16, V6.B16
+	WORD $0x4e21cce6 // fmla v6.4s, v7.4s, v1.4s
+	VMOV V26.B16, V7.B16
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	WORD $0x4f3754a5 // shl v5.4s, v5.4s, #23
+	WORD $0x4ea584e1 // add v1.4s, v7.4s, v5.4s
+	WORD $0x4e2ed421 // fadd v1.4s, v1.4s, v14.4s
+	WORD $0x6e21fc40 // fdiv v0.4s, v2.4s, v1.4s
+	FMOVQ.P F0, 16(R0)
+	ADD $16, R1
+	ADD $16, R2
+	SUBS $8, R3
+	BGE loop158
+done158:
 	RET
 
 TEXT ·narrowAsm(SB), NOSPLIT, $0-48
@@ -9326,8 +9454,8 @@ TEXT ·narrowAsm(SB), NOSPLIT, $0-48
 	MOVD x_base+24(FP), R1
 	MOVD halves_len+8(FP), R2
 	SUBS $8, R2
-	BLT done157
-loop157:
+	BLT done159
+loop159:
 	FMOVQ 0(R1), F1
 	WORD $0x4e28f421 // fmax v1.4s, v1.4s, v8.4s
 	WORD $0x4ea9f421 // fmin v1.4s, v1.4s, v9.4s
@@ -9341,8 +9469,8 @@ loop157:
 	FMOVD.P F0, 8(R0)
 	ADD $16, R1
 	SUBS $8, R2
-	BGE loop157
-done157:
+	BGE loop159
+done159:
 	RET
 
 TEXT ·quantizeAsm(SB), NOSPLIT, $0-52
@@ -9352,8 +9480,8 @@ TEXT ·quantizeAsm(SB), NOSPLIT, $0-52
 	MOVD x_base+24(FP), R1
 	MOVD halves_len+8(FP), R2
 	SUBS $8, R2
-	BLT done158
-loop158:
+	BLT done160
+loop160:
 	FMOVQ 0(R1), F1
 	WORD $0x6e28dc21 // fmul v1.4s, v1.4s, v8.4s
 	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
@@ -9367,6 +9495,6 @@ loop158:
 	FMOVD.P F0, 8(R0)
 	ADD $16, R1
 	SUBS $8, R2
-	BGE loop158
-done158:
+	BGE loop160
+done160:
 	RET

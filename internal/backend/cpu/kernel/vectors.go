@@ -6,7 +6,7 @@ func portableVectors() Vectors {
 	return Vectors{
 		Combine: combine, Scale: scale, Weigh: weigh,
 		SumSquares: sumSquares, Max: largest, MaxAbs: largestAbs,
-		Exp: exp, Above: above, Gate: gated, Rotate: rotate,
+		Exp: exp, Above: above, Gate: gated, Sigmoid: sigmoid, Clamp: clamp, Rotate: rotate,
 		Narrow: narrowAll, Quantize: quantize,
 	}
 }
@@ -82,6 +82,18 @@ func gated(dst, gate, up []float32, a, b float32) {
 	for i := range dst {
 		x := gate[i]
 		dst[i] = x / (1 + float32(math.Exp(float64(-x*(a+b*x*x))))) * up[i]
+	}
+}
+
+func sigmoid(dst, gate, up []float32, a float32) {
+	for i := range dst {
+		dst[i] = up[i] / (1 + float32(math.Exp(float64(-a*gate[i]))))
+	}
+}
+
+func clamp(dst, x []float32, least, most float32) {
+	for i := range dst {
+		dst[i] = min(max(x[i], least), most)
 	}
 }
 
