@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
@@ -18,6 +19,8 @@ type Contents struct {
 	// Load and Pools are the scheduler's, taken at one moment.
 	Load  scheduler.Load
 	Pools []scheduler.PoolUsage
+	// StateSlots is zero for a model without recurrent state.
+	StateSlots kvcache.Usage
 
 	// Bootstrap requests wait for their handshake, and Grammar requests for their grammar.
 	// Neither has reached the scheduler.
@@ -88,6 +91,7 @@ func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 		out.EvictableTokens = uint64(pool.Evictable)
 		out.FreeTokens = uint64(pool.Free)
 	}
+	report.StateSlots = slotUsage(report.StateSlots, c.StateSlots)
 	report.Steps = resize(report.Steps, len(c.Steps))
 	for i, step := range c.Steps {
 		out := report.Steps[i]
@@ -109,6 +113,18 @@ func Build(reuse *batonv1.LoadReport, c Contents) *batonv1.LoadReport {
 	}
 	report.PeakMemoryBytes = c.PeakMemoryBytes
 	return report
+}
+
+// slotUsage is nil if there are no slots. It overwrites reuse, unless that is nil.
+func slotUsage(reuse *batonv1.SlotUsage, slots kvcache.Usage) *batonv1.SlotUsage {
+	if slots.Used+slots.Evictable+slots.Free == 0 {
+		return nil
+	}
+	if reuse == nil {
+		reuse = &batonv1.SlotUsage{}
+	}
+	reuse.Used, reuse.Evictable, reuse.Free = uint32(slots.Used), uint32(slots.Evictable), uint32(slots.Free)
+	return reuse
 }
 
 // resize returns n messages, of which as many as possible are those that the list has held before.

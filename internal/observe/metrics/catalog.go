@@ -76,6 +76,7 @@ func routerFamilies(custom []string) []family {
 func workerFamilies() []family {
 	const (
 		window      = "the model has sliding-window layers"
+		recurrent   = "the model has recurrent layers"
 		speculation = "speculation is on"
 		grammar     = "the worker compiles grammars"
 		attached    = "the worker is a sidecar"
@@ -114,6 +115,9 @@ func workerFamilies() []family {
 		f(gauge, "baton_kv_tokens", "state", "Tokens of the KV pool: used by requests, evictable from the prefix cache, or free."),
 		f(gauge, "baton_kv_page_tokens", "", "Tokens in a page."),
 		f(gauge, "baton_window_kv_tokens", "state", "As baton_kv_tokens, for the pool of the sliding-window layers.").when(window),
+		f(gauge, "baton_state_slots", "state", "Slots of the pool of recurrent state: used by requests, evictable snapshots in the prefix cache, or free.").when(recurrent),
+		f(gauge, "baton_state_snapshot_interval_tokens", "", "Tokens from one regular snapshot of that state to the next.").when(recurrent),
+		f(counter, "baton_state_evicted_snapshots_total", "", "Snapshots that the prefix cache dropped to make room.").when(recurrent),
 		f(gauge, "baton_kv_held_requests", "", "Failed transfers whose pages are held until their readers and writers stop."),
 		f(counter, "baton_prefix_cache_query_tokens_total", "", "Prompt tokens looked up in the prefix cache by the worker that prefills them."),
 		f(counter, "baton_prefix_cache_hit_tokens_total", "", "Those of them that were found."),
@@ -129,7 +133,7 @@ func workerFamilies() []family {
 		f(histogram, "baton_kv_transfer_speed_bytes_per_second", "direction", "A transfer's bytes over the time that they were moving.").buckets(decades(6, 11, 1, 2, 5)),
 
 		f(gauge, "baton_startup_seconds", "phase", "All of start-up: download, weights, kv_pool, kernel_compile, graph_capture and other."),
-		f(gauge, "baton_memory_bytes", "use", "Memory of the weights, of the KV pools, and left free after start-up."),
+		f(gauge, "baton_memory_bytes", "use", "Memory of the weights, of the KV pools, of any recurrent state, and left free after start-up."),
 		f(counter, "baton_speculative_tokens_total", "outcome", "Guessed tokens that were accepted or rejected.").when(speculation),
 		f(counter, "baton_speculative_drafts_total", "", "Times that a sequence's guessed tokens were checked.").when(speculation),
 		f(gauge, "baton_speculative_limit_tokens", "", "The most tokens guessed for a sequence in one step.").when(speculation),

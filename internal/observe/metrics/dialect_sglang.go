@@ -119,13 +119,14 @@ func sglangStages(s rule) []rule {
 	}
 }
 
-// kvUsage is the share that requests hold of the fuller pool.
+// kvUsage is the share that requests hold of the fullest pool.
 func kvUsage(f facts) float64 {
 	return max(ratio(f("baton_kv_tokens state=used"), f("baton_kv_tokens")),
-		ratio(f("baton_window_kv_tokens state=used"), f("baton_window_kv_tokens")))
+		ratio(f("baton_window_kv_tokens state=used"), f("baton_window_kv_tokens")),
+		ratio(f("baton_state_slots state=used"), f("baton_state_slots")))
 }
 
-const kvUsageFormula = "the used share of baton_kv_tokens or of baton_window_kv_tokens, whichever is larger"
+const kvUsageFormula = "the used share of baton_kv_tokens, baton_window_kv_tokens or baton_state_slots, whichever is largest"
 
 func sglangPools(s rule) []rule {
 	cache := on(workerSide).with("cache_type=RadixCache dp_rank=0 pp_rank=0 tp_rank=0")
@@ -145,6 +146,11 @@ func sglangPools(s rule) []rule {
 		s.of("swa_used_tokens", "baton_window_kv_tokens state=used"),
 		s.of("swa_evictable_tokens", "baton_window_kv_tokens state=evictable"),
 		s.of("swa_available_tokens", "baton_window_kv_tokens state=free"),
+		// SGLang calls a slot a token.
+		s.of("mamba_usage", "baton_state_slots").quotient("baton_state_slots state=used", "baton_state_slots"),
+		s.of("mamba_used_tokens", "baton_state_slots state=used"),
+		s.of("mamba_evictable_tokens", "baton_state_slots state=evictable"),
+		s.of("mamba_available_tokens", "baton_state_slots state=free"),
 		cache.of("evicted_tokens_total", "baton_kv_evicted_tokens_total"),
 		cache.of("eviction_duration_seconds", "baton_kv_eviction_seconds").buckets(
 			.001, .002, .003, .004, .005, .006, .007, .008, .009, .01, .02, .03, .04, .05, .1, .2, .5, 1),

@@ -118,3 +118,16 @@ func TestAModelsNameStaysText(t *testing.T) {
 		t.Errorf("got %v tokens", got)
 	}
 }
+
+func TestOnlyAModelWithRecurrentStateHasItsFamilies(t *testing.T) {
+	expect(t, scrape(t, "sglang", fullWorker(stage.Decode)), map[string]float64{
+		"sglang:mamba_used_tokens": 6, "sglang:mamba_evictable_tokens": 3, "sglang:mamba_available_tokens": 1,
+		"sglang:mamba_usage": 0.6, "sglang:token_usage": 0.6, "sglang:full_token_usage": 0,
+	})
+	plain := plainWorker(stage.Decode, &WorkerSnapshot{Pools: []Pool{{Free: 64}}})
+	for dialect, family := range map[string]string{"sglang": "mamba_", "baton": "baton_state_"} {
+		if strings.Contains(text(t, plain, dialect), family) {
+			t.Errorf("a model without recurrent layers has %s families", family)
+		}
+	}
+}

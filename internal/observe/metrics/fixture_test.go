@@ -20,9 +20,14 @@ func plainWorker(role stage.Role, s *WorkerSnapshot) *Worker {
 
 // fullWorker has every feature on.
 func fullWorker(role stage.Role) *Worker {
-	return NewWorker(WorkerConfig{Model: "m", Role: role, PageSize: 16, SpeculativeTokens: 3, Grammar: true, Snapshot: func() WorkerSnapshot {
-		return WorkerSnapshot{Pools: []Pool{{Free: 64}, {Free: 32, Window: 8}}, Graphs: &Graphs{}, GPUs: []*batonv1.GpuTelemetry{{Uuid: "GPU-0"}}}
-	}})
+	snapshot := WorkerSnapshot{
+		Pools: []Pool{{Free: 64}, {Free: 32, Window: 8}}, State: StateSlots{Used: 6, Evictable: 3, Free: 1},
+		Graphs: &Graphs{}, GPUs: []*batonv1.GpuTelemetry{{Uuid: "GPU-0"}},
+	}
+	return NewWorker(WorkerConfig{
+		Model: "m", Role: role, PageSize: 16, StateBytes: 1 << 20, SnapshotInterval: 256, SpeculativeTokens: 3, Grammar: true,
+		Snapshot: func() WorkerSnapshot { return snapshot },
+	})
 }
 
 func sidecar() *Worker {

@@ -10,15 +10,15 @@ import (
 func causes(s stage.Stage) []stage.Cause {
 	switch s {
 	case stage.RouterQueue:
-		return []stage.Cause{stage.PrefillCompute, stage.DecodePages, stage.BatchSlots, stage.Link, stage.Worker}
+		return []stage.Cause{stage.PrefillCompute, stage.DecodePages, stage.StateSlots, stage.BatchSlots, stage.Link, stage.Worker}
 	case stage.PrefillBootstrap:
 		return []stage.Cause{stage.Handshake}
 	case stage.PrefillWaiting:
-		return []stage.Cause{stage.BatchBudget, stage.BatchSlots, stage.PrefillPages, stage.DecodePages}
+		return []stage.Cause{stage.BatchBudget, stage.BatchSlots, stage.PrefillPages, stage.DecodePages, stage.StateSlots}
 	case stage.PrefillTransfer:
 		return []stage.Cause{stage.Link}
 	case stage.DecodePrealloc, stage.Retracted:
-		return []stage.Cause{stage.DecodePages}
+		return []stage.Cause{stage.DecodePages, stage.StateSlots}
 	case stage.DecodeTransfer:
 		return []stage.Cause{stage.PrefillCompute, stage.Link}
 	case stage.DecodeWaiting:

@@ -24,6 +24,10 @@ type WorkerConfig struct {
 	PageSize, ContextLength, MaxStepTokens, MaxRunningRequests int
 	// FreeBytes is the device's memory that was left after start-up.
 	WeightBytes, KVBytes, FreeBytes int64
+	// StateBytes is the pool of recurrent state, and SnapshotInterval its tokens between
+	// snapshots. A model without one has 0, which leaves those families out.
+	StateBytes       int64
+	SnapshotInterval int
 	// SpeculativeTokens is the most tokens guessed in a step; 0 leaves those families out.
 	SpeculativeTokens int
 	// Grammar turns the grammar families on.

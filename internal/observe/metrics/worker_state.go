@@ -21,6 +21,7 @@ type WorkerSnapshot struct {
 	RunningTokens, QueuedTokens, QueuedUncachedTokens, PendingPreallocTokens int
 	// Pools has one entry for each layer group.
 	Pools         []Pool
+	State         StateSlots
 	NewTokenRatio float64
 	// SLOTPOT is the strictest limit of the routers that watch the worker; 0 is none.
 	SLOTPOT time.Duration
@@ -49,6 +50,12 @@ type Pool struct {
 	Window int
 }
 
+// StateSlots is the state of the pool of recurrent state. Evictable slots are snapshots.
+type StateSlots struct {
+	Used, Evictable, Free int
+	Evicted               uint64
+}
+
 // Graphs is the state of a device's CUDA graphs.
 type Graphs struct {
 	// Steps that replayed a graph, and steps that did not.
@@ -73,6 +80,7 @@ func (w *Worker) read(out emit) {
 	w.readQueues(own, &s)
 	w.readWork(own, &s)
 	readPools(own, &s)
+	w.readState(own, s.State)
 	readDevice(own, &s)
 }
 
@@ -182,6 +190,18 @@ func readPools(out emit, s *WorkerSnapshot) {
 			break
 		}
 	}
+}
+
+func (w *Worker) readState(out emit, slots StateSlots) {
+	if w.cfg.StateBytes == 0 {
+		return
+	}
+	out("baton_memory_bytes", float64(w.cfg.StateBytes), "state")
+	out("baton_state_slots", float64(slots.Used), "used")
+	out("baton_state_slots", float64(slots.Evictable), "evictable")
+	out("baton_state_slots", float64(slots.Free), "free")
+	out("baton_state_evicted_snapshots_total", float64(slots.Evicted))
+	out("baton_state_snapshot_interval_tokens", float64(w.cfg.SnapshotInterval))
 }
 
 func readDevice(out emit, s *WorkerSnapshot) {

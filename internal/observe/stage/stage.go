@@ -58,6 +58,7 @@ type Cause string
 const (
 	DecodePages    Cause = "decode_pages"    // room in a decode worker's KV pool
 	PrefillPages   Cause = "prefill_pages"   // room in a prefill worker's KV pool
+	StateSlots     Cause = "state_slots"     // a slot in a worker's pool of recurrent state
 	Handshake      Cause = "handshake"       // the other worker's half of the bootstrap
 	BatchBudget    Cause = "batch_budget"    // tokens in a step, or the step that was running
 	BatchSlots     Cause = "batch_slots"     // --max-running-requests

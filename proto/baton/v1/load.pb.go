@@ -117,7 +117,9 @@ type LoadReport struct {
 	// The names of the LoRA adapters that an attached engine has now.
 	Adapters []string `protobuf:"bytes,18,rep,name=adapters,proto3" json:"adapters,omitempty"`
 	// Each of the worker's cards, once. Release 3e08e8c gives only the field gpu.
-	Gpus          []*GpuTelemetry `protobuf:"bytes,19,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Gpus []*GpuTelemetry `protobuf:"bytes,19,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// Absent unless the model has recurrent state.
+	StateSlots    *SlotUsage `protobuf:"bytes,20,opt,name=state_slots,json=stateSlots,proto3" json:"state_slots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +283,13 @@ func (x *LoadReport) GetAdapters() []string {
 func (x *LoadReport) GetGpus() []*GpuTelemetry {
 	if x != nil {
 		return x.Gpus
+	}
+	return nil
+}
+
+func (x *LoadReport) GetStateSlots() *SlotUsage {
+	if x != nil {
+		return x.StateSlots
 	}
 	return nil
 }
@@ -584,6 +593,67 @@ func (x *PoolUsage) GetFreeTokens() uint64 {
 	return 0
 }
 
+type SlotUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Used  uint32                 `protobuf:"varint,1,opt,name=used,proto3" json:"used,omitempty"`
+	// Snapshots in the prefix cache, which give way to requests.
+	Evictable     uint32 `protobuf:"varint,2,opt,name=evictable,proto3" json:"evictable,omitempty"`
+	Free          uint32 `protobuf:"varint,3,opt,name=free,proto3" json:"free,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SlotUsage) Reset() {
+	*x = SlotUsage{}
+	mi := &file_baton_v1_load_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SlotUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SlotUsage) ProtoMessage() {}
+
+func (x *SlotUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_baton_v1_load_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SlotUsage.ProtoReflect.Descriptor instead.
+func (*SlotUsage) Descriptor() ([]byte, []int) {
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SlotUsage) GetUsed() uint32 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *SlotUsage) GetEvictable() uint32 {
+	if x != nil {
+		return x.Evictable
+	}
+	return 0
+}
+
+func (x *SlotUsage) GetFree() uint32 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
 type StepReport struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DurationNanos int64                  `protobuf:"varint,1,opt,name=duration_nanos,json=durationNanos,proto3" json:"duration_nanos,omitempty"`
@@ -603,7 +673,7 @@ type StepReport struct {
 
 func (x *StepReport) Reset() {
 	*x = StepReport{}
-	mi := &file_baton_v1_load_proto_msgTypes[5]
+	mi := &file_baton_v1_load_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +685,7 @@ func (x *StepReport) String() string {
 func (*StepReport) ProtoMessage() {}
 
 func (x *StepReport) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[5]
+	mi := &file_baton_v1_load_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +698,7 @@ func (x *StepReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepReport.ProtoReflect.Descriptor instead.
 func (*StepReport) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{5}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StepReport) GetDurationNanos() int64 {
@@ -689,6 +759,9 @@ func (x *StepReport) GetOfflineDecodeSequences() uint32 {
 
 // CacheUpdate changes the set of page hashes that the worker's prefix cache holds. A
 // stream starts with a snapshot, and has another whenever its reader falls too far behind.
+//
+// The recurrent state at the end of a page is a member too, under a hash made from the page's.
+// A router that does not know that expects longer hits than it gets, and nothing worse.
 type CacheUpdate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One more than in the update before.
@@ -704,7 +777,7 @@ type CacheUpdate struct {
 
 func (x *CacheUpdate) Reset() {
 	*x = CacheUpdate{}
-	mi := &file_baton_v1_load_proto_msgTypes[6]
+	mi := &file_baton_v1_load_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +789,7 @@ func (x *CacheUpdate) String() string {
 func (*CacheUpdate) ProtoMessage() {}
 
 func (x *CacheUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[6]
+	mi := &file_baton_v1_load_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +802,7 @@ func (x *CacheUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheUpdate.ProtoReflect.Descriptor instead.
 func (*CacheUpdate) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{6}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CacheUpdate) GetSequence() uint64 {
@@ -776,7 +849,7 @@ type GpuTelemetry struct {
 
 func (x *GpuTelemetry) Reset() {
 	*x = GpuTelemetry{}
-	mi := &file_baton_v1_load_proto_msgTypes[7]
+	mi := &file_baton_v1_load_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +861,7 @@ func (x *GpuTelemetry) String() string {
 func (*GpuTelemetry) ProtoMessage() {}
 
 func (x *GpuTelemetry) ProtoReflect() protoreflect.Message {
-	mi := &file_baton_v1_load_proto_msgTypes[7]
+	mi := &file_baton_v1_load_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +874,7 @@ func (x *GpuTelemetry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuTelemetry.ProtoReflect.Descriptor instead.
 func (*GpuTelemetry) Descriptor() ([]byte, []int) {
-	return file_baton_v1_load_proto_rawDescGZIP(), []int{7}
+	return file_baton_v1_load_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GpuTelemetry) GetUuid() string {
@@ -857,7 +930,7 @@ var File_baton_v1_load_proto protoreflect.FileDescriptor
 
 const file_baton_v1_load_proto_rawDesc = "" +
 	"\n" +
-	"\x13baton/v1/load.proto\x12\bbaton.v1\"\xda\x06\n" +
+	"\x13baton/v1/load.proto\x12\bbaton.v1\"\x90\a\n" +
 	"\n" +
 	"LoadReport\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.baton.v1.WorkerStateR\x05state\x12(\n" +
@@ -879,7 +952,9 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	"\x15routers_without_pause\x18\x10 \x03(\tR\x13routersWithoutPause\x12A\n" +
 	"\x0fweights_problem\x18\x11 \x01(\v2\x18.baton.v1.WeightsProblemR\x0eweightsProblem\x12\x1a\n" +
 	"\badapters\x18\x12 \x03(\tR\badapters\x12*\n" +
-	"\x04gpus\x18\x13 \x03(\v2\x16.baton.v1.GpuTelemetryR\x04gpus\"\x9b\x02\n" +
+	"\x04gpus\x18\x13 \x03(\v2\x16.baton.v1.GpuTelemetryR\x04gpus\x124\n" +
+	"\vstate_slots\x18\x14 \x01(\v2\x13.baton.v1.SlotUsageR\n" +
+	"stateSlots\"\x9b\x02\n" +
 	"\vOfflineLoad\x12)\n" +
 	"\x10running_requests\x18\x01 \x01(\rR\x0frunningRequests\x12%\n" +
 	"\x0erunning_tokens\x18\x02 \x01(\x04R\rrunningTokens\x12'\n" +
@@ -904,7 +979,11 @@ const file_baton_v1_load_proto_rawDesc = "" +
 	"usedTokens\x12)\n" +
 	"\x10evictable_tokens\x18\x02 \x01(\x04R\x0fevictableTokens\x12\x1f\n" +
 	"\vfree_tokens\x18\x03 \x01(\x04R\n" +
-	"freeTokens\"\x82\x03\n" +
+	"freeTokens\"Q\n" +
+	"\tSlotUsage\x12\x12\n" +
+	"\x04used\x18\x01 \x01(\rR\x04used\x12\x1c\n" +
+	"\tevictable\x18\x02 \x01(\rR\tevictable\x12\x12\n" +
+	"\x04free\x18\x03 \x01(\rR\x04free\"\x82\x03\n" +
 	"\n" +
 	"StepReport\x12%\n" +
 	"\x0eduration_nanos\x18\x01 \x01(\x03R\rdurationNanos\x12%\n" +
@@ -949,7 +1028,7 @@ func file_baton_v1_load_proto_rawDescGZIP() []byte {
 }
 
 var file_baton_v1_load_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_baton_v1_load_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_baton_v1_load_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_baton_v1_load_proto_goTypes = []any{
 	(WorkerState)(0),       // 0: baton.v1.WorkerState
 	(*LoadReport)(nil),     // 1: baton.v1.LoadReport
@@ -957,25 +1036,27 @@ var file_baton_v1_load_proto_goTypes = []any{
 	(*WeightsProblem)(nil), // 3: baton.v1.WeightsProblem
 	(*Queues)(nil),         // 4: baton.v1.Queues
 	(*PoolUsage)(nil),      // 5: baton.v1.PoolUsage
-	(*StepReport)(nil),     // 6: baton.v1.StepReport
-	(*CacheUpdate)(nil),    // 7: baton.v1.CacheUpdate
-	(*GpuTelemetry)(nil),   // 8: baton.v1.GpuTelemetry
+	(*SlotUsage)(nil),      // 6: baton.v1.SlotUsage
+	(*StepReport)(nil),     // 7: baton.v1.StepReport
+	(*CacheUpdate)(nil),    // 8: baton.v1.CacheUpdate
+	(*GpuTelemetry)(nil),   // 9: baton.v1.GpuTelemetry
 }
 var file_baton_v1_load_proto_depIdxs = []int32{
-	0, // 0: baton.v1.LoadReport.state:type_name -> baton.v1.WorkerState
-	4, // 1: baton.v1.LoadReport.queues:type_name -> baton.v1.Queues
-	5, // 2: baton.v1.LoadReport.pools:type_name -> baton.v1.PoolUsage
-	6, // 3: baton.v1.LoadReport.steps:type_name -> baton.v1.StepReport
-	7, // 4: baton.v1.LoadReport.cache:type_name -> baton.v1.CacheUpdate
-	8, // 5: baton.v1.LoadReport.gpu:type_name -> baton.v1.GpuTelemetry
-	2, // 6: baton.v1.LoadReport.offline:type_name -> baton.v1.OfflineLoad
-	3, // 7: baton.v1.LoadReport.weights_problem:type_name -> baton.v1.WeightsProblem
-	8, // 8: baton.v1.LoadReport.gpus:type_name -> baton.v1.GpuTelemetry
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	0,  // 0: baton.v1.LoadReport.state:type_name -> baton.v1.WorkerState
+	4,  // 1: baton.v1.LoadReport.queues:type_name -> baton.v1.Queues
+	5,  // 2: baton.v1.LoadReport.pools:type_name -> baton.v1.PoolUsage
+	7,  // 3: baton.v1.LoadReport.steps:type_name -> baton.v1.StepReport
+	8,  // 4: baton.v1.LoadReport.cache:type_name -> baton.v1.CacheUpdate
+	9,  // 5: baton.v1.LoadReport.gpu:type_name -> baton.v1.GpuTelemetry
+	2,  // 6: baton.v1.LoadReport.offline:type_name -> baton.v1.OfflineLoad
+	3,  // 7: baton.v1.LoadReport.weights_problem:type_name -> baton.v1.WeightsProblem
+	9,  // 8: baton.v1.LoadReport.gpus:type_name -> baton.v1.GpuTelemetry
+	6,  // 9: baton.v1.LoadReport.state_slots:type_name -> baton.v1.SlotUsage
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_load_proto_init() }
@@ -989,7 +1070,7 @@ func file_baton_v1_load_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_baton_v1_load_proto_rawDesc), len(file_baton_v1_load_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -43,8 +43,10 @@ type Model struct {
 	// A router finds from the chat template one that is empty, or that it does not know.
 	ToolCallParser  string `protobuf:"bytes,11,opt,name=tool_call_parser,json=toolCallParser,proto3" json:"tool_call_parser,omitempty"`
 	ReasoningParser string `protobuf:"bytes,12,opt,name=reasoning_parser,json=reasoningParser,proto3" json:"reasoning_parser,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// One sequence's recurrent state over all layers, which each transfer carries once. 0 for most models.
+	StateBytes    uint64 `protobuf:"varint,13,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Model) Reset() {
@@ -161,6 +163,13 @@ func (x *Model) GetReasoningParser() string {
 	return ""
 }
 
+func (x *Model) GetStateBytes() uint64 {
+	if x != nil {
+		return x.StateBytes
+	}
+	return 0
+}
+
 // Fingerprint is everything that two workers must share to work on one request. Fields
 // are opaque and compared one by one, so that a mismatch can be named.
 type Fingerprint struct {
@@ -266,8 +275,15 @@ type Capacity struct {
 	MaxStepTokens      uint32 `protobuf:"varint,4,opt,name=max_step_tokens,json=maxStepTokens,proto3" json:"max_step_tokens,omitempty"`
 	MaxRunningRequests uint32 `protobuf:"varint,5,opt,name=max_running_requests,json=maxRunningRequests,proto3" json:"max_running_requests,omitempty"`
 	MaxQueuedRequests  uint32 `protobuf:"varint,6,opt,name=max_queued_requests,json=maxQueuedRequests,proto3" json:"max_queued_requests,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The size of the pool of recurrent state, or 0 if the model has none. Each sequence that has
+	// pages holds one slot, and a prefill can go on only from a snapshot: see CacheUpdate.
+	StateSlots uint32 `protobuf:"varint,7,opt,name=state_slots,json=stateSlots,proto3" json:"state_slots,omitempty"`
+	// The tokens from one regular snapshot of that state to the next.
+	SnapshotInterval uint32 `protobuf:"varint,8,opt,name=snapshot_interval,json=snapshotInterval,proto3" json:"snapshot_interval,omitempty"`
+	// Unless 0, a sequence of more tokens has other positions (LongRoPE), and so other page hashes.
+	LongRopeAfter uint32 `protobuf:"varint,9,opt,name=long_rope_after,json=longRopeAfter,proto3" json:"long_rope_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Capacity) Reset() {
@@ -338,6 +354,27 @@ func (x *Capacity) GetMaxRunningRequests() uint32 {
 func (x *Capacity) GetMaxQueuedRequests() uint32 {
 	if x != nil {
 		return x.MaxQueuedRequests
+	}
+	return 0
+}
+
+func (x *Capacity) GetStateSlots() uint32 {
+	if x != nil {
+		return x.StateSlots
+	}
+	return 0
+}
+
+func (x *Capacity) GetSnapshotInterval() uint32 {
+	if x != nil {
+		return x.SnapshotInterval
+	}
+	return 0
+}
+
+func (x *Capacity) GetLongRopeAfter() uint32 {
+	if x != nil {
+		return x.LongRopeAfter
 	}
 	return 0
 }
@@ -417,7 +454,7 @@ var File_baton_v1_model_proto protoreflect.FileDescriptor
 
 const file_baton_v1_model_proto_rawDesc = "" +
 	"\n" +
-	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xba\x03\n" +
+	"\x14baton/v1/model.proto\x12\bbaton.v1\"\xdb\x03\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\"\n" +
@@ -433,7 +470,9 @@ const file_baton_v1_model_proto_rawDesc = "" +
 	"\aaliases\x18\n" +
 	" \x03(\tR\aaliases\x12(\n" +
 	"\x10tool_call_parser\x18\v \x01(\tR\x0etoolCallParser\x12)\n" +
-	"\x10reasoning_parser\x18\f \x01(\tR\x0freasoningParser\"\xfc\x01\n" +
+	"\x10reasoning_parser\x18\f \x01(\tR\x0freasoningParser\x12\x1f\n" +
+	"\vstate_bytes\x18\r \x01(\x04R\n" +
+	"stateBytes\"\xfc\x01\n" +
 	"\vFingerprint\x12\x18\n" +
 	"\aweights\x18\x01 \x01(\tR\aweights\x12\"\n" +
 	"\fquantization\x18\x02 \x01(\tR\fquantization\x12\x1c\n" +
@@ -441,14 +480,18 @@ const file_baton_v1_model_proto_rawDesc = "" +
 	"\rchat_template\x18\x04 \x01(\tR\fchatTemplate\x12+\n" +
 	"\x11position_encoding\x18\x05 \x01(\tR\x10positionEncoding\x12\x1b\n" +
 	"\tkv_layout\x18\x06 \x01(\tR\bkvLayout\x12\"\n" +
-	"\farchitecture\x18\a \x01(\tR\farchitecture\"\xfe\x01\n" +
+	"\farchitecture\x18\a \x01(\tR\farchitecture\"\xf4\x02\n" +
 	"\bCapacity\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1b\n" +
 	"\tkv_tokens\x18\x02 \x01(\x04R\bkvTokens\x12.\n" +
 	"\x13max_sequence_tokens\x18\x03 \x01(\rR\x11maxSequenceTokens\x12&\n" +
 	"\x0fmax_step_tokens\x18\x04 \x01(\rR\rmaxStepTokens\x120\n" +
 	"\x14max_running_requests\x18\x05 \x01(\rR\x12maxRunningRequests\x12.\n" +
-	"\x13max_queued_requests\x18\x06 \x01(\rR\x11maxQueuedRequests\"\x88\x01\n" +
+	"\x13max_queued_requests\x18\x06 \x01(\rR\x11maxQueuedRequests\x12\x1f\n" +
+	"\vstate_slots\x18\a \x01(\rR\n" +
+	"stateSlots\x12+\n" +
+	"\x11snapshot_interval\x18\b \x01(\rR\x10snapshotInterval\x12&\n" +
+	"\x0flong_rope_after\x18\t \x01(\rR\rlongRopeAfter\"\x88\x01\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
