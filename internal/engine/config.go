@@ -15,6 +15,10 @@ type Config struct {
 	Forward func(backend.Ops)
 	// Pools has one entry for each layer group.
 	Pools []Pool
+	// State is the zero value for a model without recurrent layers.
+	State State
+	// LongRope is the zero value for a model without LongRoPE.
+	LongRope LongRope
 	// Limits bound a step, and so the number of running requests. LogitRows beyond
 	// Sequences serve speculation and prompt logprobs.
 	Limits backend.Limits
@@ -36,6 +40,17 @@ type Pool struct {
 	Pages int
 }
 
+// State is the memory of the recurrent layers.
+type State struct {
+	Pool  backend.StatePool
+	Slots int
+	// SnapshotInterval, unless 0, replaces the scheduler's default.
+	SnapshotInterval int
+}
+
+// LongRope says that a sequence with more than After tokens has the RopeOffset Offset.
+type LongRope struct{ After, Offset int }
+
 func (c *Config) validate() error {
 	limits := c.Limits
 	if min(limits.Tokens, limits.Sequences, limits.LogitRows, limits.Context, limits.Vocab, c.MaxQueued) < 1 {
@@ -43,6 +58,9 @@ func (c *Config) validate() error {
 	}
 	if min(c.ChunkedPrefill, c.SpeculativeNgram) < 0 {
 		return errors.New("the chunked prefill size and the number of speculative tokens cannot be negative")
+	}
+	if state := c.State; (state.Pool != nil) != (state.Slots > 0) || min(state.Slots, state.SnapshotInterval) < 0 {
+		return fmt.Errorf("the state pool cannot have %d slots and a snapshot interval of %d", state.Slots, state.SnapshotInterval)
 	}
 	if len(c.Pools) == 0 {
 		return errors.New("the engine has no KV pool")

@@ -79,16 +79,19 @@ func New(config Config) (*Engine, error) {
 		groups = append(groups, kvcache.Group{Pages: pool.Pages, Window: pool.KV.Layout().Window})
 	}
 	e.scheduler = scheduler.New(scheduler.Config{
-		PageSize:      e.pageSize(),
-		Groups:        groups,
-		StepTokens:    config.Limits.Tokens,
-		PrefillTokens: config.ChunkedPrefill,
-		MaxRunning:    config.Limits.Sequences,
-		MaxQueued:     config.MaxQueued,
-		LogitRows:     config.Limits.LogitRows,
-		MaxDraft:      config.SpeculativeNgram,
-		Pipelined:     e.pipelined,
-		OnChange:      func(q *scheduler.Sequence) { jobOf(q).stateChanged() },
+		PageSize:         e.pageSize(),
+		Groups:           groups,
+		StateSlots:       config.State.Slots,
+		SnapshotInterval: config.State.SnapshotInterval,
+		LongAfter:        config.LongRope.After,
+		StepTokens:       config.Limits.Tokens,
+		PrefillTokens:    config.ChunkedPrefill,
+		MaxRunning:       config.Limits.Sequences,
+		MaxQueued:        config.MaxQueued,
+		LogitRows:        config.Limits.LogitRows,
+		MaxDraft:         config.SpeculativeNgram,
+		Pipelined:        e.pipelined,
+		OnChange:         func(q *scheduler.Sequence) { jobOf(q).stateChanged() },
 	})
 	e.maxLength = min(config.Limits.Context, e.scheduler.MaxLength())
 	return e, nil
@@ -158,7 +161,7 @@ func (e *Engine) FlushCache() {
 	e.changed()
 }
 
-// Verify checks the accounting of every page, which stalls the engine for a while.
+// Verify checks the accounting of every page and slot, which stalls the engine for a while.
 func (e *Engine) Verify() error {
 	e.mu.Lock()
 	defer e.unlock()

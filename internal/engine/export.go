@@ -15,6 +15,8 @@ import (
 // device reports to it in the middle of a step.
 type export struct {
 	pageSize, length int
+	// kvGroups is the number of layer groups. Recurrent state, if there is any, is one more.
+	kvGroups int
 
 	mu       sync.Mutex
 	progress KVProgress
@@ -25,19 +27,26 @@ type export struct {
 	advanced chan struct{}
 }
 
-func newExport(layouts []backend.KVLayout, length int) *export {
-	x := &export{pageSize: layouts[0].PageSize, length: length}
+func newExport(layouts []backend.KVLayout, state backend.StatePool, length int) *export {
+	x := &export{pageSize: layouts[0].PageSize, length: length, kvGroups: len(layouts)}
 	for _, layout := range layouts {
-		x.progress.Groups = append(x.progress.Groups, GroupProgress{Written: make([]int, layout.Layers)})
-		x.unwritten += layout.Layers
+		x.addGroup(layout.Layers)
+	}
+	if state != nil {
+		x.addGroup(state.Layout().Layers)
 	}
 	return x
+}
+
+func (x *export) addGroup(layers int) {
+	x.progress.Groups = append(x.progress.Groups, GroupProgress{Written: make([]int, layers)})
+	x.unwritten += layers
 }
 
 // launch records the page tables of a chunk, and the prefix that the cache supplied.
 func (x *export) launch(s *scheduler.Scheduler, q *scheduler.Sequence) {
 	x.mu.Lock()
-	for g := range x.progress.Groups {
+	for g := range x.kvGroups {
 		x.progress.Groups[g].Pages = slices.Clip(q.Pages(g))
 		x.progress.Groups[g].First = s.FirstPage(g, x.length)
 	}
@@ -46,7 +55,7 @@ func (x *export) launch(s *scheduler.Scheduler, q *scheduler.Sequence) {
 }
 
 func (x *export) allWritten(tokens int) {
-	for g := range x.progress.Groups {
+	for g := range x.kvGroups {
 		for layer := range x.progress.Groups[g].Written {
 			x.written(g, layer, tokens)
 		}
@@ -68,8 +77,28 @@ func (x *export) written(group, layer, tokens int) {
 	written[layer] = pages
 	if tokens == x.length {
 		x.unwritten--
-		x.progress.Complete = x.unwritten == 0
 	}
+	x.announce()
+}
+
+// stateWritten records that the last chunk has ended, so that no step changes the slot again.
+func (x *export) stateWritten(slot int32) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if len(x.progress.Groups) == x.kvGroups {
+		return
+	}
+	state := &x.progress.Groups[x.kvGroups]
+	state.Pages = []int32{slot}
+	for layer := range state.Written {
+		state.Written[layer] = 1
+	}
+	x.unwritten -= len(state.Written)
+	x.announce()
+}
+
+func (x *export) announce() {
+	x.progress.Complete = x.unwritten == 0
 	x.progress.version++
 	x.wake()
 }

@@ -57,7 +57,11 @@ func (f *flight) build(plan *scheduler.Batch) {
 			f.tables = append(f.tables, entry.Sequence.Pages(g))
 		}
 		pages := slices.Clip(f.tables[len(f.tables)-len(e.layouts):])
-		b.Sequences = append(b.Sequences, backend.Sequence{Start: entry.Start, Len: entry.Len, Pages: pages})
+		sequence := backend.Sequence{Start: entry.Start, Len: entry.Len, Pages: pages, State: entry.State}
+		if entry.Sequence.Long() {
+			sequence.RopeOffset = e.config.LongRope.Offset
+		}
+		b.Sequences = append(b.Sequences, sequence)
 		f.parts = append(f.parts, part{
 			job: job, entry: entry, row: row, rowEnd: len(b.LogitRows), end: entry.Start + entry.Len, guesses: guesses,
 		})
@@ -135,6 +139,9 @@ func (p *part) deliver(rows []backend.Sampled) {
 	}
 	if job.export != nil {
 		job.export.allWritten(p.end)
+		if p.entry.Samples {
+			job.export.stateWritten(p.entry.State.Slot)
+		}
 	}
 	job.accept(p.entry, rows, p.guesses)
 	if job.drafter != nil && p.entry.Samples {

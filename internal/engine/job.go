@@ -55,7 +55,7 @@ func (e *Engine) newJob(request Request, role scheduler.Role) *Job {
 	switch role {
 	case scheduler.Prefill:
 		maxLength, timelineRole = j.arrived+1, stage.Prefill
-		j.export = newExport(e.layouts, j.arrived)
+		j.export = newExport(e.layouts, e.config.State.Pool, j.arrived)
 	case scheduler.Decode:
 		timelineRole = stage.Decode
 		j.granted = make(chan struct{})
@@ -109,7 +109,7 @@ func (j *Job) stateChanged() {
 	case scheduler.Running:
 		j.enter(j.phase(stage.PrefillForward, stage.DecodeForward), "")
 	case scheduler.Retracted:
-		j.enter(stage.Retracted, stage.DecodePages)
+		j.enter(stage.Retracted, j.cause())
 	case scheduler.Inflight:
 		j.enter(stage.PrefillTransfer, stage.Link)
 	}

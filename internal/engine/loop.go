@@ -11,7 +11,7 @@ import (
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 )
 
-var errLeak = errors.New("KV pages are held although no request is left")
+var errLeak = errors.New("KV pages or recurrent state are held although no request is left")
 
 // Run is the step loop. It returns nil once ctx has ended and the device is idle, or
 // the device's error. Either way every job then fails with [ErrStopped].
@@ -119,6 +119,7 @@ func (e *Engine) finish(f *flight) error {
 	}
 	e.progress.Add(1)
 	size := f.plan.Size
+	f.plan.Abandoned = abandoned
 	duration, worthASignal := e.apply(f, sampled)
 	if size.PrefillTokens == 0 {
 		e.masks.decodeStep = duration

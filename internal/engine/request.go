@@ -44,7 +44,7 @@ type TokenMask interface {
 
 // Grant is the room that a decode worker has reserved for a prompt's KV.
 type Grant struct {
-	// Lacking has one entry for each layer group.
+	// Lacking has one entry for each layer group. Recurrent state is one more group, whose only page is a slot.
 	Lacking []PageRun
 }
 
@@ -58,7 +58,7 @@ type PageRun struct {
 
 // KVProgress is how much of a prompt's KV may be exported. The zero value is ready for AwaitKV.
 type KVProgress struct {
-	// Groups has one entry for each layer group.
+	// Groups are those of a [Grant].
 	Groups []GroupProgress
 	// Complete reports that every page of every layer is written.
 	Complete bool

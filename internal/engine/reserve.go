@@ -54,6 +54,9 @@ func (j *Job) AwaitGrant(ctx context.Context) (Grant, error) {
 		first, pages := j.sequence.Lacking(g)
 		grant.Lacking = append(grant.Lacking, PageRun{First: first, Pages: slices.Clip(pages)})
 	}
+	if j.engine.config.State.Pool != nil {
+		grant.Lacking = append(grant.Lacking, PageRun{Pages: []int32{j.sequence.StateSlot()}})
+	}
 	return grant, nil
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/baton-serving/baton/internal/engine/kvcache"
 	"github.com/baton-serving/baton/internal/engine/loadreport"
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 )
@@ -12,6 +13,8 @@ type Stats struct {
 	scheduler.Load
 	// Pools has one entry for each layer group.
 	Pools []scheduler.PoolUsage
+	// State counts the slots of recurrent state. The evictable ones are snapshots.
+	State kvcache.Usage
 
 	// Stepping reports that a step is under way. Progress then moves with every layer.
 	Stepping bool
@@ -51,6 +54,7 @@ func (e *Engine) Stats() Stats {
 	stats := Stats{
 		Load:              e.scheduler.Load(),
 		Pools:             e.scheduler.AppendPools(nil),
+		State:             e.scheduler.StateUsage(),
 		Stepping:          e.launched > 0,
 		Progress:          e.progress.Load(),
 		Steps:             e.steps,

@@ -56,6 +56,12 @@ type Config struct {
 	MaxWaitingRequests int
 	SpeculativeNgram   int
 
+	// For a model with recurrent layers: the slots of state, their memory as a multiple of
+	// the KV pool's, and the tokens between snapshots.
+	MaxMambaCacheSize    int
+	MambaFullMemoryRatio float64
+	MambaTrackInterval   int
+
 	// DrainTimeout is how long running requests may go on before they are handed over.
 	DrainTimeout time.Duration
 	// DrainLimit is how long routers may hold a drain. It is raised to DrainTimeout.
@@ -103,6 +109,8 @@ func (c Config) Validate() error {
 		member.CheckRange("max-running-requests", c.MaxRunningRequests, 1<<16),
 		member.CheckRange("max-waiting-requests", c.MaxWaitingRequests, 1<<20),
 		member.CheckRange("speculative-ngram", c.SpeculativeNgram, 32),
+		member.CheckRange("max-mamba-cache-size", c.MaxMambaCacheSize, maxStateSlots),
+		member.CheckRange("mamba-track-interval", c.MambaTrackInterval, 1<<24),
 		member.CheckRange("stall-timeout", c.StallTimeout, math.MaxInt64),
 		c.node("").Validate(),
 	)
@@ -111,6 +119,9 @@ func (c Config) Validate() error {
 	}
 	if f := c.MemoryShare; !(f >= 0 && f <= 1) {
 		problems = append(problems, fmt.Errorf("--memory-share must be between 0 and 1, got %v", f))
+	}
+	if r := c.MambaFullMemoryRatio; !(r >= 0 && r <= 1000) {
+		problems = append(problems, fmt.Errorf("--mamba-full-memory-ratio must be between 0 and 1000, got %v", r))
 	}
 	return errors.Join(problems...)
 }

@@ -18,6 +18,9 @@ type Fit struct {
 	ModelBytes, KVBytes int64
 	// Tokens is the size of the KV pool, and Longest that of the longest sequence.
 	Tokens, Longest int
+	// StateSlots is the size of the pool of recurrent state, and StateBytes is counted as KVBytes is.
+	StateSlots int
+	StateBytes int64
 }
 
 // Estimate sizes a worker without a device or any weights, or returns the error with which it would

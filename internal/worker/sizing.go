@@ -24,6 +24,8 @@ const (
 	// Rows beyond one for each sequence serve prompt logprobs and speculation. Each is as
 	// wide as the vocabulary, which bounds how many are worth their memory.
 	minLogitRows, maxSpareLogitRows = 64, 256
+
+	maxStateSlots = 1 << 16
 )
 
 // Plan is how a worker will use its device. Like the device's free memory, its bytes are those of all ranks together.

@@ -48,3 +48,9 @@ func Extend(hashes []uint64, salt string, tokens []int32, pageSize int) []uint64
 	}
 	return hashes
 }
+
+// Snapshot stands, in a cache's set of hashes, for the recurrent state at the end of the page with the given hash.
+func Snapshot(page uint64) uint64 { return page ^ 0x9e3779b97f4a7c15 }
+
+// Long is the hash of a page in a sequence past the limit of LongRoPE, whose keys are rotated differently.
+func Long(page uint64) uint64 { return page ^ 0xc2b2ae3d27d4eb4f }

@@ -6,6 +6,9 @@
 // pool evicts its least recently used page without regard to the others. A node that
 // loses a page stays as a tombstone while anything hangs below it, and a prefix is usable
 // when every group still has the pages that the next token attends to.
+//
+// A model with recurrent layers also has a pool of slots. Each lease holds one, and the rest keep
+// snapshots: the state at the end of a node's page. A prefix is then usable only up to a snapshot.
 package kvcache
 
 // Group is the pool of one layer group.
@@ -26,6 +29,7 @@ type Usage struct {
 type Cache struct {
 	pageSize int
 	pools    []pool
+	slots    slotPool
 	tree     tree
 	// listed is the first full-attention group: a hash is reported to feeds while its
 	// node has that group's page. With none (-1), it is while the node exists.
@@ -36,9 +40,10 @@ type Cache struct {
 	runs []int    // scratch for Lookup
 }
 
-// New returns an empty cache.
-func New(pageSize int, groups []Group) *Cache {
+// New returns an empty cache. slots is 0 for a model without recurrent state.
+func New(pageSize int, groups []Group, slots int) *Cache {
 	c := &Cache{pageSize: pageSize, tree: newTree(pageSize, len(groups)), listed: -1, runs: make([]int, len(groups))}
+	c.slots = newSlotPool(slots)
 	for g, group := range groups {
 		c.pools = append(c.pools, newPool(group))
 		if group.Window == 0 && c.listed < 0 {
@@ -69,8 +74,13 @@ func (c *Cache) Usage(group int) Usage {
 // Available is how many pages of a group can be allocated.
 func (c *Cache) Available(group int) int { return c.pools[group].Pages - c.pools[group].used }
 
-// Flush frees every evictable page.
+// Flush frees every evictable page and snapshot.
 func (c *Cache) Flush() {
+	for slot := range int32(len(c.slots.slots)) {
+		if c.evictable(slot) {
+			c.prune(c.evictSnapshot(slot))
+		}
+	}
 	for g := range c.pools {
 		for c.pools[g].evictable > 0 {
 			c.evictOldest(g)
@@ -97,7 +107,11 @@ func (c *Cache) evictOldest(group int) {
 	p.disown(page)
 	*c.tree.page(id, group) = noPage
 	if group == c.listed {
-		c.publish(id, false)
+		c.publish(c.tree.nodes[id].hash, false)
+		if slot := c.tree.nodes[id].snapshot; c.evictable(slot) {
+			c.evictSnapshot(slot) // no lookup reaches it now
+			c.slots.evicted++
+		}
 	}
 	c.prune(id)
 }
@@ -110,7 +124,7 @@ func (c *Cache) attach(id nodeID, group int, page int32) {
 	switch {
 	case *slot == noPage:
 		if group == c.listed {
-			c.publish(id, true)
+			c.publish(c.tree.nodes[id].hash, true)
 		}
 	case p.pages[*slot].holders > 0:
 		return
@@ -125,7 +139,7 @@ func (c *Cache) attach(id nodeID, group int, page int32) {
 func (c *Cache) prune(id nodeID) {
 	for id != root && c.tree.bare(id) {
 		if c.listed < 0 {
-			c.publish(id, false)
+			c.publish(c.tree.nodes[id].hash, false)
 		}
 		id = c.tree.remove(id)
 	}

@@ -33,7 +33,7 @@ func expect(t *testing.T, c *Cache, key Key, want int) {
 }
 
 func TestEvictionTakesTheEndOfTheLeastRecentlyUsedPrefix(t *testing.T) {
-	c := New(2, []Group{{Pages: 5}})
+	c := New(2, []Group{{Pages: 5}}, 0)
 	store(t, c, text("aabbcc"))
 	store(t, c, text("xxyy"))
 	store(t, c, text("aa"))
@@ -47,7 +47,7 @@ func TestEvictionTakesTheEndOfTheLeastRecentlyUsedPrefix(t *testing.T) {
 }
 
 func TestEqualHashesAreNotEnoughForAHit(t *testing.T) {
-	c := New(2, []Group{{Pages: 8}})
+	c := New(2, []Group{{Pages: 8}}, 0)
 	forged := func(salt, letters string) Key {
 		return Key{Salt: salt, Tokens: []int32(letters), Hashes: []uint64{1, 2}}
 	}
@@ -62,7 +62,7 @@ func TestEqualHashesAreNotEnoughForAHit(t *testing.T) {
 }
 
 func TestAMatchNeedsAWholeWindowAfterTheLastTombstone(t *testing.T) {
-	c := New(1, []Group{{Pages: 20}, {Pages: 4, Window: 3}})
+	c := New(1, []Group{{Pages: 20}, {Pages: 4, Window: 3}}, 0)
 	store(t, c, text("abcdefgh")) // the window pool ends up with e, f, g and h
 	expect(t, c, text("abcdefgh"), 8)
 	expect(t, c, text("abcdef"), 6)
@@ -72,7 +72,7 @@ func TestAMatchNeedsAWholeWindowAfterTheLastTombstone(t *testing.T) {
 }
 
 func TestADuplicateOutlivesThePageThatWasOfferedFirst(t *testing.T) {
-	c, key := New(2, []Group{{Pages: 4}}), text("aabb")
+	c, key := New(2, []Group{{Pages: 4}}, 0), text("aabb")
 	var leases []*Lease
 	for range 2 {
 		leases = append(leases, c.Acquire(Match{}, 4))
@@ -87,7 +87,7 @@ func TestADuplicateOutlivesThePageThatWasOfferedFirst(t *testing.T) {
 }
 
 func TestAReaderThatFallsBehindGetsASnapshot(t *testing.T) {
-	c := New(1, []Group{{Pages: 2}})
+	c := New(1, []Group{{Pages: 2}}, 0)
 	feed := c.Subscribe()
 	feed.Drain()
 	store(t, c, text("a"))
@@ -106,7 +106,7 @@ func TestAReaderThatFallsBehindGetsASnapshot(t *testing.T) {
 }
 
 func TestVerifyFindsALeakedLease(t *testing.T) {
-	c := New(2, []Group{{Pages: 4}})
+	c := New(2, []Group{{Pages: 4}}, 0)
 	lease := c.Acquire(Match{}, 2)
 	c.Grow(lease, 0, 2)
 	if c.Verify([]*Lease{lease}) != nil || c.Verify(nil) == nil {

@@ -3,9 +3,12 @@ package kvcache
 import (
 	"cmp"
 	"slices"
+
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
 )
 
-// Update changes a reader's copy of the set of cached page hashes.
+// Update changes a reader's copy of the set of cached page hashes. The set also has
+// [pagehash.Snapshot] of each page at whose end the recurrent state is cached.
 type Update struct {
 	// Snapshot says to empty the set first.
 	Snapshot bool
@@ -42,7 +45,7 @@ func (f *Feed) Close() {
 func (f *Feed) Drain() (update Update, ok bool) {
 	if f.stale {
 		f.stale = false
-		return Update{Snapshot: true, Stored: f.cache.snapshot()}, true
+		return Update{Snapshot: true, Stored: f.cache.hashes()}, true
 	}
 	// A hash's changes alternate, so they cancel unless one kind is in the majority.
 	slices.SortFunc(f.changes, func(a, b change) int { return cmp.Compare(a.hash, b.hash) })
@@ -67,23 +70,26 @@ func (f *Feed) Drain() (update Update, ok bool) {
 	return update, len(update.Stored)+len(update.Removed) > 0
 }
 
-func (c *Cache) publish(id nodeID, stored bool) {
+func (c *Cache) publish(hash uint64, stored bool) {
 	for _, feed := range c.feeds {
 		switch {
 		case feed.stale:
-		case len(feed.changes) >= 2*c.pools[0].Pages: // a snapshot is shorter by now
+		case len(feed.changes) >= 2*(c.pools[0].Pages+len(c.slots.slots)): // a snapshot is shorter by now
 			feed.stale, feed.changes = true, feed.changes[:0]
 		default:
-			feed.changes = append(feed.changes, change{c.tree.nodes[id].hash, stored})
+			feed.changes = append(feed.changes, change{hash, stored})
 		}
 	}
 }
 
-func (c *Cache) snapshot() []uint64 {
+func (c *Cache) hashes() []uint64 {
 	hashes := make([]uint64, 0, len(c.tree.byHash))
 	for hash, id := range c.tree.byHash {
 		if c.listed < 0 || *c.tree.page(id, c.listed) != noPage {
 			hashes = append(hashes, hash)
+		}
+		if c.tree.nodes[id].snapshot != noSlot {
+			hashes = append(hashes, pagehash.Snapshot(hash))
 		}
 	}
 	slices.Sort(hashes)

@@ -1,8 +1,9 @@
 package kvcache
 
-// Lease is the pages that one sequence holds.
+// Lease is the pages and slots that one sequence holds.
 type Lease struct {
 	tables []table
+	slots  heldSlots
 	// The first offered pages are in the tree, and tip is the node of the last.
 	offered int
 	tip     nodeID
@@ -27,6 +28,7 @@ func (l *Lease) Matched(group int) int { return l.tables[group].matched }
 func (l *Lease) Held(group int) int { return len(l.tables[group].pages) - l.tables[group].first }
 
 // Acquire pins the pages of a match. The lease can grow to maxTokens without allocating memory.
+// In a cache with slots, one must be available.
 func (c *Cache) Acquire(match Match, maxTokens int) *Lease {
 	lease := &Lease{tables: make([]table, len(c.pools)), offered: len(match.path)}
 	for g := range c.pools {
@@ -43,6 +45,7 @@ func (c *Cache) Acquire(match Match, maxTokens int) *Lease {
 		lease.tip = match.path[lease.offered-1]
 	}
 	c.tree.nodes[lease.tip].pins++
+	lease.slots = c.acquireSlots(match)
 	return lease
 }
 
@@ -76,7 +79,7 @@ func (c *Cache) Offer(lease *Lease, key *Key, written int) {
 			}
 			id = c.tree.add(lease.tip, key, lease.offered)
 			if c.listed < 0 {
-				c.publish(id, true)
+				c.publish(c.tree.nodes[id].hash, true)
 			}
 		}
 		c.tree.nodes[id].pins++
@@ -98,6 +101,7 @@ func (c *Cache) Release(lease *Lease) { c.release(lease, false) }
 func (c *Cache) ReleaseCold(lease *Lease) { c.release(lease, true) }
 
 func (c *Cache) release(lease *Lease, cold bool) {
+	c.releaseSlots(lease)
 	for g, t := range lease.tables {
 		p := &c.pools[g]
 		id, coldest := lease.tip, p.head()

@@ -5,14 +5,18 @@ package kvcache
 type Match struct {
 	// Position is where computing would go on.
 	Position int
-	path     []nodeID
+	// Branch is as far as the pages would allow. Position is less for want of a snapshot.
+	Branch int
+	path   []nodeID
+	// resumes says that the sequence starts from the snapshot of the path's last node.
+	resumes bool
 }
 
 // Lookup finds the longest prefix, of at most limit tokens, from which computing can go on.
 func (c *Cache) Lookup(key *Key, limit int) Match {
 	path := c.walk(key, limit)
 	clear(c.runs) // for each group, how many pages in a row end at this node
-	depth := 0
+	depth, branch := 0, 0
 	for index, id := range path {
 		usable := true
 		for g := range c.pools {
@@ -21,17 +25,22 @@ func (c *Cache) Lookup(key *Key, limit int) Match {
 			}
 			usable = usable && c.runs[g] >= index+1-c.FirstPage(g, (index+1)*c.pageSize)
 		}
-		if usable {
-			depth = index + 1
+		if !usable {
+			continue
+		}
+		branch = index + 1
+		if !c.recurrent() || c.tree.nodes[id].snapshot != noSlot {
+			depth = branch
 		}
 	}
-	return Match{Position: depth * c.pageSize, path: path[:depth]}
+	return Match{Position: depth * c.pageSize, Branch: branch * c.pageSize, path: path[:depth], resumes: c.recurrent() && depth > 0}
 }
 
 // LookupAt finds what the cache can contribute to going on from position, when the
-// rest will be imported. Tombstones matter less here: each group gives what it has.
+// rest will be imported. Tombstones matter less here: each group gives what it has. Recurrent
+// state is always imported.
 func (c *Cache) LookupAt(key *Key, position int) Match {
-	return Match{Position: position, path: c.walk(key, position)}
+	return Match{Position: position, Branch: position, path: c.walk(key, position)}
 }
 
 // walk follows the key down the tree as far as full attention could use it.

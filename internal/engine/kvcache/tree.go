@@ -14,6 +14,16 @@ type Key struct {
 	Tokens []int32
 	// Hashes are those of package pagehash. The cache fills in any that are missing.
 	Hashes []uint64
+	// Long keeps the pages apart from those of keys that are not: see [pagehash.Long].
+	Long bool
+}
+
+// Hash is what the cache knows the page at index by.
+func (k *Key) Hash(index int) uint64 {
+	if k.Long {
+		return pagehash.Long(k.Hashes[index])
+	}
+	return k.Hashes[index]
 }
 
 // pages returns how many pages of the key have a hash.
@@ -32,6 +42,8 @@ type node struct {
 	parent nodeID
 	// pins counts the children, and the leases whose offered pages end here.
 	pins int32
+	// snapshot is the slot with the recurrent state after the page, or noSlot.
+	snapshot int32
 }
 
 // tree keeps its nodes in flat arrays without pointers, which the collector need not scan.
@@ -56,7 +68,7 @@ func (t *tree) page(id nodeID, group int) *int32 { return &t.pages[int(id)*t.gro
 // child finds the node for the key's page index below parent. The hash only proposes:
 // parent, tokens and salt decide. taken reports a node with the hash, matching or not.
 func (t *tree) child(parent nodeID, key *Key, index int) (id nodeID, taken bool) {
-	id, taken = t.byHash[key.Hashes[index]]
+	id, taken = t.byHash[key.Hash(index)]
 	if !taken || t.nodes[id].parent != parent || parent == root && t.salts[id] != key.Salt {
 		return root, taken
 	}
@@ -72,9 +84,9 @@ func (t *tree) span(tokens []int32, index int) []int32 {
 
 func (t *tree) add(parent nodeID, key *Key, index int) nodeID {
 	id := t.newNode()
-	t.nodes[id] = node{hash: key.Hashes[index], parent: parent}
+	t.nodes[id] = node{hash: key.Hash(index), parent: parent, snapshot: noSlot}
 	t.nodes[parent].pins++
-	t.byHash[key.Hashes[index]] = id
+	t.byHash[key.Hash(index)] = id
 	if parent == root && key.Salt != "" {
 		t.salts[id] = key.Salt
 	}
@@ -93,21 +105,21 @@ func (t *tree) newNode() nodeID {
 		t.unused = t.unused[:last]
 		return id
 	}
-	t.nodes = append(t.nodes, node{})
+	t.nodes = append(t.nodes, node{snapshot: noSlot})
 	for range t.groups {
 		t.pages = append(t.pages, noPage)
 	}
 	return nodeID(len(t.nodes) - 1)
 }
 
-// bare reports a node with no page and no pin.
+// bare reports a node with no page, no snapshot and no pin.
 func (t *tree) bare(id nodeID) bool {
 	for g := range t.groups {
 		if *t.page(id, g) != noPage {
 			return false
 		}
 	}
-	return t.nodes[id].pins == 0
+	return t.nodes[id].pins == 0 && t.nodes[id].snapshot == noSlot
 }
 
 // remove deletes a bare node and returns its parent.

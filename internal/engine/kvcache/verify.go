@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Verify checks that every page is in exactly one state and that the tree agrees,
+// Verify checks that every page and slot is in exactly one state and that the tree agrees,
 // given all the live leases. It visits every page and node.
 func (c *Cache) Verify(leases []*Lease) error {
 	for g := range c.pools {
@@ -13,7 +13,48 @@ func (c *Cache) Verify(leases []*Lease) error {
 			return fmt.Errorf("group %d: %w", g, err)
 		}
 	}
-	return c.verifyTree(leases)
+	return errors.Join(c.verifySlots(leases), c.verifyTree(leases))
+}
+
+func (c *Cache) verifySlots(leases []*Lease) error {
+	if !c.recurrent() {
+		return nil
+	}
+	p := &c.slots
+	holders, free := make([]int32, len(p.slots)), make([]int, len(p.slots))
+	for _, lease := range leases {
+		for _, slot := range append([]int32{lease.slots.own}, lease.slots.writing...) {
+			if holders[slot]++; p.slots[slot].node != root {
+				return fmt.Errorf("slot %d is being written and is in the tree", slot)
+			}
+		}
+		if lease.slots.source != noSlot {
+			holders[lease.slots.source]++
+		}
+	}
+	for _, slot := range p.free {
+		free[slot]++
+	}
+	used := 0
+	for slot, state := range p.slots {
+		isFree := state.holders == 0 && state.node == root
+		switch {
+		case state.holders != holders[slot]:
+			return fmt.Errorf("slot %d counts %d holders and has %d", slot, state.holders, holders[slot])
+		case state.node == root && state.holders > 1:
+			return fmt.Errorf("private slot %d has %d holders", slot, state.holders)
+		case state.node != root && c.tree.nodes[state.node].snapshot != int32(slot):
+			return fmt.Errorf("slot %d is not its node's", slot)
+		case free[slot] > 1 || isFree != (free[slot] == 1):
+			return fmt.Errorf("slot %d is %+v and is listed as free %d times", slot, state, free[slot])
+		case state.holders > 0:
+			used++
+		}
+	}
+	if used != p.used {
+		return fmt.Errorf("%d slots are used and %d counted", used, p.used)
+	}
+	return nil
 }
 
 func (c *Cache) verifyHolders(group int, leases []*Lease) error {
@@ -79,6 +120,9 @@ func (c *Cache) verifyTree(leases []*Lease) error {
 		pins[t.nodes[id].parent]++
 		if t.bare(id) {
 			return fmt.Errorf("node %d has nothing to keep it", id)
+		}
+		if slot := t.nodes[id].snapshot; slot != noSlot && c.slots.slots[slot].node != id {
+			return fmt.Errorf("node %d names slot %d, which is not its own", id, slot)
 		}
 		for g := range c.pools {
 			if page := *t.page(id, g); page != noPage && c.pools[g].pages[page].node != id {

@@ -110,6 +110,8 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 		switch {
 		case !s.hasSlot(q):
 			s.block(q, NoSlot)
+		case !s.canHaveState(q):
+			s.block(q, NoState)
 		case closed:
 			s.block(q, NoPages)
 		case !q.imports() && !b.takes(q, q.missing), misses >= lookahead:
@@ -138,7 +140,7 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 func (s *Scheduler) readmit(b *Batch, c *class) {
 	for len(c.retracted) > 0 {
 		q := c.retracted[0]
-		if !s.hasSlot(q) || !b.hasRoomForPrefill() || !s.canHavePages(q) || !s.displaceFor(q) {
+		if !s.hasSlot(q) || !b.hasRoomForPrefill() || !s.canHaveState(q) || !s.canHavePages(q) || !s.displaceFor(q) {
 			return
 		}
 		c.retracted = slices.Delete(c.retracted, 0, 1)
@@ -175,6 +177,7 @@ func overtake(ahead []*Sequence) (starving bool) {
 // measureSpare finds the room that is left for a class once the admitted have grown as
 // expected. Online admission leaves none for offline work to grow into.
 func (s *Scheduler) measureSpare(c *class) {
+	s.measureState()
 	for g := range s.groups {
 		group := &s.groups[g]
 		group.spare, group.displaceable, group.pinned = s.room(g), 0, 0
@@ -232,19 +235,31 @@ func (s *Scheduler) affordable(q *Sequence) bool {
 }
 
 // prefixUnderWay reports that a running prefill is about to offer the first page that q
-// lacks. Waiting for it is what lets the choices of one request share a prefill. A prefill
+// lacks, or a later snapshot. Waiting for it is what lets the choices of one request share a prefill. A prefill
 // that takes its turn after q's would hold q up, and does not count.
 func (s *Scheduler) prefixUnderWay(q *Sequence) bool {
-	page := q.quote.match.Position / s.config.PageSize
-	end := (page + 1) * s.config.PageSize
-	if q.imports() || q.Score || end >= q.Length || page >= len(q.Key.Hashes) {
+	if q.imports() || q.Score {
 		return false
 	}
+	match := q.quote.match
+	nextPage := match.Branch + s.config.PageSize
 	return slices.ContainsFunc(s.running, func(other *Sequence) bool {
-		return other.done < end && end <= other.prefillEnd &&
-			page < len(other.Key.Hashes) && other.Key.Hashes[page] == q.Key.Hashes[page] &&
-			(other.launched >= end || !passes(q, other))
+		// comes reports that other will soon have computed its first tokens.
+		comes := func(tokens int) bool {
+			return other.done < tokens && tokens <= other.prefillEnd && (other.launched >= tokens || !passes(q, other))
+		}
+		if nextPage < q.Length && comes(nextPage) && s.sharePrefix(q, other, nextPage) {
+			return true
+		}
+		branch := other.recurrent.branch
+		return match.Position < branch && branch <= match.Branch && comes(branch+1) && s.sharePrefix(q, other, branch)
 	})
+}
+
+// sharePrefix reports that two sequences have the same pages up to end.
+func (s *Scheduler) sharePrefix(a, b *Sequence, end int) bool {
+	page := end/s.config.PageSize - 1
+	return page < min(len(a.Key.Hashes), len(b.Key.Hashes)) && a.Key.Hash(page) == b.Key.Hash(page)
 }
 
 // start gives a sequence that fits its pages.
@@ -255,10 +270,14 @@ func (s *Scheduler) start(b *Batch, q *Sequence) {
 			s.groups[g].pinned += s.initialCharge(q, g)
 		}
 	}
+	if q.Offline && q.pins() {
+		s.state.pinned++
+	}
 	q.promoted = false
 	match := q.quote.match
 	q.lease = s.cache.Acquire(match, q.MaxLength)
 	s.epoch++
+	s.startState(q, match)
 	for g := range s.groups {
 		s.charge(q, g, s.initialCharge(q, g))
 	}

@@ -3,6 +3,8 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+
+	"github.com/baton-serving/baton/internal/backend"
 )
 
 // contextPools bounds the tokens that a step's long sequences attend to, in multiples of the
@@ -13,7 +15,10 @@ const contextPools = 2
 type Batch struct {
 	Entries []Entry
 	Size
+	// Abandoned is set by the driver before Finish, if the step was cut short.
+	Abandoned bool
 
+	snapshots []backend.Snapshot // backs those of the entries
 	// What is left of the step's budgets.
 	tokens, prefill, rows, entries, context int
 	// youngest is the latest arrival among the prefills in the batch.
@@ -51,6 +56,8 @@ type Entry struct {
 	// Draft is how many of the last tokens are guesses. The driver sets Accepted to the
 	// number that proved right, each of which adds one more token.
 	Draft, Accepted int
+	// State is zero for a model without recurrent layers.
+	State backend.State
 }
 
 // Schedule returns the next batch, or nil if nothing can run until something else happens.
@@ -67,12 +74,13 @@ func (s *Scheduler) Schedule() *Batch {
 	b := &s.batches[s.scheduled%len(s.batches)]
 	clear(b.Entries)
 	*b = Batch{
-		Entries: b.Entries[:0],
-		tokens:  s.config.StepTokens,
-		prefill: s.config.PrefillTokens,
-		rows:    s.config.LogitRows,
-		entries: s.config.MaxRunning,
-		context: contextPools * s.poolTokens(),
+		Entries:   b.Entries[:0],
+		snapshots: b.snapshots[:0],
+		tokens:    s.config.StepTokens,
+		prefill:   s.config.PrefillTokens,
+		rows:      s.config.LogitRows,
+		entries:   s.config.MaxRunning,
+		context:   contextPools * s.poolTokens(),
 	}
 	s.addOnline(b)
 	online := len(b.Entries)
@@ -84,6 +92,7 @@ func (s *Scheduler) Schedule() *Batch {
 	if len(b.Entries) == 0 {
 		return nil
 	}
+	s.planStates(b)
 	if b.DecodeSequences > 0 {
 		s.reserve = max(minReserve, s.reserve-reserveDecay)
 	}
@@ -155,7 +164,7 @@ func (s *Scheduler) add(b *Batch, entry Entry) {
 // addDraft extends a decoding entry. A guess is never worth a retraction.
 func (s *Scheduler) addDraft(b *Batch, entry *Entry) {
 	q := entry.Sequence
-	count := min(q.Draft, s.config.MaxDraft, b.tokens, b.rows, q.MaxLength-q.Length-1)
+	count := min(q.Draft, s.config.MaxDraft, b.tokens, b.rows, q.MaxLength-q.Length-1, q.ropeLimit-q.launched, s.revocable(entry.Start))
 	if count <= 0 || q.steps > 1 || entry.Start < q.prefillEnd {
 		return
 	}
@@ -185,6 +194,7 @@ func (s *Scheduler) Finish(b *Batch) {
 		entry := &b.Entries[i]
 		q := entry.Sequence
 		q.steps--
+		q.recurrent.spoiled = q.recurrent.spoiled || b.Abandoned
 		if q.state == Running {
 			s.advance(entry)
 		} else if q.steps == 0 {
@@ -212,8 +222,12 @@ func (s *Scheduler) advance(entry *Entry) {
 	if entry.Start < q.prefillEnd {
 		s.offer(q) // generated pages wait for the release, which keeps decode steps cheap
 	}
+	s.keepSnapshots(entry)
 	s.slide(q)
 	switch {
+	case q.Length < q.MaxLength && q.outgrown():
+		s.running = remove(s.running, q)
+		s.requeue(q, NoBudget)
 	case q.Length < q.MaxLength:
 	case q.Role == Prefill:
 		s.parked = append(s.parked, q)

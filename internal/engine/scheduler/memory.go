@@ -132,6 +132,7 @@ func (s *Scheduler) offer(q *Sequence) {
 // release gives up a sequence's pages, leaving what they hold in the prefix cache.
 func (s *Scheduler) release(q *Sequence) {
 	s.offer(q)
+	s.leaveState(q)
 	for g := range s.groups {
 		s.charge(q, g, 0)
 	}
@@ -189,17 +190,22 @@ func (s *Scheduler) retract(q *Sequence) {
 		s.counters.RetractedSequences++
 		s.counters.RetractedTokens += uint64(q.done)
 	}
+	s.requeue(q, NoPages)
+}
 
+// requeue releases a sequence that is in no list, and queues it to be computed again.
+func (s *Scheduler) requeue(q *Sequence, obstacle Obstacle) {
 	if q.lost = max(q.lost, q.done); q.done >= q.prefillEnd {
 		q.lost = q.Length
 	}
 	s.release(q)
+	s.setRope(q)
 	s.tally(q, -1)
 	q.missing = q.Length
 	s.tally(q, +1)
 	c := s.classOf(q)
 	c.retracted = insert(c.retracted, q, compareAge)
-	q.obstacle = NoPages
+	q.obstacle = obstacle
 	s.move(q, Retracted)
 }
 

@@ -66,12 +66,12 @@ func (s *Scheduler) mayPin(q *Sequence) bool {
 	return true
 }
 
-// displaceFor retracts offline work until q has its pages and its slot, and leaves q with a
+// displaceFor retracts offline work until q has its pages, its state and its slot, and leaves q with a
 // fresh quote. It reports false if that must wait for a launched step.
 func (s *Scheduler) displaceFor(q *Sequence) bool {
 	for {
 		useful := (*Sequence).displaceable
-		if s.affordable(q) {
+		if s.affordable(q) && s.hasState() {
 			if q.imports() || s.freeSlots() > 0 {
 				return true
 			}

@@ -26,6 +26,12 @@ var (
 type Config struct {
 	PageSize int
 	Groups   []kvcache.Group
+	// StateSlots, unless 0, is the size of the pool of recurrent state. A sequence with pages has one slot.
+	StateSlots int
+	// SnapshotInterval, unless 0, replaces DefaultSnapshotInterval.
+	SnapshotInterval int
+	// LongAfter, unless 0, is the limit of LongRoPE: see [Sequence.Long].
+	LongAfter int
 	// StepTokens bounds a batch, and PrefillTokens, unless 0, the prefill within it.
 	StepTokens, PrefillTokens int
 	MaxRunning                int
@@ -53,6 +59,7 @@ type Scheduler struct {
 	config Config
 	cache  *kvcache.Cache
 	groups []group
+	state  statePool
 	// widestWindow is the most positions that a token attends to.
 	widestWindow int
 
@@ -113,7 +120,8 @@ func New(config Config) *Scheduler {
 	}
 	// Every running sequence must be able to decode in every step.
 	config.MaxRunning = min(config.MaxRunning, config.StepTokens, config.LogitRows)
-	s := &Scheduler{config: config, cache: kvcache.New(config.PageSize, config.Groups), reserve: initialReserve, epoch: 1}
+	s := &Scheduler{config: config, state: newStatePool(config), reserve: initialReserve, epoch: 1}
+	s.cache = kvcache.New(config.PageSize, config.Groups, config.StateSlots)
 	s.offline.offline = true
 	for _, pool := range config.Groups {
 		s.groups = append(s.groups, s.newGroup(pool))
@@ -157,7 +165,8 @@ func (s *Scheduler) Add(q *Sequence) error {
 		return ErrQueueFull
 	}
 	s.arrivals++
-	q.arrival = s.arrivals
+	q.arrival, q.prompt = s.arrivals, q.Length
+	s.setRope(q)
 	counts := make([]int, 2*len(s.groups))
 	q.charged, q.quote.shared = counts[:len(s.groups)], counts[len(s.groups):]
 	c := s.classOf(q)
@@ -183,9 +192,13 @@ func (s *Scheduler) Commit(q *Sequence) {
 	q.Length++
 	s.tally(q, +1)
 	s.offer(q)
-	if q.Length == q.MaxLength {
+	q.importedState()
+	switch {
+	case q.Length == q.MaxLength:
 		s.end(q)
-	} else {
+	case q.outgrown():
+		s.requeue(q, NoBudget)
+	default:
 		s.committed = insert(s.committed, q, compareUrgency)
 		q.obstacle = NoBudget
 		s.move(q, Waiting)

@@ -39,6 +39,7 @@ const (
 	NoBudget Obstacle = iota // tokens in a step, or the step that is running
 	NoSlot
 	NoPages
+	NoState // a slot of recurrent state; NoSlot is a place in the batch
 )
 
 // Sequence is one request. Its driver sets the exported fields and passes it to Add.
@@ -82,6 +83,12 @@ type Sequence struct {
 	// charged is, for each group, how many pages are set aside for the sequence.
 	charged []int
 	quote   quote
+	// recurrent is set anew whenever the sequence gets pages.
+	recurrent recurrentState
+	// prompt is the Length at Add.
+	prompt int
+	// ropeLimit is the Length beyond which the KV so far is of no use.
+	ropeLimit int
 
 	// KV is written up to done, and launched steps will write it up to launched.
 	// Positions before prefillEnd are prefill, and those before lost were here before.
@@ -117,7 +124,7 @@ func (q *Sequence) Lacking(group int) (first int, pages []int32) {
 // A step that checks a draft leaves launched past Length, so the next must wait for it.
 func (q *Sequence) decodable() bool {
 	length := q.Length + q.unsampled
-	return !q.paused && q.launched >= q.prefillEnd && q.launched < length && length < q.MaxLength
+	return !q.paused && q.launched >= q.prefillEnd && q.launched < length && length < q.MaxLength && length <= q.ropeLimit
 }
 
 // compareUrgency orders sequences by class, by priority, and then by age.

@@ -147,6 +147,9 @@ func (s *Scheduler) Counters() Counters { return s.counters }
 // Usage is the state of a group's pool, in pages.
 func (s *Scheduler) Usage(group int) kvcache.Usage { return s.cache.Usage(group) }
 
+// StateUsage is the state of the pool of recurrent state, in slots. The evictable ones are snapshots.
+func (s *Scheduler) StateUsage() kvcache.Usage { return s.cache.SlotUsage() }
+
 // AppendPools appends the state of each group's pool to a buffer, which may be nil.
 func (s *Scheduler) AppendPools(buffer []PoolUsage) []PoolUsage {
 	pageSize := s.config.PageSize
@@ -163,7 +166,7 @@ func (s *Scheduler) AppendPools(buffer []PoolUsage) []PoolUsage {
 	return buffer
 }
 
-// Leaks reports, in constant time, pages that are held although no sequence is left.
+// Leaks reports, in constant time, pages or state that are held although no sequence is left.
 func (s *Scheduler) Leaks() bool {
 	if s.unfinished+len(s.running)+len(s.committed)+len(s.parked) > 0 {
 		return false
@@ -173,10 +176,10 @@ func (s *Scheduler) Leaks() bool {
 			return true
 		}
 	}
-	return false
+	return s.StateUsage().Used > 0
 }
 
-// Verify checks the gauges, the charges and every page against the sequences.
+// Verify checks the gauges, the charges and every page and slot against the sequences.
 func (s *Scheduler) Verify() error {
 	all := slices.Concat(s.online.queue, s.online.retracted, s.offline.queue, s.offline.retracted, s.parked, s.committed, s.running)
 	var recount Scheduler
