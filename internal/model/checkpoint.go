@@ -1,5 +1,7 @@
 // Package model reads a checkpoint folder and describes its forward pass to a backend.
 //
+// A family reads config.json into layers of parts, and each part asks a builder for its weights and buffers.
+//
 // [Open] checks the folder, [Checkpoint.Load] puts the weights on a device, and
 // [Model.Attach] binds the KV pools that the caller sized from the memory left over.
 // [Model.CheckWeights] and [Model.ReplaceWeights] later put other weights in the same memory.
@@ -9,13 +11,9 @@ package model
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"runtime/debug"
-	"strings"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/baton-serving/baton/internal/backend"
 )
@@ -71,18 +69,10 @@ type Checkpoint struct {
 	format       LoadFormat
 	config       *config
 	matrixValues int64
+	vectorValues int64
 	matrices     []backend.MatrixShape
 	// surveyedBytes is WeightBytes, unless a caller has corrected that.
 	surveyedBytes int64
-}
-
-// Fingerprint identifies what a model computes. It does not depend on how the
-// checkpoint was spelt or sharded, nor on the context length.
-type Fingerprint struct {
-	Weights          string
-	PositionEncoding string
-	// Architecture covers the rest of the configuration that changes logits.
-	Architecture string
 }
 
 // Open reads a folder's configuration and checks its tensors against it, from their headers alone.
@@ -99,7 +89,7 @@ func Open(dir string, opts Options) (*Checkpoint, error) {
 	}
 	c := &Checkpoint{
 		Architecture:  config.family,
-		Vocab:         config.Vocab,
+		Vocab:         config.vocab,
 		ContextLength: cmp.Or(opts.ContextLength, config.maxPositions),
 		dir:           dir,
 		format:        cmp.Or(opts.LoadFormat, Safetensors),
@@ -127,13 +117,13 @@ func (c *Checkpoint) survey(quantizationFlag string) error {
 		return err
 	}
 	defer source.close()
-	s := &survey{source: source}
-	builder{c.config, s}.model()
+	s := &survey{source: source, counted: map[string]bool{}}
+	c.config.build(s)
 	if s.err != nil {
 		return s.err
 	}
-	c.matrixValues, c.matrices = s.matrixValues, s.matrices
-	c.Parameters = s.matrixValues + s.vectorValues
+	c.matrixValues, c.vectorValues, c.matrices = s.matrixValues, s.vectorValues, s.matrices
+	c.Parameters = s.parameters
 	c.DType = s.tableType
 	c.WeightBytes = s.matrixBytes + 4*s.vectorValues
 	c.surveyedBytes = c.WeightBytes
@@ -145,22 +135,37 @@ func (c *Checkpoint) survey(quantizationFlag string) error {
 }
 
 // BiasedKeys reports that the model adds a bias to its keys, and does not normalize them afterwards.
-func (c *Checkpoint) BiasedKeys() bool { return c.config.QKVBias && !c.config.HeadNorms }
+func (c *Checkpoint) BiasedKeys() bool { return c.config.plan.biasedKeys }
 
 // KVLayouts has the layout of each layer group: the full-attention layers, if any,
 // and then the window layers, if any.
-func (c *Checkpoint) KVLayouts(pageSize int) []backend.KVLayout { return c.config.kvLayouts(pageSize) }
+func (c *Checkpoint) KVLayouts(pageSize int) []backend.KVLayout {
+	return c.config.plan.kvLayouts(pageSize, c.config.kvType)
+}
+
+// StateLayout is the shape of the recurrent layers' state. It is zero if there are none.
+func (c *Checkpoint) StateLayout() backend.StateLayout { return c.config.plan.state }
+
+// LongRope reports that a sequence of more than after tokens has another encoding at every
+// position, and needs offset as its [backend.Sequence.RopeOffset]. Both are 0 for most models.
+func (c *Checkpoint) LongRope() (after, offset int) {
+	offset = c.config.plan.groups[0].rope.longOffset()
+	if offset >= c.ContextLength {
+		return 0, 0
+	}
+	return offset, offset
+}
 
 // DeviceBytes estimates what Load allocates: weights, RoPE tables and activations.
 func (c *Checkpoint) DeviceBytes(q backend.Quantization, limits backend.Limits) int64 {
 	total := c.WeightBytes
 	if q == backend.QuantizeInt8 {
 		const valuesPerScale = 32 // at the finest; a scale is a float32
-		total = c.matrixValues + 4*(c.matrixValues/valuesPerScale+c.Parameters-c.matrixValues)
+		total = c.matrixValues + 4*(c.matrixValues/valuesPerScale+c.vectorValues)
 	}
-	total += 4 * int64(len(c.config.groups())*limits.Context*c.config.HeadDim)
-	for _, b := range c.config.buffers(new(activations), limits) {
-		total += 4 * int64(b.rows*b.cols)
+	total += 4 * c.config.plan.ropeValues(limits.Context)
+	for _, b := range c.config.plan.bufferShapes(limits) {
+		total += 4 * int64(b.Rows*b.Cols)
 	}
 	return total
 }
@@ -174,72 +179,32 @@ func (c *Checkpoint) Load(device backend.Device, limits backend.Limits) (*Model,
 	// Staging copies should neither stay resident nor count against the KV pool.
 	defer debug.FreeOSMemory()
 
-	m, err := c.loadWeights(device)
+	m, err := c.loadWeights(device, limits)
 	if err != nil {
 		return nil, err
 	}
 	m.context = limits.Context
-	if err := m.loadRope(device, limits.Context); err != nil {
+	if err := m.loadRope(limits.Context); err != nil {
 		return nil, err
-	}
-	for _, b := range c.config.buffers(&m.x, limits) {
-		if *b.dst, err = device.NewBuffer(b.kind, b.rows, b.cols); err != nil {
-			return nil, fmt.Errorf("allocate activations for %d rows: %w", b.rows, err)
-		}
 	}
 	return m, nil
 }
 
-func (c *Checkpoint) loadWeights(device backend.Device) (*Model, error) {
+func (c *Checkpoint) loadWeights(device backend.Device, limits backend.Limits) (*Model, error) {
 	source, err := c.openSource()
 	if err != nil {
 		return nil, err
 	}
 	defer source.close()
-	l := &loader{source: source, device: device}
+	l := &loader{source: source, device: device, limits: limits}
 	if c.Quantization != "" {
 		l.spare = max(minSpareBytes, c.WeightBytes/spareShare)
 	}
-	m := builder{c.config, l}.model()
+	m, _ := c.config.build(l)
 	if l.err != nil {
 		return nil, l.err
 	}
 	m.device, m.slots, m.quantization = device, l.slots, c.Quantization
-	m.Fingerprint, err = c.config.fingerprint(source.digest())
-	return m, err
-}
-
-func (m *Model) loadRope(device backend.Device, positions int) error {
-	tables := map[rope]backend.Vector{}
-	groups := m.config.groups()
-	for i := range m.layers {
-		attention := &m.layers[i].attention
-		r := groups[attention.Group].rope
-		if tables[r] == nil {
-			table, err := device.LoadVector(r.table(positions, m.config.HeadDim))
-			if err != nil {
-				return fmt.Errorf("load the RoPE table for %d positions: %w", positions, err)
-			}
-			tables[r] = table
-		}
-		attention.Rope = tables[r]
-	}
-	return nil
-}
-
-func (c *config) fingerprint(weights string) (Fingerprint, error) {
-	shape, err := json.Marshal(c.shape)
-	return Fingerprint{
-		Weights:          weights,
-		PositionEncoding: c.positionEncoding(),
-		Architecture:     fmt.Sprintf("xxh3:%016x", xxh3.Hash(shape)),
-	}, err
-}
-
-func (c *config) positionEncoding() string {
-	var encodings []string
-	for _, g := range c.groups() {
-		encodings = append(encodings, g.rope.String())
-	}
-	return strings.Join(encodings, "; ")
+	m.Fingerprint = c.config.fingerprint(source.digest())
+	return m, nil
 }

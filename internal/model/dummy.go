@@ -7,7 +7,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime/debug"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -75,8 +74,8 @@ func (d *dummy) read(w weight) (backend.Tensor, error) {
 	if s, _ := d.find(w); s.Packed() {
 		return d.packedRows(w.name, packedShape{s.Encoding, rows, cols}), nil
 	}
-	if strings.HasSuffix(w.name, "norm.weight") {
-		ones := bytes.Repeat([]byte{0x80, 0x3f}, cols)
+	if w.ones {
+		ones := bytes.Repeat([]byte{0x80, 0x3f}, rows*cols)
 		return backend.Tensor{DType: backend.BF16, Rows: rows, Cols: cols, Data: ones}, nil
 	}
 	return d.noiseRows(w, 0, rows), nil
@@ -84,7 +83,7 @@ func (d *dummy) read(w weight) (backend.Tensor, error) {
 
 func (d *dummy) noiseRows(w weight, first, count int) backend.Tensor {
 	_, cols := w.size()
-	from := 2 * ((int(xxh3.HashString(w.name)%noisePeriod) + first*cols) % noisePeriod)
+	from := 2 * ((int(xxh3.HashString(w.name)%noisePeriod) + w.columns.First + first*cols) % noisePeriod)
 	to := from + 2*count*cols
 	if to > len(d.noise) {
 		d.noise = bytes.Repeat(d.noise[:2*noisePeriod], to/(2*noisePeriod)+2)
@@ -105,13 +104,11 @@ func (d *dummy) packedRows(name string, s packedShape) backend.Tensor {
 }
 
 // stream serves only matrices that are not packed.
-func (d *dummy) stream(parts []weight, use func(rows backend.Tensor) error) error {
-	for _, w := range parts {
-		rows, cols := w.size()
-		for first, count := 0, pieceRows(cols); first < rows; first += count {
-			if err := use(d.noiseRows(w, first, min(count, rows-first))); err != nil {
-				return err
-			}
+func (d *dummy) stream(w weight, use func(rows backend.Tensor) error) error {
+	rows, cols := w.size()
+	for first, count := 0, pieceRows(cols); first < rows; first += count {
+		if err := use(d.noiseRows(w, first, min(count, rows-first))); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -20,8 +20,8 @@ type source interface {
 	leftover() error
 	// read returns a weight, as one row if it is a vector.
 	read(w weight) (backend.Tensor, error)
-	// stream reads weights that have been found, and hands use their rows in order, a piece at a time.
-	stream(parts []weight, use func(rows backend.Tensor) error) error
+	// stream reads a weight that has been found, and hands use its rows in order, a piece at a time.
+	stream(w weight, use func(rows backend.Tensor) error) error
 	// release gives back the memory of what has been read so far.
 	release()
 	// digest identifies everything that has been read.
@@ -33,6 +33,7 @@ type source interface {
 type loader struct {
 	source source
 	device backend.Device
+	limits backend.Limits
 	// spare is about how much memory to use beside the device's. It is 0 for no limit.
 	spare int64
 	// converted is how many bytes of packed tensors have been read since the last collection.
@@ -43,21 +44,45 @@ type loader struct {
 
 // slot is a matrix or a vector on a device, and the weights that it was made from.
 type slot struct {
-	parts  []weight
+	parts  stack
 	form   form
 	matrix backend.Matrix // or nil
 	vector backend.Vector
-	offset float32 // added to the values of a vector
+	derive derivation
 }
 
-func (l *loader) read(f form, parts []weight) ([]backend.Tensor, error) {
-	tensors := make([]backend.Tensor, len(parts))
-	for i, w := range parts {
+// streamMatrix hands use the rows of a matrix, each piece with the row at which it goes.
+func streamMatrix(src source, parts stack, use func(at int, rows backend.Tensor) error) error {
+	for _, w := range parts.weights() {
+		next := 0
+		err := src.stream(w, func(piece backend.Tensor) error {
+			for at, rows := range parts.place(w, piece, next) {
+				if err := use(at, rows); err != nil {
+					return err
+				}
+			}
+			next += piece.Rows
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) read(f form, parts stack) ([]backend.Tensor, error) {
+	whole := map[string]backend.Tensor{}
+	for _, w := range parts.weights() {
 		t, err := l.source.read(w)
 		if err != nil {
 			return nil, err
 		}
-		tensors[i] = l.give(f, t)
+		whole[w.name] = l.give(f, t)
+	}
+	tensors := make([]backend.Tensor, len(parts))
+	for i, slice := range parts {
+		_, tensors[i] = slice.within(whole[slice.name], 0)
 	}
 	return tensors, nil
 }
@@ -85,14 +110,14 @@ func (l *loader) collect() {
 }
 
 // load finds parts for put, unless something has failed, and then releases them.
-func (l *loader) load(parts []weight, put func(*slot) error) (s slot) {
+func (l *loader) load(parts stack, put func(*slot) error) (s slot) {
 	if l.err != nil {
 		return s
 	}
 	defer l.release()
 	var err error
 	s.parts = parts
-	if s.form, err = findMatrix(l.source, parts...); err == nil {
+	if s.form, err = findMatrix(l.source, parts); err == nil {
 		err = put(&s)
 	}
 	if err != nil {
@@ -103,14 +128,14 @@ func (l *loader) load(parts []weight, put func(*slot) error) (s slot) {
 }
 
 func (l *loader) table(w weight) backend.Matrix {
-	return l.loadMatrix([]weight{w}, func(t ...backend.Tensor) (backend.Matrix, error) { return l.device.LoadTable(t[0]) })
+	return l.loadMatrix(stackOf(w), func(t ...backend.Tensor) (backend.Matrix, error) { return l.device.LoadTable(t[0]) })
 }
 
-func (l *loader) matrix(split backend.Split, parts ...weight) backend.Matrix {
+func (l *loader) matrix(split backend.Split, parts stack) backend.Matrix {
 	return l.loadMatrix(parts, func(t ...backend.Tensor) (backend.Matrix, error) { return l.device.LoadMatrix(split, t...) })
 }
 
-func (l *loader) loadMatrix(parts []weight, put func(...backend.Tensor) (backend.Matrix, error)) backend.Matrix {
+func (l *loader) loadMatrix(parts stack, put func(...backend.Tensor) (backend.Matrix, error)) backend.Matrix {
 	return l.load(parts, func(s *slot) error {
 		if l.spare > 0 && s.form.bytes > 2*l.spare && len(parts) == 1 && !s.form.packed.Packed() {
 			return l.loadInPieces(s, put)
@@ -126,12 +151,12 @@ func (l *loader) loadMatrix(parts []weight, put func(...backend.Tensor) (backend
 // loadInPieces never has a matrix in memory twice: a 16-bit embedding can be most of a quantized model.
 // It loads zeros from pages that take no memory, and then overwrites them.
 func (l *loader) loadInPieces(s *slot, put func(...backend.Tensor) (backend.Matrix, error)) error {
-	stored, err := l.source.find(s.parts[0])
+	stored, err := l.source.find(s.parts[0].weight)
 	if err != nil {
 		return err
 	}
 	zeros := backend.Tensor{DType: stored.plain().DType}
-	zeros.Rows, zeros.Cols = s.parts[0].size()
+	zeros.Rows, zeros.Cols = s.parts.size()
 	if zeros.Data, err = unix.Mmap(-1, 0, int(s.form.bytes), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {
 		return err
 	}
@@ -139,15 +164,13 @@ func (l *loader) loadInPieces(s *slot, put func(...backend.Tensor) (backend.Matr
 	if s.matrix, err = put(zeros); err != nil {
 		return err
 	}
-	next := 0
-	return l.source.stream(s.parts, func(rows backend.Tensor) error {
+	return streamMatrix(l.source, s.parts, func(at int, rows backend.Tensor) error {
 		defer l.collect()
-		next += rows.Rows
-		return l.device.OverwriteRows(s.matrix, next-rows.Rows, l.give(s.form, rows))
+		return l.device.OverwriteRows(s.matrix, at, l.give(s.form, rows))
 	})
 }
 
-func (l *loader) experts(count int, parts func(int) []weight) backend.ExpertMatrices {
+func (l *loader) experts(count int, parts func(int) stack) backend.ExpertMatrices {
 	if l.err != nil {
 		return nil
 	}
@@ -170,32 +193,44 @@ func (l *loader) experts(count int, parts func(int) []weight) backend.ExpertMatr
 	return matrices
 }
 
-func (l *loader) vector(offset float32, parts ...weight) backend.Vector {
-	return l.load(parts, func(s *slot) error {
-		tensors, err := l.read(s.form, parts)
+func (l *loader) vector(derive derivation, parts ...weight) backend.Vector {
+	return l.load(stackOf(parts...), func(s *slot) error {
+		tensors, err := l.read(s.form, s.parts)
 		if err != nil {
 			return err
 		}
 		var values []float32
 		for _, t := range tensors {
-			values = appendValues(values, t, offset)
+			values = appendValues(values, t)
 		}
-		s.offset = offset
-		s.vector, err = l.device.LoadVector(values)
+		s.derive = derive
+		s.vector, err = l.device.LoadVector(derive.apply(values))
 		return err
 	}).vector
 }
 
-func appendValues(values []float32, t backend.Tensor, offset float32) []float32 {
-	for i := range t.Cols {
-		values = append(values, t.DType.Value(t.Data, i)+offset)
+func (l *loader) constant(values []float32) (v backend.Vector) {
+	if l.err == nil {
+		v, l.err = l.device.LoadVector(values)
 	}
-	return values
+	return v
 }
 
-func (w weight) size() (rows, cols int) {
-	if len(w.shape) == 1 {
-		return 1, w.shape[0]
+func (l *loader) buffer(kind backend.BufferKind, cols int) backend.Buffer {
+	if l.err != nil {
+		return nil
 	}
-	return w.shape[0], w.shape[1]
+	rows := bufferRows(kind, l.limits)
+	buffer, err := l.device.NewBuffer(kind, rows, cols)
+	if err != nil {
+		l.err = fmt.Errorf("allocate activations for %d rows: %w", rows, err)
+	}
+	return buffer
+}
+
+func appendValues(values []float32, t backend.Tensor) []float32 {
+	for i := range t.Rows * t.Cols {
+		values = append(values, t.DType.Value(t.Data, i))
+	}
+	return values
 }

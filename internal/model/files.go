@@ -19,8 +19,10 @@ type files struct {
 	set *safetensors.Set
 	// tensors is keyed by [weight] name, and has each expert apart.
 	tensors quant.Tensors
-	found   map[string]bool
-	quant   *quant.Config
+	// transposed has those of them whose data is not in the order of their shape.
+	transposed map[string]transposition
+	found      map[string]bool
+	quant      *quant.Config
 	// packed has the quantized weights that have been found, by name.
 	packed map[string]*quant.Matrix
 	// tiedCopy is a stored output head that the configuration ties to the embedding.
@@ -36,7 +38,7 @@ func openFiles(dir string, c *config) (*files, error) {
 		return nil, err
 	}
 	f := &files{
-		set: set, tensors: quant.Tensors{}, found: map[string]bool{},
+		set: set, tensors: quant.Tensors{}, transposed: map[string]transposition{}, found: map[string]bool{},
 		quant: c.quant, packed: map[string]*quant.Matrix{}, hash: xxh3.New(),
 	}
 	// A side file may have been left beside weights that were dequantized.
@@ -46,13 +48,11 @@ func openFiles(dir string, c *config) (*files, error) {
 			return nil, err
 		}
 	}
-	for _, stored := range slices.Sorted(maps.Keys(set.Tensors)) {
-		if err := f.add(set.Tensors[stored], c); err != nil {
-			_ = set.Close()
-			return nil, err
-		}
+	if err := f.addTensors(c); err != nil {
+		_ = set.Close()
+		return nil, err
 	}
-	if head, ok := f.tensors[headName]; ok && c.Tied {
+	if head, ok := f.tensors[headName]; ok && c.tied {
 		delete(f.tensors, headName)
 		if _, both := f.tensors[embeddingName]; both {
 			f.tiedCopy = &head
@@ -63,36 +63,23 @@ func openFiles(dir string, c *config) (*files, error) {
 	return f, nil
 }
 
-func (f *files) add(t safetensors.Tensor, c *config) error {
-	name := quant.PlainName(t.Name)
-	switch {
-	case strings.HasSuffix(name, "rotary_emb.inv_freq"): // saved by old versions, and recomputed by all
-		return nil
-	case c.family == "gemma3" && (strings.HasPrefix(name, "vision_tower.") || strings.HasPrefix(name, "multi_modal_projector.")):
-		return nil
-	case strings.HasSuffix(name, ".experts.gate_up_proj"):
-		return f.addExperts(t, "weight", c.Experts, c.ExpertIntermediate, c.Hidden, "gate_proj", "up_proj")
-	case strings.HasSuffix(name, ".experts.down_proj"):
-		return f.addExperts(t, "weight", c.Experts, c.Hidden, c.ExpertIntermediate, "down_proj")
-	case strings.HasSuffix(name, ".experts.gate_up_proj_scale_inv"):
-		return f.addExpertScales(t, c.Experts, "gate_proj", "up_proj")
-	case strings.HasSuffix(name, ".experts.down_proj_scale_inv"):
-		return f.addExpertScales(t, c.Experts, "down_proj")
+// addTensors gives the stored tensors the names that the layers have for them.
+func (f *files) addTensors(c *config) error {
+	for _, stored := range slices.Sorted(maps.Keys(f.set.Tensors)) {
+		name := quant.PlainName(stored)
+		if c.respell != nil {
+			name = c.respell.Replace(name)
+		}
+		skipped := slices.ContainsFunc(c.skipped, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		if skipped || strings.HasSuffix(name, "rotary_emb.inv_freq") { // saved by old versions, and recomputed by all
+			continue
+		}
+		if err := f.put(name, f.set.Tensors[stored]); err != nil {
+			return err
+		}
 	}
-	return f.put(name, t)
-}
-
-// addExperts takes apart a tensor that holds the [out, in] parts of every expert of a layer.
-func (f *files) addExperts(t safetensors.Tensor, role string, experts, out, in int, parts ...string) error {
-	if err := checkShape(t, []int{experts, len(parts) * out, in}); err != nil {
-		return err
-	}
-	name := quant.PlainName(t.Name)
-	prefix := name[:strings.LastIndexByte(name, '.')]
-	total := experts * len(parts)
-	for i := range total {
-		name := fmt.Sprintf("%s.%d.%s.%s", prefix, i/len(parts), parts[i%len(parts)], role)
-		if err := f.put(name, t.Part(i, total, out, in)); err != nil {
+	for _, e := range c.plan.mixtures {
+		if err := f.separate(e); err != nil {
 			return err
 		}
 	}
@@ -154,7 +141,7 @@ func (f *files) read(w weight) (backend.Tensor, error) {
 	if m, err := f.findPacked(w); err != nil {
 		return backend.Tensor{}, err
 	} else if m != nil {
-		return f.readPacked(w, m)
+		return f.readPacked(w, m, false)
 	}
 	t, err := f.begin(w)
 	_, _ = f.hash.Write(t.Data)
@@ -167,8 +154,8 @@ func (f *files) begin(w weight) (backend.Tensor, error) {
 	if err != nil {
 		return backend.Tensor{}, err
 	}
-	t := f.tensors[w.name]
-	f.held = append(f.held, t)
+	f.held = append(f.held, f.tensors[w.name])
+	t := f.rowMajor(w.name)
 	if w.name == embeddingName && f.tiedCopy != nil {
 		if err := checkTied(t, *f.tiedCopy); err != nil {
 			return backend.Tensor{}, err
@@ -177,7 +164,23 @@ func (f *files) begin(w weight) (backend.Tensor, error) {
 	// Weights are read in the builder's order, so neither shards nor spellings change the hash.
 	fmt.Fprintln(f.hash, w.name, t.DType, w.shape)
 	rows, cols := w.size()
+	if w.columns.Count > 0 {
+		t.Data = copyColumns(t, s.DType, w.columns)
+	}
 	return backend.Tensor{DType: s.DType, Rows: rows, Cols: cols, Data: t.Data}, nil
+}
+
+// copyColumns keeps little of t resident, since it may be far larger than the columns.
+func copyColumns(t safetensors.Tensor, dtype backend.DType, columns backend.Span) []byte {
+	rows, cols := t.Shape[0], t.Shape[1]
+	data := make([]byte, 0, dtype.Bytes(rows*columns.Count))
+	for row := range rows {
+		data = append(data, t.Data[dtype.Bytes(row*cols+columns.First):][:dtype.Bytes(columns.Count)]...)
+		if (row+1)%(8*pieceRows(cols)) == 0 {
+			t.Release()
+		}
+	}
+	return data
 }
 
 // checkTied refuses to guess: where the two differ, transformers 4 takes the embedding and 5 the head.

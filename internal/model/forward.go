@@ -6,8 +6,7 @@ import (
 	"github.com/baton-serving/baton/internal/backend"
 )
 
-// Model is a checkpoint on a device. Every supported family is this one pre-norm
-// decoder, with some of its optional parts. Its memory is freed with the device.
+// Model is a checkpoint on a device. Its memory is freed with the device.
 type Model struct {
 	Fingerprint Fingerprint
 
@@ -20,105 +19,88 @@ type Model struct {
 	quantization string
 
 	embedding backend.Matrix
-	layers    []layer
+	stages    []func(*pass)
 	norm      backend.Norm
 	head      backend.Matrix
-	x         activations
+	activations
+
+	// These wait for their pools.
+	attentions  []*backend.Attention
+	recurrences []*backend.Recurrence
 }
 
-type layer struct {
-	attentionNorm backend.Norm
-	qkv, output   linear
-	attention     backend.Attention
-
-	mlpNorm      backend.Norm
-	gateUp, down linear
-	mixture      *backend.Mixture // in place of gateUp and down
-
-	afterAttention, afterMLP *backend.Norm // only with PostNorms
-}
-
-type linear struct {
-	weight backend.Matrix
-	bias   backend.Vector // or nil
-}
-
-// activations are the buffers that all layers work in.
+// activations are the buffers that every model has. Parts ask for their own.
 type activations struct {
 	residual backend.Buffer // [tokens, hidden]
 	normed   backend.Buffer // [tokens, hidden]
-	delta    backend.Buffer // [tokens, hidden], not yet added to residual
-	qkv      backend.Buffer // [tokens, (heads + 2 × kvHeads) × headDim]
-	attended backend.Buffer // [tokens, heads × headDim]
-	gateUp   backend.Buffer // [tokens, 2 × intermediate]
-	gated    backend.Buffer // [tokens, intermediate]
+	delta    backend.Buffer // [tokens, hidden]
 	selected backend.Buffer // [logit rows, hidden]
 	logits   backend.Buffer // [logit rows, vocabulary]
 }
 
 // Attach binds one pool for each of [Checkpoint.KVLayouts]. It must precede Forward.
 func (m *Model) Attach(pools ...backend.KVPool) error {
-	if want := len(m.config.groups()); len(pools) != want {
+	if want := len(m.config.plan.groups); len(pools) != want {
 		return fmt.Errorf("the model has %d layer groups, but was given %d KV pools", want, len(pools))
 	}
-	for i, want := range m.config.kvLayouts(pools[0].Layout().PageSize) {
+	for i, want := range m.config.plan.kvLayouts(pools[0].Layout().PageSize, m.config.kvType) {
 		if got := pools[i].Layout(); got != want {
 			return fmt.Errorf("KV pool %d has the layout %+v, want %+v", i, got, want)
 		}
 	}
-	for i := range m.layers {
-		attention := &m.layers[i].attention
+	for _, attention := range m.attentions {
 		attention.Pool = pools[attention.Group]
+	}
+	return nil
+}
+
+// AttachState binds the pool of [Checkpoint.StateLayout]. With recurrent layers, it must precede Forward.
+func (m *Model) AttachState(pool backend.StatePool) error {
+	if got, want := pool.Layout(), m.config.plan.state; got != want {
+		return fmt.Errorf("the state pool has the layout %+v, want %+v", got, want)
+	}
+	for _, recurrence := range m.recurrences {
+		recurrence.Pool = pool
 	}
 	return nil
 }
 
 // Forward describes one pass, from the batch's tokens to the logits of its logit rows.
 func (m *Model) Forward(ops backend.Ops) {
-	x := &m.x
-	ops.Embed(x.residual, m.embedding, m.config.EmbedScale)
-
-	var delta backend.Buffer // nothing is added before the first layer
-	for i := range m.layers {
-		l := &m.layers[i]
-		ops.AddNorm(x.normed, x.residual, delta, l.attentionNorm)
-		l.attend(ops, x)
-		ops.AddNorm(x.normed, x.residual, x.delta, l.mlpNorm)
-		l.feedForward(ops, x, m.config.Activation)
-		delta = x.delta
+	p := &pass{ops: ops, activations: m.activations}
+	ops.Embed(p.residual, m.embedding, m.config.embedScale)
+	for _, stage := range m.stages {
+		stage(p)
 	}
-
-	ops.AddNorm(x.normed, x.residual, delta, m.norm)
-	ops.Select(x.selected, x.normed)
-	ops.MatMul(x.logits, x.selected, m.head, nil)
-	ops.Emit(x.logits)
+	p.normalize(m.norm)
+	ops.Select(p.selected, p.normed)
+	ops.MatMul(p.logits, p.selected, m.head, nil)
+	if m.config.logitCap != 0 {
+		ops.Cap(p.logits, m.config.logitCap)
+	}
+	ops.Emit(p.logits)
 }
 
-// attend sets x.delta to the self-attention of x.normed.
-func (l *layer) attend(ops backend.Ops, x *activations) {
-	l.qkv.apply(ops, x.qkv, x.normed)
-	ops.RopeStore(x.qkv, &l.attention)
-	ops.Attend(x.attended, x.qkv, &l.attention)
-	l.output.apply(ops, x.delta, x.attended)
-	if l.afterAttention != nil {
-		ops.Normalize(x.delta, *l.afterAttention)
-	}
+// pass is a forward pass under way.
+type pass struct {
+	ops backend.Ops
+	activations
+	// pending is delta while that has yet to be added to the residual, and otherwise nil.
+	// The next norm adds it at no cost.
+	pending backend.Buffer
 }
 
-// feedForward sets x.delta to the MLP of x.normed.
-func (l *layer) feedForward(ops backend.Ops, x *activations, activation backend.Activation) {
-	if l.mixture != nil {
-		ops.Mix(x.delta, x.normed, l.mixture)
-	} else {
-		l.gateUp.apply(ops, x.gateUp, x.normed)
-		ops.Gate(x.gated, x.gateUp, activation)
-		l.down.apply(ops, x.delta, x.gated)
+// branch runs a part on the normalized residual, and leaves its output pending.
+func (p *pass) branch(before backend.Norm, run step, after backend.Norm) {
+	p.normalize(before)
+	run(p.ops, p.delta, p.normed)
+	if after.Weight != nil {
+		p.ops.Normalize(p.delta, after)
 	}
-	if l.afterMLP != nil {
-		ops.Normalize(x.delta, *l.afterMLP)
-	}
+	p.pending = p.delta
 }
 
-func (l linear) apply(ops backend.Ops, dst, src backend.Buffer) {
-	ops.MatMul(dst, src, l.weight, l.bias)
+func (p *pass) normalize(n backend.Norm) {
+	p.ops.AddNorm(p.normed, p.residual, p.pending, n)
+	p.pending = nil
 }

@@ -86,13 +86,22 @@ func TestFingerprintSeesOneBitOfAnyTensor(t *testing.T) {
 
 // Workers of neighbouring releases pair only while these stay as they are.
 func TestFingerprintIsStable(t *testing.T) {
-	want := model.Fingerprint{
-		Weights:          "xxh3:dd7252b6b5f38352185899d5816b6a47",
-		PositionEncoding: "linear theta=100000 factor=8; default theta=1000",
-		Architecture:     "xxh3:ce4b09968e981bb6",
-	}
-	if got := fingerprint(t, modeltest.Dir("gemma3")); got != want {
-		t.Errorf("got %+v, want %+v", got, want)
+	for name, parts := range map[string]struct{ weights, positions, architecture string }{
+		"llama":             {"8d927ddd5dda8c54af1f60f14a3f7cd0", "default theta=10000", "4d0125ae6572629e"},
+		"llama3-rope":       {"47347291b3c9ebf0677d04e38c4160fe", "llama3 theta=500000 factor=8 original=128 turns=1..4", "b5563606d05fe6d0"},
+		"llama-yarn":        {"cfa6eedd0047eac35f5e914a0f378ca5", "yarn theta=20000 factor=16 original=256 turns=1..32 truncate=true gain=1.2772589", "b5563606d05fe6d0"},
+		"llama-linear-bias": {"de1a38a38f302f3350bbd4f7c88ae3f9", "linear theta=10000 factor=4", "9cdbe9c8752dc21e"},
+		"qwen2":             {"e018cdeee2e0a93a1cb89faf4d0d7fa1", "default theta=1e+06", "2bd7f88a574ae4bf"},
+		"qwen2-window":      {"c85c2fcf9d73d2998ef3b021eea954ef", "default theta=10000; default theta=10000", "255708c13c6112e4"},
+		"qwen3":             {"9e8c7d0b57c049aaca79705c6a78ede5", "default theta=1e+06", "bbc45d5a48e273b6"},
+		"qwen3-moe":         {"b029f5576b38001534d512c4e558a3f9", "default theta=10000", "348a9db359e0dfc7"},
+		"mistral":           {"3f2b24c9e4f0af7fe28433baf4867092", "default theta=10000", "80a3b6ec43bcd2dc"},
+		"gemma3":            {"dd7252b6b5f38352185899d5816b6a47", "linear theta=100000 factor=8; default theta=1000", "ce4b09968e981bb6"},
+	} {
+		want := model.Fingerprint{Weights: "xxh3:" + parts.weights, PositionEncoding: parts.positions, Architecture: "xxh3:" + parts.architecture}
+		if got := fingerprint(t, modeltest.Dir(name)); got != want {
+			t.Errorf("%s: got %+v, want %+v", name, got, want)
+		}
 	}
 }
 

@@ -43,7 +43,7 @@ func TestOverridesGiveTheModelOfAnEditedConfig(t *testing.T) {
 func TestBadOverridesAreRefusedByKey(t *testing.T) {
 	for _, c := range []struct{ dir, overrides, want string }{
 		{modeltest.Dir("llama"), `[1]`, "JSON object"},
-		{modeltest.Dir("llama"), `{"rope_scaling": {"rope_type": "longrope"}}`, "rope_scaling.rope_type"},
+		{modeltest.Dir("llama"), `{"rope_scaling": {"rope_type": "spiral"}}`, "rope_scaling.rope_type"},
 		{edited(t, "gemma3", multimodal("model.language_model.")), `{"max_position_embeddings": 99}`, "text_config"},
 	} {
 		_, err := model.Open(c.dir, model.Options{Overrides: model.Overrides(c.overrides)})

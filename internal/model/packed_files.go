@@ -30,7 +30,7 @@ func (f *files) rounding() backend.DType {
 
 // findPacked returns nil for a weight that is not quantized.
 func (f *files) findPacked(w weight) (*quant.Matrix, error) {
-	if m := f.packed[w.name]; m != nil || len(w.shape) != 2 {
+	if m := f.packed[w.name]; m != nil || len(w.shape) != 2 || w.columns.Count > 0 {
 		return m, nil
 	}
 	m, err := f.quant.Find(f.tensors, w.layer(), w.shape[0], w.shape[1], f.rounding())
@@ -44,8 +44,27 @@ func (f *files) findPacked(w weight) (*quant.Matrix, error) {
 	return m, nil
 }
 
-// readPacked hashes and converts m, which is w's matrix or a copy of it.
-func (f *files) readPacked(w weight, m *quant.Matrix) (backend.Tensor, error) {
+// ownMatrix returns w's matrix with the data of its tensors in order, and in memory of its own if that is asked for.
+func (f *files) ownMatrix(w weight, m *quant.Matrix, copied bool) (*quant.Matrix, error) {
+	if _, ok := f.transposed[w.name]; ok {
+		tensors := quant.Tensors{}
+		for _, role := range m.Roles() {
+			tensors[w.layer()+"."+role] = f.rowMajor(w.layer() + "." + role)
+		}
+		return f.quant.Find(tensors, w.layer(), w.shape[0], w.shape[1], f.rounding())
+	}
+	if copied {
+		return m.Copy(), nil
+	}
+	return m, nil
+}
+
+// readPacked hashes and converts m, which is w's matrix.
+func (f *files) readPacked(w weight, m *quant.Matrix, copied bool) (backend.Tensor, error) {
+	m, err := f.ownMatrix(w, m, copied)
+	if err != nil {
+		return backend.Tensor{}, err
+	}
 	if w.name == embeddingName && f.tiedCopy != nil {
 		if err := checkTied(f.tensors[w.layer()+"."+m.Roles()[0]], *f.tiedCopy); err != nil {
 			return backend.Tensor{}, err
@@ -68,13 +87,4 @@ func (f *files) harmless(name string) bool {
 		return bytes.Count(t.Data, []byte{0}) == len(t.Data)
 	}
 	return f.quant != nil && quant.Unused(name)
-}
-
-// addExpertScales takes apart the block scales of a tensor that holds every expert of a layer.
-func (f *files) addExpertScales(t safetensors.Tensor, experts int, parts ...string) error {
-	if len(t.Shape) != 3 || t.Shape[0] != experts || t.Shape[1]%len(parts) != 0 {
-		return fmt.Errorf("%s: tensor %q has the shape %v, but each of %d experts needs whole blocks for %s",
-			t.Path, t.Name, t.Shape, experts, strings.Join(parts, " and "))
-	}
-	return f.addExperts(t, "weight_scale_inv", experts, t.Shape[1]/len(parts), t.Shape[2], parts...)
 }

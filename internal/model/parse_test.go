@@ -35,12 +35,13 @@ func FuzzParseConfig(f *testing.F) {
 		if err != nil {
 			return
 		}
-		layers := 0
-		for _, g := range c.groups() {
-			layers += g.layers
+		for _, layout := range c.plan.kvLayouts(1, 0) {
+			if layout.Layers < 1 || layout.PageBytes() < 1 {
+				t.Fatalf("accepted, with the layer group %+v", layout)
+			}
 		}
-		if _, err := c.fingerprint(""); err != nil || layers != len(c.Layers) {
-			t.Fatalf("accepted, with %d of %d layers in groups and the error %v", layers, len(c.Layers), err)
+		if sizes := (&Checkpoint{config: c}).TensorParallelSizes(); len(sizes) == 0 {
+			t.Fatal("accepted, but not even one rank can hold it")
 		}
 	})
 }

@@ -2,7 +2,6 @@ package model
 
 import (
 	"encoding/json"
-	"strings"
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/hf/pyjson"
@@ -42,14 +41,10 @@ func (s stored) plain() backend.Encoding {
 	return s.Encoding
 }
 
-// layer is the name of the module that has the weight.
-func (w weight) layer() string { return strings.TrimSuffix(w.name, ".weight") }
-
 // packable reports whether devices take the weight in a packed encoding.
 func (w weight) packable(e backend.Encoding) bool {
 	_, cols := w.size()
-	router := strings.HasSuffix(w.name, ".mlp.gate.weight")
-	return e.Packed() && e.Check(cols) == nil && w.name != embeddingName && !router
+	return e.Packed() && e.Check(cols) == nil && !w.plain
 }
 
 // form is how one matrix, or a layer's experts, is given to a device.
@@ -60,14 +55,14 @@ type form struct {
 }
 
 // findForm checks that a source has the parts of count matrices, which a device must store alike.
-func findForm(src source, count int, parts func(int) []weight) (form, error) {
+func findForm(src source, count int, parts func(int) stack) (form, error) {
 	var f form
 	var packedBytes int64
 	alike := true
 	for i := range count {
 		var order string
 		for j, w := range parts(i) {
-			s, err := src.find(w)
+			s, err := src.find(w.weight)
 			if err != nil {
 				return form{}, err
 			}
@@ -78,7 +73,8 @@ func findForm(src source, count int, parts func(int) []weight) (form, error) {
 				f.packed = s.Encoding
 			}
 			alike = alike && w.packable(s.Encoding) && s.Encoding == f.packed && s.order == order
-			rows, cols := w.size()
+			_, cols := w.size()
+			rows := w.count
 			f.values += int64(rows * cols)
 			f.bytes += int64(rows * s.plain().RowBytes(cols))
 			packedBytes += int64(rows * s.RowBytes(cols))
@@ -92,8 +88,8 @@ func findForm(src source, count int, parts func(int) []weight) (form, error) {
 }
 
 // findMatrix is findForm for one matrix or vector.
-func findMatrix(src source, parts ...weight) (form, error) {
-	return findForm(src, 1, func(int) []weight { return parts })
+func findMatrix(src source, parts stack) (form, error) {
+	return findForm(src, 1, func(int) stack { return parts })
 }
 
 // give returns t as the device is to have it.

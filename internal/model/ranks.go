@@ -12,12 +12,12 @@ import (
 
 // TensorParallelSizes lists, in rising order, the numbers of ranks that can share the model.
 // Each rank gets as many query heads as any other, and either whole KV heads of its own or one
-// that it has in common with its neighbours. Nothing else has to divide evenly.
+// that it has in common with its neighbours. It gets an equal share of the key heads of
+// recurrent layers. Nothing else has to divide evenly.
 func (c *Checkpoint) TensorParallelSizes() []int {
-	heads, kvHeads := c.config.Heads, c.config.KVHeads
 	var sizes []int
-	for size := 1; size <= heads; size++ {
-		if backend.CheckRanks(size, heads, kvHeads) == nil {
+	for size := 1; size <= c.config.plan.groups[0].queries; size++ {
+		if !slices.ContainsFunc(c.config.plan.splits, func(s splitRows) bool { return s.split.Check(s.rows, size) != nil }) {
 			sizes = append(sizes, size)
 		}
 	}
@@ -30,16 +30,29 @@ func (c *Checkpoint) CheckTensorParallelSize(size int) error {
 	if slices.Contains(sizes, size) {
 		return nil
 	}
+	p := c.config.plan
+	var kvHeads []int
+	for _, g := range p.groups {
+		kvHeads = append(kvHeads, g.kv)
+	}
+	heads := fmt.Sprintf("%d attention heads and %s KV heads", p.groups[0].queries, alternatives(slices.Compact(kvHeads)))
+	if p.state.Layers > 0 {
+		heads += fmt.Sprintf(", and the %d key heads of its recurrent layers", p.state.KeyHeads)
+	}
+	return fmt.Errorf("--tensor-parallel-size %d cannot divide the model's %s: use %s", size, heads, alternatives(sizes))
+}
+
+// alternatives gives "1, 2 or 4".
+func alternatives(numbers []int) string {
 	var words []string
-	for _, size := range sizes {
-		words = append(words, strconv.Itoa(size))
+	for _, n := range numbers {
+		words = append(words, strconv.Itoa(n))
 	}
-	choices := words[len(words)-1]
-	if len(words) > 1 {
-		choices = strings.Join(words[:len(words)-1], ", ") + " or " + choices
+	last := len(words) - 1
+	if last == 0 {
+		return words[0]
 	}
-	return fmt.Errorf("--tensor-parallel-size %d cannot divide the model's %d attention heads and %d KV heads: use %s",
-		size, c.config.Heads, c.config.KVHeads, choices)
+	return strings.Join(words[:last], ", ") + " or " + words[last]
 }
 
 // CheckTensorParallelSize is the method of that name for a folder that may have only its config.json.
@@ -53,14 +66,10 @@ func CheckTensorParallelSize(dir string, opts Options, size int) error {
 
 // Inventory lists what Load asks of a device, from which a GPU's share can be sized.
 func (c *Checkpoint) Inventory(limits backend.Limits) backend.Inventory {
-	ropeValues := len(c.config.groups()) * limits.Context * c.config.HeadDim
-	inventory := backend.Inventory{
+	return backend.Inventory{
 		Matrices:      c.matrices,
-		VectorValues:  c.Parameters - c.matrixValues + int64(ropeValues),
+		Buffers:       c.config.plan.bufferShapes(limits),
+		VectorValues:  c.vectorValues + c.config.plan.ropeValues(limits.Context),
 		UnshapedBytes: c.WeightBytes - c.surveyedBytes,
 	}
-	for _, b := range c.config.buffers(new(activations), limits) {
-		inventory.Buffers = append(inventory.Buffers, backend.BufferShape{Kind: b.kind, Rows: b.rows, Cols: b.cols})
-	}
-	return inventory
 }

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/baton-serving/baton/internal/backend"
+	"github.com/baton-serving/baton/internal/hf/pyjson"
 )
 
 // ErrMixedWeights marks a failure of [Model.ReplaceWeights] after which the model must not run.
@@ -24,8 +27,10 @@ func (m *Model) CheckWeights(ctx context.Context, dir string) (digest string, er
 	}
 	defer f.close()
 	for _, s := range m.slots {
-		if err := f.stream(s.parts, func(backend.Tensor) error { return ctx.Err() }); err != nil {
-			return "", err
+		for _, w := range s.parts.weights() {
+			if err := f.stream(w, func(backend.Tensor) error { return ctx.Err() }); err != nil {
+				return "", err
+			}
 		}
 	}
 	return f.digest(), nil
@@ -58,22 +63,19 @@ func (m *Model) ReplaceWeights(dir, digest string) error {
 
 func (m *Model) overwrite(s slot, f *files) error {
 	if s.matrix != nil {
-		next := 0
-		return f.stream(s.parts, func(rows backend.Tensor) error {
-			first := next
-			next += rows.Rows
-			return m.device.OverwriteRows(s.matrix, first, s.form.give(rows))
+		return streamMatrix(f, s.parts, func(at int, rows backend.Tensor) error {
+			return m.device.OverwriteRows(s.matrix, at, s.form.give(rows))
 		})
 	}
 	var values []float32
-	err := f.stream(s.parts, func(row backend.Tensor) error {
-		values = appendValues(values, row, s.offset)
+	err := streamMatrix(f, s.parts, func(_ int, rows backend.Tensor) error {
+		values = appendValues(values, s.form.give(rows))
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return m.device.OverwriteVector(s.vector, values)
+	return m.device.OverwriteVector(s.vector, s.derive.apply(values))
 }
 
 // openReplacement makes every check that needs only config.json and the headers.
@@ -101,20 +103,8 @@ func (m *Model) openReplacement(dir string) (f *files, err error) {
 }
 
 func (m *Model) checkConfig(other *config) error {
-	ours, theirs := reflect.ValueOf(m.config.shape), reflect.ValueOf(other.shape)
-	for i := range ours.NumField() {
-		want, got := ours.Field(i).Interface(), theirs.Field(i).Interface()
-		if reflect.DeepEqual(got, want) {
-			continue
-		}
-		key, ok := ours.Type().Field(i).Tag.Lookup("key")
-		if !ok {
-			key, got, want = "model_type", other.family, m.config.family
-		}
-		if _, numbered := got.(backend.Activation); numbered || ours.Field(i).Kind() == reflect.Slice {
-			return fmt.Errorf("the running model differs in %s", key)
-		}
-		return fmt.Errorf("%s gives %v, but the running model has %v", key, got, want)
+	if other.architecture != m.config.architecture {
+		return explainDifference(m.config, other)
 	}
 	if got, want := other.positionEncoding(), m.config.positionEncoding(); got != want {
 		return fmt.Errorf("rope_theta and rope_scaling give %q, but the running model has %q", got, want)
@@ -123,6 +113,29 @@ func (m *Model) checkConfig(other *config) error {
 		return fmt.Errorf("max_position_embeddings gives %d, but the running model serves a context of %d", other.maxPositions, m.context)
 	}
 	return nil
+}
+
+// explainDifference names a key that makes other a different architecture.
+func explainDifference(running, other *config) error {
+	if other.family != running.family {
+		return fmt.Errorf("model_type gives %s, but the running model has %s", other.family, running.family)
+	}
+	for _, ours := range running.keys {
+		i := slices.IndexFunc(other.keys, func(theirs keyValue) bool { return theirs.key == ours.key })
+		if i < 0 || reflect.DeepEqual(other.keys[i].value, ours.value) || !shapesLayers(ours) {
+			continue
+		}
+		show := func(value any) string { return strings.Trim(pyjson.Show(value), `"`) }
+		return fmt.Errorf("%s gives %.120s, but the running model has %.120s", ours.key, show(other.keys[i].value), show(ours.value))
+	}
+	return errors.New("the running model has other layers")
+}
+
+// shapesLayers is false for keys that may differ within one architecture.
+func shapesLayers(k keyValue) bool {
+	return !slices.ContainsFunc([]string{"rope", "position_embeddings", "architectures"}, func(word string) bool {
+		return strings.Contains(k.key, word)
+	}) && k.key != "text_config"
 }
 
 func (m *Model) checkTensors(f *files) error {
@@ -139,11 +152,11 @@ func (m *Model) checkTensors(f *files) error {
 }
 
 func (s slot) checkReplacement(f *files) error {
-	form, err := findMatrix(f, s.parts...)
+	form, err := findMatrix(f, s.parts)
 	if err != nil || s.matrix == nil {
 		return err
 	}
-	for _, w := range s.parts {
+	for _, w := range s.parts.weights() {
 		stored, _ := f.find(w) // findMatrix has checked it
 		given := stored.plain()
 		if s.form.packed.Packed() {
@@ -154,7 +167,7 @@ func (s slot) checkReplacement(f *files) error {
 		}
 	}
 	if form.packed != s.form.packed && s.form.packed.Packed() {
-		return fmt.Errorf("%s has another g_idx than the layers that it is stacked with; restart the workers with this model", f.describe(s.parts[0]))
+		return fmt.Errorf("%s has another g_idx than the layers that it is stacked with; restart the workers with this model", f.describe(s.parts[0].weight))
 	}
 	return nil
 }

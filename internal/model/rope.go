@@ -4,13 +4,21 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
 )
 
-// rope is a rotary position encoding.
+// rope is a rotary position encoding. The zero value is none.
 type rope struct {
-	kind  string // default, linear, llama3 or yarn
-	theta float64
+	kind string // default, linear, llama3, yarn, longrope or proportional
+	// dim is how many elements of a head rotate. The others stay.
+	dim int
+	// fraction is partial_rotary_factor. A proportional encoding spans the whole head, and stops all but this share of its pairs.
+	fraction float64
+	theta    float64
 	// factor slows the rotation: of every pair when linear, otherwise of the slow pairs.
 	factor float64
 	// Over the original context, a pair that turns more than fastTurns times keeps its
@@ -21,59 +29,69 @@ type rope struct {
 	truncate bool
 	// gain multiplies the cosines and sines.
 	gain float64
+	// LongRoPE slows each pair by its short factor, and by its long one once a sequence outgrows the original context.
+	short, long []float64
 }
 
-// parseSharedRope reads one encoding for all layers. Transformers 4 saves rope_theta and
+func (r rope) equal(other rope) bool { return reflect.DeepEqual(r, other) }
+
+// parseRope reads one encoding for the whole of every head.
+func (c *config) parseRope(k keys, headDim int) rope {
+	for _, holder := range []keys{k, k.object("rope_parameters"), k.object("rope_scaling")} {
+		holder.only("partial_rotary_factor", 1.0, "partial RoPE")
+	}
+	return c.parsePartialRope(k, headDim)
+}
+
+// parsePartialRope also reads partial_rotary_factor. Transformers 4 saves rope_theta and
 // rope_scaling; 5 saves rope_parameters.
-func (c *config) parseSharedRope(k keys) {
+func (c *config) parsePartialRope(k keys, headDim int) rope {
 	read := func(key string) rope {
-		parameters := k.object(key).withDefaults(nil)
+		parameters := k.object(key).withDefaults(map[string]any{"partial_rotary_factor": k.get("partial_rotary_factor")})
 		if k.has("original_max_position_embeddings") {
 			parameters.values["original_max_position_embeddings"] = float64(k.count("original_max_position_embeddings"))
 		}
-		return parseRope(parameters, k.positive("rope_theta"), c.maxPositions)
+		return parseRopeParameters(parameters, k.positive("rope_theta"), headDim, c.maxPositions)
 	}
-	c.fullRope = read("rope_parameters")
+	r := read("rope_parameters")
 	if len(k.object("rope_scaling").values) > 0 {
 		scaled := read("rope_scaling")
-		if k.has("rope_parameters") && scaled != c.fullRope {
+		if k.has("rope_parameters") && !scaled.equal(r) {
 			k.refuse("rope_scaling", "it disagrees with rope_parameters; move its keys there")
 		}
-		c.fullRope = scaled
+		r = scaled
 	}
-	c.windowRope = c.fullRope
+	c.maxPositions = max(c.maxPositions, r.reach())
+	return r
 }
 
-// parseRopeByLayerType reads Gemma's two encodings, of which rope_scaling changes only the full layers'.
-func (c *config) parseRopeByLayerType(k keys) {
-	byType := k.object("rope_parameters")
-	refuseOthers(byType, "full_attention", "sliding_attention")
-	c.fullRope = parseRope(byType.object("full_attention"), k.positive("rope_theta"), c.maxPositions)
-	c.windowRope = parseRope(byType.object("sliding_attention"), k.positive("rope_local_base_freq"), c.maxPositions)
-	if scaling := k.object("rope_scaling"); len(scaling.values) > 0 {
-		if !scaling.has("rope_type") {
-			scaling.refuse("rope_type", "versions of transformers differ on what this model does without it")
+// withoutImageAxes drops the settings that give an image's tokens three positions each. Text has
+// the same position on all three axes, so they leave it the plain encoding.
+func withoutImageAxes(k keys) keys {
+	k = k.withDefaults(nil)
+	for _, key := range []string{"rope_parameters", "rope_scaling"} {
+		if !k.has(key) {
+			continue
 		}
-		scaled := parseRope(scaling, c.fullRope.theta, c.maxPositions)
-		if c.fullRope.kind != "default" && scaled != c.fullRope {
-			k.refuse("rope_scaling", "it disagrees with rope_parameters; move its keys there")
-		}
-		c.fullRope = scaled
+		parameters := k.object(key).withDefaults(nil).values
+		maps.DeleteFunc(parameters, func(name string, value any) bool { return strings.HasPrefix(name, "mrope_") || value == "mrope" })
+		k.values[key] = parameters
 	}
+	return k
 }
 
-func parseRope(k keys, theta float64, maxPositions int) rope {
+func parseRopeParameters(k keys, theta float64, headDim, maxPositions int) rope {
 	refuseOthers(k, "rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings",
 		"low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate",
-		"attention_factor", "mscale", "mscale_all_dim", "partial_rotary_factor",
+		"attention_factor", "mscale", "mscale_all_dim", "partial_rotary_factor", "short_factor", "long_factor",
 		// Published models have these too, and transformers does not read them.
 		"attn_factor", "extrapolation_factor", "apply_yarn_scaling", "finetuned", "max_position_embeddings")
-	k.only("partial_rotary_factor", 1.0, "partial RoPE")
 	kindKey := "rope_type"
 	if !k.has(kindKey) && k.has("type") {
 		kindKey = "type"
 	}
 	r := rope{kind: k.text(kindKey), theta: k.positiveOr("rope_theta", theta), factor: 1, gain: 1}
+	r.parseFraction(k, headDim)
 	switch r.kind {
 	case "":
 		if k.has("factor") {
@@ -92,10 +110,52 @@ func parseRope(k keys, theta float64, maxPositions int) rope {
 		}
 	case "yarn":
 		r.parseYaRN(k, maxPositions)
+	case "longrope":
+		r.parseLongRope(k, maxPositions)
+	case "proportional":
+		r.factor = k.positiveOr("factor", 1)
 	default:
-		k.refuse(kindKey, "want default, linear, dynamic, llama3 or yarn")
+		k.refuse(kindKey, "want default, linear, dynamic, llama3, yarn, longrope or proportional")
 	}
 	return r
+}
+
+func (r *rope) parseFraction(k keys, headDim int) {
+	const key = "partial_rotary_factor"
+	r.dim, r.fraction = headDim, k.positiveOr(key, 1)
+	if r.fraction > 1 {
+		k.refuse(key, "want at most 1")
+		return
+	}
+	if r.kind == "proportional" {
+		return
+	}
+	if r.dim = int(float64(headDim) * r.fraction); r.dim == 0 || r.dim%2 != 0 {
+		k.refuse(key, "it leaves %d of a head's %d elements to rotate; want a positive even number", r.dim, headDim)
+	}
+}
+
+func (r *rope) parseLongRope(k keys, maxPositions int) {
+	factors := func(key string) (values []float64) {
+		for _, item := range k.list(key) {
+			if value, _ := item.(float64); value > 0 {
+				values = append(values, value)
+			}
+		}
+		if len(values) != r.dim/2 || len(values) != len(k.list(key)) {
+			k.refuse(key, "want %d positive numbers", r.dim/2)
+		}
+		return values
+	}
+	r.short, r.long = factors("short_factor"), factors("long_factor")
+	r.original = k.countOr("original_max_position_embeddings", maxPositions)
+	if r.original == 1 {
+		k.refuse("original_max_position_embeddings", "want at least 2")
+	}
+	if stretch := k.positiveOr("factor", float64(maxPositions)/float64(r.original)); stretch > 1 {
+		r.gain = math.Sqrt(1 + math.Log(stretch)/math.Log(float64(r.original)))
+	}
+	r.gain = k.positiveOr("attention_factor", r.gain)
 }
 
 func (r *rope) parseYaRN(k keys, maxPositions int) {
@@ -134,7 +194,16 @@ func (r rope) reach() int {
 
 // String is the encoding's part of the fingerprint.
 func (r rope) String() string {
+	if r.dim == 0 {
+		return "none"
+	}
 	s := fmt.Sprintf("%s theta=%g", r.kind, r.theta)
+	if r.fraction != 1 {
+		s += fmt.Sprintf(" fraction=%g", r.fraction)
+	}
+	if r.kind == "longrope" {
+		return s + fmt.Sprintf(" original=%d gain=%g factors=%016x", r.original, float32(r.gain), xxh3.HashString(fmt.Sprint(r.short, r.long)))
+	}
 	if r.kind != "default" {
 		s += fmt.Sprintf(" factor=%g", r.factor)
 	}
@@ -148,8 +217,8 @@ func (r rope) String() string {
 }
 
 // frequency is how far a pair of elements turns from one position to the next, in radians.
-func (r rope) frequency(pair, headDim int) float64 {
-	base := math.Pow(r.theta, -2*float64(pair)/float64(headDim))
+func (r rope) frequency(pair int) float64 {
+	base := math.Pow(r.theta, -2*float64(pair)/float64(r.dim))
 	slowed := 1.0
 	switch r.kind {
 	case "llama3":
@@ -157,13 +226,17 @@ func (r rope) frequency(pair, headDim int) float64 {
 		slowed = 1 - ramp(turns, r.slowTurns, r.fastTurns)
 	case "yarn":
 		pairThatTurns := func(turns float64) float64 {
-			return float64(headDim) * math.Log(float64(r.original)/(turns*2*math.Pi)) / (2 * math.Log(r.theta))
+			return float64(r.dim) * math.Log(float64(r.original)/(turns*2*math.Pi)) / (2 * math.Log(r.theta))
 		}
 		first, last := pairThatTurns(r.fastTurns), pairThatTurns(r.slowTurns)
 		if r.truncate {
 			first, last = math.Floor(first), math.Ceil(last)
 		}
-		slowed = ramp(float64(pair), max(first, 0), min(last, float64(headDim-1)))
+		slowed = ramp(float64(pair), max(first, 0), min(last, float64(r.dim-1)))
+	case "proportional":
+		if pair >= int(r.fraction*float64(r.dim))/2 {
+			return 0
+		}
 	}
 	return slowed*base/r.factor + (1-slowed)*base
 }
@@ -176,21 +249,47 @@ func ramp(x, low, high float64) float64 {
 	return min(max((x-low)/(high-low), 0), 1)
 }
 
+// longOffset is the row of the table at which LongRoPE's long rows start. It is 0 for other encodings.
+func (r rope) longOffset() int {
+	if r.kind != "longrope" {
+		return 0
+	}
+	return r.original
+}
+
+func (r rope) tableRows(positions int) int {
+	if positions > r.longOffset() {
+		return r.longOffset() + positions
+	}
+	return positions
+}
+
 // table is laid out as [backend.Attention] wants it.
-func (r rope) table(positions, headDim int) []float32 {
-	half := headDim / 2
+func (r rope) table(positions int) []float32 {
+	table := make([]float32, r.tableRows(positions)*r.dim)
+	short := min(positions, r.longOffset()) * r.dim
+	r.fill(table[:short], r.short)
+	r.fill(table[short:], r.long)
+	return table
+}
+
+// fill writes the rows of positions from 0 on, slowing each pair by its factor if there are any.
+func (r rope) fill(table []float32, factors []float64) {
+	half := r.dim / 2
 	frequencies := make([]float32, half)
 	for pair := range frequencies {
-		frequencies[pair] = float32(r.frequency(pair, headDim))
+		frequency := r.frequency(pair)
+		if factors != nil {
+			frequency /= factors[pair]
+		}
+		frequencies[pair] = float32(frequency)
 	}
-	table := make([]float32, positions*headDim)
-	for position := range positions {
-		row := table[position*headDim:]
+	for position := range len(table) / r.dim {
+		row := table[position*r.dim:]
 		for pair, frequency := range frequencies {
 			// The angle is rounded to float32, as it was in training.
 			sin, cos := math.Sincos(float64(float32(position) * frequency))
 			row[pair], row[half+pair] = float32(r.gain*cos), float32(r.gain*sin)
 		}
 	}
-	return table
 }

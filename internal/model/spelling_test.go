@@ -112,7 +112,7 @@ func TestConfigsThatCannotBeRunAreRefusedByKey(t *testing.T) {
 		{"llama", `{"rms_norm_eps": -1}`, "rms_norm_eps"},
 		{"llama", `{"tie_word_embeddings": "false"}`, "tie_word_embeddings"},
 		{"llama", `{"rope_scaling": "yarn"}`, "rope_scaling"},
-		{"llama", `{"rope_scaling": {"type": "longrope"}}`, "rope_scaling.type"},
+		{"llama", `{"rope_scaling": {"type": "spiral"}}`, "rope_scaling.type"},
 		{"llama", `{"rope_scaling": {"factor": 2}}`, "rope_scaling.rope_type"},
 		{"llama", `{"rope_scaling": {"rope_type": "llama3", "factor": 8}}`, "rope_scaling.low_freq_factor"},
 		{"llama", `{"rope_parameters": {"mrope_section": [1]}}`, "rope_parameters.mrope_section"},

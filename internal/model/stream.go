@@ -27,13 +27,8 @@ func inPieces(t backend.Tensor, use func(rows backend.Tensor) error) error {
 // stream refuses values that are not finite. A trainer may rewrite the files meanwhile. Each piece is
 // therefore a copy: the digest is of the very bytes that were used, and only this goroutine can fault
 // on a file that has shrunk.
-func (f *files) stream(parts []weight, use func(rows backend.Tensor) error) error {
-	for _, w := range parts {
-		if err := catchFault(f.describe(w), func() error { return f.streamOne(w, use) }); err != nil {
-			return err
-		}
-	}
-	return nil
+func (f *files) stream(w weight, use func(rows backend.Tensor) error) error {
+	return catchFault(f.describe(w), func() error { return f.streamOne(w, use) })
 }
 
 // describe names the file and the tensor of a weight that has been found.
@@ -48,7 +43,7 @@ func (f *files) describe(w weight) string {
 func (f *files) streamOne(w weight, use func(rows backend.Tensor) error) error {
 	defer f.release()
 	if m := f.packed[w.name]; m != nil {
-		t, err := f.readPacked(w, m.Copy())
+		t, err := f.readPacked(w, m, true)
 		if err != nil {
 			return err
 		}
