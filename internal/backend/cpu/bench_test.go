@@ -100,6 +100,37 @@ func benchAttend(b *testing.B, kv backend.KVType) {
 	}
 }
 
+// BenchmarkRecur has the recurrent layers of Qwen3.5-0.8B and of Nemotron-H-4B. The bytes are those of S.
+func BenchmarkRecur(b *testing.B) {
+	for name, s := range map[string]scanShape{
+		"delta":  {backend.GatedDelta, backend.StateLayout{Layers: 18, KeyHeads: 16, ValueHeads: 16, KeyDim: 128, ValueDim: 128, ConvWidth: 4}},
+		"mamba2": {backend.Mamba2, backend.StateLayout{Layers: 24, KeyHeads: 8, ValueHeads: 112, KeyDim: 128, ValueDim: 64, ConvWidth: 4}},
+	} {
+		// A decode step is in the middle of a block, or enters one as every sixteenth does.
+		for _, load := range []struct{ sequences, start, tokens int }{{1, 0, 512}, {1, 8, 1}, {8, 8, 1}, {8, scanBlock, 1}} {
+			b.Run(fmt.Sprintf("%s/%+v", name, load), func(b *testing.B) { benchRecur(b, s, load.sequences, load.start, load.tokens) })
+		}
+	}
+}
+
+func benchRecur(b *testing.B, s scanShape, sequences, start, tokens int) {
+	g, batch := newScanRig(b, s, Options{}, sequences*tokens, sequences), &backend.Batch{}
+	clear(g.layer.Pool.(*statePool).data)
+	o := g.draw(rand.New(rand.NewPCG(1, 2)), start+tokens)
+	for slot := range int32(sequences) {
+		g.add(batch, o, start, backend.State{Slot: slot, From: slot})
+	}
+	elements, products := s.Layers*sequences*s.ValueHeads*s.KeyDim*s.ValueDim, 3
+	if s.rule == backend.Mamba2 {
+		products = 2
+	}
+	benchSteps(b, g.device, batch, 2*products*tokens*elements, 4*elements, func(ops backend.Ops) {
+		for g.layer.Layer = range s.Layers {
+			ops.Recur(g.dst, g.inputs, g.rates, &g.layer)
+		}
+	})
+}
+
 // BenchmarkPacked has the feed-forward shape of Llama-3.2-1B, and 16-bit weights for comparison.
 func BenchmarkPacked(b *testing.B) {
 	const hidden, inner, layers = 2048, 8192, 6

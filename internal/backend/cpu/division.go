@@ -92,3 +92,19 @@ func (b *blockJob) divide(d *division, rank int) {
 		}
 	}
 }
+
+func (j *keyJob) divide(d *division, rank int) {
+	for i := range len(j.runs) * j.KeyHeads {
+		if j.pool.shards.reader(i%j.KeyHeads, i/j.KeyHeads) == rank {
+			d.add(i, 1)
+		}
+	}
+}
+
+func (j *valueJob) divide(d *division, rank int) {
+	for i := range len(j.runs) * j.ValueHeads {
+		if j.pool.shards.reader(i%j.ValueHeads/j.pool.sharing, i) == rank {
+			d.add(i, 1)
+		}
+	}
+}

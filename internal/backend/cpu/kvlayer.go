@@ -11,7 +11,7 @@ import (
 // kvLayer is one layer of a pool.
 type kvLayer struct {
 	backend.KVLayout
-	*kvShards
+	*shards
 	data []byte
 }
 

@@ -33,6 +33,7 @@ type pass struct {
 	rope      ropeJob
 	matMul    matMulJob
 	attention attentionJob
+	recur     recurJob
 	mix       mixer
 	sample    sampleJob
 }
@@ -143,7 +144,7 @@ func (p *pass) Emit(logits backend.Buffer) {
 }
 
 func (p *pass) close() error {
-	return errors.Join(p.matMul.quantized.memory.close(), p.attention.memory.close(), p.mix.memory.close())
+	return errors.Join(p.matMul.quantized.memory.close(), p.attention.memory.close(), p.recur.memory.close(), p.mix.memory.close())
 }
 
 // sizedOrNil reports whether v has n values, or does not exist.

@@ -20,7 +20,7 @@ func (p *pass) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
 	j := &p.rope
 	if layer.Rope != nil {
 		j.angles, j.ropeDim = floats(layer.Rope), cmp.Or(layer.RopeDim, kv.HeadDim)
-		p.checkPositions(len(j.angles) / j.ropeDim)
+		p.checkRopeRows(len(j.angles) / j.ropeDim)
 	}
 	if !p.fits("RopeStore", normsFit(layer, kv.KVLayout) && j.ropeDim >= 0 && j.ropeDim <= kv.HeadDim && j.ropeDim%2 == 0) {
 		return
@@ -31,8 +31,8 @@ func (p *pass) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
 	}
 }
 
-// checkPositions fails the step unless every token has one of the rows of a RoPE table.
-func (p *pass) checkPositions(rows int) {
+// checkRopeRows fails the step unless every token has one of the rows of a RoPE table.
+func (p *pass) checkRopeRows(rows int) {
 	for i := range p.batch.Sequences {
 		sequence := &p.batch.Sequences[i]
 		if end := sequence.RopeOffset + sequence.Start + sequence.Len; end > rows || sequence.RopeOffset < 0 {

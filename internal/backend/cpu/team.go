@@ -27,6 +27,7 @@ type pastime func(s *seat, turn int) (more bool)
 // scratch is the working memory of one thread.
 type scratch struct {
 	attention attentionScratch
+	scan      scanScratch
 	sampler   sampler
 	expansion expansion
 	halves    []uint16

@@ -20,6 +20,8 @@ func (g *generator) avx2() {
 	g.packed("Asm", layout.PackedRows)
 	g.vectors()
 	g.multiplyAdds()
+	g.accumulate("accumulateAsm")
+	g.addTap()
 }
 
 // A full tile takes all sixteen registers: twelve sums, the two halves of a line

@@ -25,6 +25,7 @@ func (g *generator) avx512() {
 	g.wideSoftmax()
 	g.gate("gateWide")
 	g.wideMultiplyAdds()
+	g.accumulate("accumulateWide")
 }
 
 // wideTile is the running sums of some rows, each of some lines.

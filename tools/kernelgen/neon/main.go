@@ -41,6 +41,8 @@ func main() {
 	g.reductions()
 	g.exponentials()
 	g.conversions()
+	g.accumulate()
+	g.addTap()
 	if err := os.WriteFile(*out, g.text.Bytes(), 0o644); err != nil {
 		log.Fatal(err)
 	}

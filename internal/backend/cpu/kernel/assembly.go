@@ -17,6 +17,7 @@ func assembly(name string) *Set {
 		Blend:        blendAsm,
 		ScoresFP8:    scoresFP8Asm,
 		BlendFP8:     blendFP8Asm,
+		accumulate:   accumulateAsm,
 		MultiplyAdds: multiplyAddsAsm,
 		Vectors:      assemblyVectors(),
 	}
@@ -79,6 +80,11 @@ func assemblyVectors() Vectors {
 			narrowAsm(dst, x[:n])
 			narrowAll(dst[n:], x[n:])
 		},
+		AddTap: func(sums, weight []float32, x []uint16) {
+			n := whole(len(sums))
+			addTapAsm(sums, weight[:n], x[:n])
+			addTap(sums[n:], weight[n:], x[n:])
+		},
 		Quantize: func(dst []int16, x []float32, a float32) {
 			n := whole(len(dst))
 			quantizeAsm(dst, x[:n], a)
@@ -101,6 +107,7 @@ func scoresAsm(dst, query []float32, pool []uint16, spans []Span, headDim, pageS
 func blendAsm(dst []float32, width int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
 func scoresFP8Asm(dst, query []float32, pool []byte, spans []Span, headDim, pageSize, rows int)
 func blendFP8Asm(dst []float32, width int, weights []float32, pool []byte, spans []Span, headDim, rows int)
+func accumulateAsm(dst []float32, dstStride, dstPanel int, src []float32, srcStride int, weights []float32, weightStride, weightPanel, depth, rows, panels int, keep float32)
 func multiplyAddsAsm(lines int)
 
 func combineAsm(x, y []float32, a, b float32)
@@ -116,4 +123,5 @@ func gateAsm(dst, gate, up []float32, a, b float32)
 func sigmoidAsm(dst, gate, up []float32, a float32)
 func clampAsm(dst, x []float32, least, most float32)
 func narrowAsm(halves []uint16, x []float32)
+func addTapAsm(sums, weight []float32, halves []uint16)
 func quantizeAsm(halves []int16, x []float32, a float32)

@@ -85,6 +85,8 @@ type Set struct {
 	ScoresFP8 func(dst, query []float32, pool []byte, spans []Span, headDim, pageSize, rows int)
 	BlendFP8  func(dst []float32, width int, weights []float32, pool []byte, spans []Span, headDim, rows int)
 
+	accumulate accumulate
+
 	// MultiplyAdds does the arithmetic of that many lines of a full tile, on registers
 	// alone, to measure the processor's ceiling. The portable set has none.
 	MultiplyAdds func(lines int)
@@ -126,6 +128,8 @@ type Vectors struct {
 	Rotate func(x, y, cos, sin []float32)
 	// Narrow converts to F16, saturating at the largest finite value.
 	Narrow func(dst []uint16, x []float32)
+	// AddTap adds weight × x to sums, where x is F16. It is one tap of a convolution.
+	AddTap func(sums, weight []float32, x []uint16)
 	// Quantize rounds a×x to the nearest integer.
 	Quantize func(dst []int16, x []float32, a float32)
 }

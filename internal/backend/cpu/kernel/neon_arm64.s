@@ -9498,3 +9498,655 @@ loop160:
 	BGE loop160
 done160:
 	RET
+
+TEXT ·accumulateAsm(SB), NOSPLIT, $0-140
+	MOVD dst_base+0(FP), R0
+	MOVD dstStride+24(FP), R1
+	LSL $2, R1
+	MOVD dstPanel+32(FP), R2
+	LSL $2, R2
+	MOVD src_base+40(FP), R3
+	MOVD srcStride+64(FP), R4
+	LSL $2, R4
+	MOVD weights_base+72(FP), R5
+	MOVD weightStride+96(FP), R6
+	LSL $2, R6
+	MOVD weightPanel+104(FP), R7
+	LSL $2, R7
+	FMOVS keep+136(FP), F7
+	VDUP V7.S[0], V7.S4
+	MOVD rows+120(FP), R8
+	CMP $1, R8
+	BEQ rows1
+	CMP $2, R8
+	BEQ rows2
+	CMP $3, R8
+	BEQ rows3
+	CMP $4, R8
+	BEQ rows4
+	CMP $5, R8
+	BEQ rows5
+rows6:
+	MOVD panels+128(FP), R8
+	SUBS $1, R8
+	BLT done161
+loop161:
+	MOVD R3, R9
+	ADD R4, R9, R10
+	ADD R4, R10, R11
+	ADD R4, R11, R12
+	ADD R4, R12, R13
+	ADD R4, R13, R14
+	MOVD R5, R15
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	VEOR V20.B16, V20.B16, V20.B16
+	VEOR V21.B16, V21.B16, V21.B16
+	VEOR V22.B16, V22.B16, V22.B16
+	VEOR V23.B16, V23.B16, V23.B16
+	VEOR V24.B16, V24.B16, V24.B16
+	VEOR V25.B16, V25.B16, V25.B16
+	VEOR V26.B16, V26.B16, V26.B16
+	VEOR V27.B16, V27.B16, V27.B16
+	VEOR V28.B16, V28.B16, V28.B16
+	VEOR V29.B16, V29.B16, V29.B16
+	VEOR V30.B16, V30.B16, V30.B16
+	VEOR V31.B16, V31.B16, V31.B16
+	MOVD depth+112(FP), R19
+	SUBS $1, R19
+	BLT done162
+loop162:
+	VLD1 (R15), [V0.S4, V1.S4, V2.S4, V3.S4]
+	ADD R6, R15
+	FMOVS.P 4(R9), F4
+	WORD $0x4f841008 // fmla v8.4s, v0.4s, v4.s[0]
+	WORD $0x4f841029 // fmla v9.4s, v1.4s, v4.s[0]
+	WORD $0x4f84104a // fmla v10.4s, v2.4s, v4.s[0]
+	WORD $0x4f84106b // fmla v11.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R10), F5
+	WORD $0x4f85100c // fmla v12.4s, v0.4s, v5.s[0]
+	WORD $0x4f85102d // fmla v13.4s, v1.4s, v5.s[0]
+	WORD $0x4f85104e // fmla v14.4s, v2.4s, v5.s[0]
+	WORD $0x4f85106f // fmla v15.4s, v3.4s, v5.s[0]
+	FMOVS.P 4(R11), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	WORD $0x4f841052 // fmla v18.4s, v2.4s, v4.s[0]
+	WORD $0x4f841073 // fmla v19.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R12), F5
+	WORD $0x4f851014 // fmla v20.4s, v0.4s, v5.s[0]
+	WORD $0x4f851035 // fmla v21.4s, v1.4s, v5.s[0]
+	WORD $0x4f851056 // fmla v22.4s, v2.4s, v5.s[0]
+	WORD $0x4f851077 // fmla v23.4s, v3.4s, v5.s[0]
+	FMOVS.P 4(R13), F4
+	WORD $0x4f841018 // fmla v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f841039 // fmla v25.4s, v1.4s, v4.s[0]
+	WORD $0x4f84105a // fmla v26.4s, v2.4s, v4.s[0]
+	WORD $0x4f84107b // fmla v27.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R14), F5
+	WORD $0x4f85101c // fmla v28.4s, v0.4s, v5.s[0]
+	WORD $0x4f85103d // fmla v29.4s, v1.4s, v5.s[0]
+	WORD $0x4f85105e // fmla v30.4s, v2.4s, v5.s[0]
+	WORD $0x4f85107f // fmla v31.4s, v3.4s, v5.s[0]
+	SUBS $1, R19
+	BGE loop162
+done162:
+	FCMPS $(0.0), F7
+	BEQ store6
+	MOVD R0, R20
+	VLD1 (R20), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871008 // fmla v8.4s, v0.4s, v7.s[0]
+	WORD $0x4f871029 // fmla v9.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104a // fmla v10.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106b // fmla v11.4s, v3.4s, v7.s[0]
+	ADD R1, R20
+	VLD1 (R20), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f87100c // fmla v12.4s, v0.4s, v7.s[0]
+	WORD $0x4f87102d // fmla v13.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104e // fmla v14.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106f // fmla v15.4s, v3.4s, v7.s[0]
+	ADD R1, R20
+	VLD1 (R20), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871010 // fmla v16.4s, v0.4s, v7.s[0]
+	WORD $0x4f871031 // fmla v17.4s, v1.4s, v7.s[0]
+	WORD $0x4f871052 // fmla v18.4s, v2.4s, v7.s[0]
+	WORD $0x4f871073 // fmla v19.4s, v3.4s, v7.s[0]
+	ADD R1, R20
+	VLD1 (R20), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871014 // fmla v20.4s, v0.4s, v7.s[0]
+	WORD $0x4f871035 // fmla v21.4s, v1.4s, v7.s[0]
+	WORD $0x4f871056 // fmla v22.4s, v2.4s, v7.s[0]
+	WORD $0x4f871077 // fmla v23.4s, v3.4s, v7.s[0]
+	ADD R1, R20
+	VLD1 (R20), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871018 // fmla v24.4s, v0.4s, v7.s[0]
+	WORD $0x4f871039 // fmla v25.4s, v1.4s, v7.s[0]
+	WORD $0x4f87105a // fmla v26.4s, v2.4s, v7.s[0]
+	WORD $0x4f87107b // fmla v27.4s, v3.4s, v7.s[0]
+	ADD R1, R20
+	VLD1 (R20), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f87101c // fmla v28.4s, v0.4s, v7.s[0]
+	WORD $0x4f87103d // fmla v29.4s, v1.4s, v7.s[0]
+	WORD $0x4f87105e // fmla v30.4s, v2.4s, v7.s[0]
+	WORD $0x4f87107f // fmla v31.4s, v3.4s, v7.s[0]
+	ADD R1, R20
+store6:
+	MOVD R0, R20
+	FMOVQ F8, 0(R20)
+	FMOVQ F9, 16(R20)
+	FMOVQ F10, 32(R20)
+	FMOVQ F11, 48(R20)
+	ADD R1, R20
+	FMOVQ F12, 0(R20)
+	FMOVQ F13, 16(R20)
+	FMOVQ F14, 32(R20)
+	FMOVQ F15, 48(R20)
+	ADD R1, R20
+	FMOVQ F16, 0(R20)
+	FMOVQ F17, 16(R20)
+	FMOVQ F18, 32(R20)
+	FMOVQ F19, 48(R20)
+	ADD R1, R20
+	FMOVQ F20, 0(R20)
+	FMOVQ F21, 16(R20)
+	FMOVQ F22, 32(R20)
+	FMOVQ F23, 48(R20)
+	ADD R1, R20
+	FMOVQ F24, 0(R20)
+	FMOVQ F25, 16(R20)
+	FMOVQ F26, 32(R20)
+	FMOVQ F27, 48(R20)
+	ADD R1, R20
+	FMOVQ F28, 0(R20)
+	FMOVQ F29, 16(R20)
+	FMOVQ F30, 32(R20)
+	FMOVQ F31, 48(R20)
+	ADD R1, R20
+	ADD R2, R0
+	ADD R7, R5
+	SUBS $1, R8
+	BGE loop161
+done161:
+	RET
+rows5:
+	MOVD panels+128(FP), R8
+	SUBS $1, R8
+	BLT done163
+loop163:
+	MOVD R3, R9
+	ADD R4, R9, R10
+	ADD R4, R10, R11
+	ADD R4, R11, R12
+	ADD R4, R12, R13
+	MOVD R5, R14
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	VEOR V20.B16, V20.B16, V20.B16
+	VEOR V21.B16, V21.B16, V21.B16
+	VEOR V22.B16, V22.B16, V22.B16
+	VEOR V23.B16, V23.B16, V23.B16
+	VEOR V24.B16, V24.B16, V24.B16
+	VEOR V25.B16, V25.B16, V25.B16
+	VEOR V26.B16, V26.B16, V26.B16
+	VEOR V27.B16, V27.B16, V27.B16
+	MOVD depth+112(FP), R15
+	SUBS $1, R15
+	BLT done164
+loop164:
+	VLD1 (R14), [V0.S4, V1.S4, V2.S4, V3.S4]
+	ADD R6, R14
+	FMOVS.P 4(R9), F4
+	WORD $0x4f841008 // fmla v8.4s, v0.4s, v4.s[0]
+	WORD $0x4f841029 // fmla v9.4s, v1.4s, v4.s[0]
+	WORD $0x4f84104a // fmla v10.4s, v2.4s, v4.s[0]
+	WORD $0x4f84106b // fmla v11.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R10), F5
+	WORD $0x4f85100c // fmla v12.4s, v0.4s, v5.s[0]
+	WORD $0x4f85102d // fmla v13.4s, v1.4s, v5.s[0]
+	WORD $0x4f85104e // fmla v14.4s, v2.4s, v5.s[0]
+	WORD $0x4f85106f // fmla v15.4s, v3.4s, v5.s[0]
+	FMOVS.P 4(R11), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	WORD $0x4f841052 // fmla v18.4s, v2.4s, v4.s[0]
+	WORD $0x4f841073 // fmla v19.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R12), F5
+	WORD $0x4f851014 // fmla v20.4s, v0.4s, v5.s[0]
+	WORD $0x4f851035 // fmla v21.4s, v1.4s, v5.s[0]
+	WORD $0x4f851056 // fmla v22.4s, v2.4s, v5.s[0]
+	WORD $0x4f851077 // fmla v23.4s, v3.4s, v5.s[0]
+	FMOVS.P 4(R13), F4
+	WORD $0x4f841018 // fmla v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f841039 // fmla v25.4s, v1.4s, v4.s[0]
+	WORD $0x4f84105a // fmla v26.4s, v2.4s, v4.s[0]
+	WORD $0x4f84107b // fmla v27.4s, v3.4s, v4.s[0]
+	SUBS $1, R15
+	BGE loop164
+done164:
+	FCMPS $(0.0), F7
+	BEQ store5
+	MOVD R0, R19
+	VLD1 (R19), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871008 // fmla v8.4s, v0.4s, v7.s[0]
+	WORD $0x4f871029 // fmla v9.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104a // fmla v10.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106b // fmla v11.4s, v3.4s, v7.s[0]
+	ADD R1, R19
+	VLD1 (R19), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f87100c // fmla v12.4s, v0.4s, v7.s[0]
+	WORD $0x4f87102d // fmla v13.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104e // fmla v14.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106f // fmla v15.4s, v3.4s, v7.s[0]
+	ADD R1, R19
+	VLD1 (R19), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871010 // fmla v16.4s, v0.4s, v7.s[0]
+	WORD $0x4f871031 // fmla v17.4s, v1.4s, v7.s[0]
+	WORD $0x4f871052 // fmla v18.4s, v2.4s, v7.s[0]
+	WORD $0x4f871073 // fmla v19.4s, v3.4s, v7.s[0]
+	ADD R1, R19
+	VLD1 (R19), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871014 // fmla v20.4s, v0.4s, v7.s[0]
+	WORD $0x4f871035 // fmla v21.4s, v1.4s, v7.s[0]
+	WORD $0x4f871056 // fmla v22.4s, v2.4s, v7.s[0]
+	WORD $0x4f871077 // fmla v23.4s, v3.4s, v7.s[0]
+	ADD R1, R19
+	VLD1 (R19), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871018 // fmla v24.4s, v0.4s, v7.s[0]
+	WORD $0x4f871039 // fmla v25.4s, v1.4s, v7.s[0]
+	WORD $0x4f87105a // fmla v26.4s, v2.4s, v7.s[0]
+	WORD $0x4f87107b // fmla v27.4s, v3.4s, v7.s[0]
+	ADD R1, R19
+store5:
+	MOVD R0, R19
+	FMOVQ F8, 0(R19)
+	FMOVQ F9, 16(R19)
+	FMOVQ F10, 32(R19)
+	FMOVQ F11, 48(R19)
+	ADD R1, R19
+	FMOVQ F12, 0(R19)
+	FMOVQ F13, 16(R19)
+	FMOVQ F14, 32(R19)
+	FMOVQ F15, 48(R19)
+	ADD R1, R19
+	FMOVQ F16, 0(R19)
+	FMOVQ F17, 16(R19)
+	FMOVQ F18, 32(R19)
+	FMOVQ F19, 48(R19)
+	ADD R1, R19
+	FMOVQ F20, 0(R19)
+	FMOVQ F21, 16(R19)
+	FMOVQ F22, 32(R19)
+	FMOVQ F23, 48(R19)
+	ADD R1, R19
+	FMOVQ F24, 0(R19)
+	FMOVQ F25, 16(R19)
+	FMOVQ F26, 32(R19)
+	FMOVQ F27, 48(R19)
+	ADD R1, R19
+	ADD R2, R0
+	ADD R7, R5
+	SUBS $1, R8
+	BGE loop163
+done163:
+	RET
+rows4:
+	MOVD panels+128(FP), R8
+	SUBS $1, R8
+	BLT done165
+loop165:
+	MOVD R3, R9
+	ADD R4, R9, R10
+	ADD R4, R10, R11
+	ADD R4, R11, R12
+	MOVD R5, R13
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	VEOR V20.B16, V20.B16, V20.B16
+	VEOR V21.B16, V21.B16, V21.B16
+	VEOR V22.B16, V22.B16, V22.B16
+	VEOR V23.B16, V23.B16, V23.B16
+	MOVD depth+112(FP), R14
+	SUBS $1, R14
+	BLT done166
+loop166:
+	VLD1 (R13), [V0.S4, V1.S4, V2.S4, V3.S4]
+	ADD R6, R13
+	FMOVS.P 4(R9), F4
+	WORD $0x4f841008 // fmla v8.4s, v0.4s, v4.s[0]
+	WORD $0x4f841029 // fmla v9.4s, v1.4s, v4.s[0]
+	WORD $0x4f84104a // fmla v10.4s, v2.4s, v4.s[0]
+	WORD $0x4f84106b // fmla v11.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R10), F5
+	WORD $0x4f85100c // fmla v12.4s, v0.4s, v5.s[0]
+	WORD $0x4f85102d // fmla v13.4s, v1.4s, v5.s[0]
+	WORD $0x4f85104e // fmla v14.4s, v2.4s, v5.s[0]
+	WORD $0x4f85106f // fmla v15.4s, v3.4s, v5.s[0]
+	FMOVS.P 4(R11), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	WORD $0x4f841052 // fmla v18.4s, v2.4s, v4.s[0]
+	WORD $0x4f841073 // fmla v19.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R12), F5
+	WORD $0x4f851014 // fmla v20.4s, v0.4s, v5.s[0]
+	WORD $0x4f851035 // fmla v21.4s, v1.4s, v5.s[0]
+	WORD $0x4f851056 // fmla v22.4s, v2.4s, v5.s[0]
+	WORD $0x4f851077 // fmla v23.4s, v3.4s, v5.s[0]
+	SUBS $1, R14
+	BGE loop166
+done166:
+	FCMPS $(0.0), F7
+	BEQ store4
+	MOVD R0, R15
+	VLD1 (R15), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871008 // fmla v8.4s, v0.4s, v7.s[0]
+	WORD $0x4f871029 // fmla v9.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104a // fmla v10.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106b // fmla v11.4s, v3.4s, v7.s[0]
+	ADD R1, R15
+	VLD1 (R15), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f87100c // fmla v12.4s, v0.4s, v7.s[0]
+	WORD $0x4f87102d // fmla v13.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104e // fmla v14.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106f // fmla v15.4s, v3.4s, v7.s[0]
+	ADD R1, R15
+	VLD1 (R15), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871010 // fmla v16.4s, v0.4s, v7.s[0]
+	WORD $0x4f871031 // fmla v17.4s, v1.4s, v7.s[0]
+	WORD $0x4f871052 // fmla v18.4s, v2.4s, v7.s[0]
+	WORD $0x4f871073 // fmla v19.4s, v3.4s, v7.s[0]
+	ADD R1, R15
+	VLD1 (R15), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871014 // fmla v20.4s, v0.4s, v7.s[0]
+	WORD $0x4f871035 // fmla v21.4s, v1.4s, v7.s[0]
+	WORD $0x4f871056 // fmla v22.4s, v2.4s, v7.s[0]
+	WORD $0x4f871077 // fmla v23.4s, v3.4s, v7.s[0]
+	ADD R1, R15
+store4:
+	MOVD R0, R15
+	FMOVQ F8, 0(R15)
+	FMOVQ F9, 16(R15)
+	FMOVQ F10, 32(R15)
+	FMOVQ F11, 48(R15)
+	ADD R1, R15
+	FMOVQ F12, 0(R15)
+	FMOVQ F13, 16(R15)
+	FMOVQ F14, 32(R15)
+	FMOVQ F15, 48(R15)
+	ADD R1, R15
+	FMOVQ F16, 0(R15)
+	FMOVQ F17, 16(R15)
+	FMOVQ F18, 32(R15)
+	FMOVQ F19, 48(R15)
+	ADD R1, R15
+	FMOVQ F20, 0(R15)
+	FMOVQ F21, 16(R15)
+	FMOVQ F22, 32(R15)
+	FMOVQ F23, 48(R15)
+	ADD R1, R15
+	ADD R2, R0
+	ADD R7, R5
+	SUBS $1, R8
+	BGE loop165
+done165:
+	RET
+rows3:
+	MOVD panels+128(FP), R8
+	SUBS $1, R8
+	BLT done167
+loop167:
+	MOVD R3, R9
+	ADD R4, R9, R10
+	ADD R4, R10, R11
+	MOVD R5, R12
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	MOVD depth+112(FP), R13
+	SUBS $1, R13
+	BLT done168
+loop168:
+	VLD1 (R12), [V0.S4, V1.S4, V2.S4, V3.S4]
+	ADD R6, R12
+	FMOVS.P 4(R9), F4
+	WORD $0x4f841008 // fmla v8.4s, v0.4s, v4.s[0]
+	WORD $0x4f841029 // fmla v9.4s, v1.4s, v4.s[0]
+	WORD $0x4f84104a // fmla v10.4s, v2.4s, v4.s[0]
+	WORD $0x4f84106b // fmla v11.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R10), F5
+	WORD $0x4f85100c // fmla v12.4s, v0.4s, v5.s[0]
+	WORD $0x4f85102d // fmla v13.4s, v1.4s, v5.s[0]
+	WORD $0x4f85104e // fmla v14.4s, v2.4s, v5.s[0]
+	WORD $0x4f85106f // fmla v15.4s, v3.4s, v5.s[0]
+	FMOVS.P 4(R11), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	WORD $0x4f841052 // fmla v18.4s, v2.4s, v4.s[0]
+	WORD $0x4f841073 // fmla v19.4s, v3.4s, v4.s[0]
+	SUBS $1, R13
+	BGE loop168
+done168:
+	FCMPS $(0.0), F7
+	BEQ store3
+	MOVD R0, R14
+	VLD1 (R14), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871008 // fmla v8.4s, v0.4s, v7.s[0]
+	WORD $0x4f871029 // fmla v9.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104a // fmla v10.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106b // fmla v11.4s, v3.4s, v7.s[0]
+	ADD R1, R14
+	VLD1 (R14), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f87100c // fmla v12.4s, v0.4s, v7.s[0]
+	WORD $0x4f87102d // fmla v13.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104e // fmla v14.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106f // fmla v15.4s, v3.4s, v7.s[0]
+	ADD R1, R14
+	VLD1 (R14), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871010 // fmla v16.4s, v0.4s, v7.s[0]
+	WORD $0x4f871031 // fmla v17.4s, v1.4s, v7.s[0]
+	WORD $0x4f871052 // fmla v18.4s, v2.4s, v7.s[0]
+	WORD $0x4f871073 // fmla v19.4s, v3.4s, v7.s[0]
+	ADD R1, R14
+store3:
+	MOVD R0, R14
+	FMOVQ F8, 0(R14)
+	FMOVQ F9, 16(R14)
+	FMOVQ F10, 32(R14)
+	FMOVQ F11, 48(R14)
+	ADD R1, R14
+	FMOVQ F12, 0(R14)
+	FMOVQ F13, 16(R14)
+	FMOVQ F14, 32(R14)
+	FMOVQ F15, 48(R14)
+	ADD R1, R14
+	FMOVQ F16, 0(R14)
+	FMOVQ F17, 16(R14)
+	FMOVQ F18, 32(R14)
+	FMOVQ F19, 48(R14)
+	ADD R1, R14
+	ADD R2, R0
+	ADD R7, R5
+	SUBS $1, R8
+	BGE loop167
+done167:
+	RET
+rows2:
+	MOVD panels+128(FP), R8
+	SUBS $1, R8
+	BLT done169
+loop169:
+	MOVD R3, R9
+	ADD R4, R9, R10
+	MOVD R5, R11
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	MOVD depth+112(FP), R12
+	SUBS $1, R12
+	BLT done170
+loop170:
+	VLD1 (R11), [V0.S4, V1.S4, V2.S4, V3.S4]
+	ADD R6, R11
+	FMOVS.P 4(R9), F4
+	WORD $0x4f841008 // fmla v8.4s, v0.4s, v4.s[0]
+	WORD $0x4f841029 // fmla v9.4s, v1.4s, v4.s[0]
+	WORD $0x4f84104a // fmla v10.4s, v2.4s, v4.s[0]
+	WORD $0x4f84106b // fmla v11.4s, v3.4s, v4.s[0]
+	FMOVS.P 4(R10), F5
+	WORD $0x4f85100c // fmla v12.4s, v0.4s, v5.s[0]
+	WORD $0x4f85102d // fmla v13.4s, v1.4s, v5.s[0]
+	WORD $0x4f85104e // fmla v14.4s, v2.4s, v5.s[0]
+	WORD $0x4f85106f // fmla v15.4s, v3.4s, v5.s[0]
+	SUBS $1, R12
+	BGE loop170
+done170:
+	FCMPS $(0.0), F7
+	BEQ store2
+	MOVD R0, R13
+	VLD1 (R13), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871008 // fmla v8.4s, v0.4s, v7.s[0]
+	WORD $0x4f871029 // fmla v9.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104a // fmla v10.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106b // fmla v11.4s, v3.4s, v7.s[0]
+	ADD R1, R13
+	VLD1 (R13), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f87100c // fmla v12.4s, v0.4s, v7.s[0]
+	WORD $0x4f87102d // fmla v13.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104e // fmla v14.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106f // fmla v15.4s, v3.4s, v7.s[0]
+	ADD R1, R13
+store2:
+	MOVD R0, R13
+	FMOVQ F8, 0(R13)
+	FMOVQ F9, 16(R13)
+	FMOVQ F10, 32(R13)
+	FMOVQ F11, 48(R13)
+	ADD R1, R13
+	FMOVQ F12, 0(R13)
+	FMOVQ F13, 16(R13)
+	FMOVQ F14, 32(R13)
+	FMOVQ F15, 48(R13)
+	ADD R1, R13
+	ADD R2, R0
+	ADD R7, R5
+	SUBS $1, R8
+	BGE loop169
+done169:
+	RET
+rows1:
+	MOVD panels+128(FP), R8
+	SUBS $1, R8
+	BLT done171
+loop171:
+	MOVD R3, R9
+	MOVD R5, R10
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	MOVD depth+112(FP), R11
+	SUBS $1, R11
+	BLT done172
+loop172:
+	VLD1 (R10), [V0.S4, V1.S4, V2.S4, V3.S4]
+	ADD R6, R10
+	FMOVS.P 4(R9), F4
+	WORD $0x4f841008 // fmla v8.4s, v0.4s, v4.s[0]
+	WORD $0x4f841029 // fmla v9.4s, v1.4s, v4.s[0]
+	WORD $0x4f84104a // fmla v10.4s, v2.4s, v4.s[0]
+	WORD $0x4f84106b // fmla v11.4s, v3.4s, v4.s[0]
+	SUBS $1, R11
+	BGE loop172
+done172:
+	FCMPS $(0.0), F7
+	BEQ store1
+	MOVD R0, R12
+	VLD1 (R12), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f871008 // fmla v8.4s, v0.4s, v7.s[0]
+	WORD $0x4f871029 // fmla v9.4s, v1.4s, v7.s[0]
+	WORD $0x4f87104a // fmla v10.4s, v2.4s, v7.s[0]
+	WORD $0x4f87106b // fmla v11.4s, v3.4s, v7.s[0]
+	ADD R1, R12
+store1:
+	MOVD R0, R12
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R1, R12
+	ADD R2, R0
+	ADD R7, R5
+	SUBS $1, R8
+	BGE loop171
+done171:
+	RET
+
+TEXT ·addTapAsm(SB), NOSPLIT, $0-72
+	MOVD halves_base+48(FP), R0
+	MOVD sums_base+0(FP), R1
+	MOVD weight_base+24(FP), R2
+	MOVD sums_len+8(FP), R3
+	SUBS $8, R3
+	BLT done173
+loop173:
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R2), F1
+	FMOVD.P 8(R0), F2
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ.P F0, 16(R1)
+	ADD $16, R2
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R2), F1
+	FMOVD.P 8(R0), F2
+	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
+	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
+	FMOVQ.P F0, 16(R1)
+	ADD $16, R2
+	SUBS $8, R3
+	BGE loop173
+done173:
+	RET

@@ -17,6 +17,7 @@ func Portable() *Set {
 		Blend:      blend[uint16],
 		ScoresFP8:  scores[byte],
 		BlendFP8:   blend[byte],
+		accumulate: accumulatePanels,
 		Vectors:    portableVectors(),
 	}
 	for format := range floatFormats {

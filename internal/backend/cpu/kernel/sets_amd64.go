@@ -24,6 +24,8 @@ func avx512() *Set {
 	set.Scores, set.Blend = scoresWide, blendWide
 	set.ScoresFP8, set.BlendFP8 = scoresFP8Wide, blendFP8Wide
 
+	set.accumulate = accumulatePairs
+
 	narrow := set.Vectors
 	set.Exp = func(dst, x []float32, shift, scale float32) float32 {
 		if len(dst)%PanelWidth != 0 { // a sum cannot be continued by another kernel
@@ -39,6 +41,16 @@ func avx512() *Set {
 	return set
 }
 
+// accumulatePairs leaves an odd panel to AVX2.
+func accumulatePairs(dst []float32, dstStride, dstPanel int, src []float32, srcStride int,
+	weights []float32, weightStride, weightPanel, depth, rows, panels int, keep float32,
+) {
+	accumulateWide(dst, dstStride, dstPanel, src, srcStride, weights, weightStride, weightPanel, depth, rows, panels, keep)
+	if last := panels - 1; panels%2 == 1 {
+		accumulateAsm(dst[last*dstPanel:], dstStride, dstPanel, src, srcStride, weights[last*weightPanel:], weightStride, weightPanel, depth, rows, 1, keep)
+	}
+}
+
 func matMulF32Wide(dst []float32, dstStride int, src []float32, srcStride int, panel []byte, depth, rows, ahead, step int)
 func matMulF16Wide(dst []float32, dstStride int, src []float32, srcStride int, panel []byte, depth, rows, ahead, step int)
 func matMulBF16Wide(dst []float32, dstStride int, src []float32, srcStride int, panel []byte, depth, rows, ahead, step int)
@@ -51,6 +63,7 @@ func scoresWide(dst, query []float32, pool []uint16, spans []Span, headDim, page
 func blendWide(dst []float32, width int, weights []float32, pool []uint16, spans []Span, headDim, rows int)
 func scoresFP8Wide(dst, query []float32, pool []byte, spans []Span, headDim, pageSize, rows int)
 func blendFP8Wide(dst []float32, width int, weights []float32, pool []byte, spans []Span, headDim, rows int)
+func accumulateWide(dst []float32, dstStride, dstPanel int, src []float32, srcStride int, weights []float32, weightStride, weightPanel, depth, rows, panels int, keep float32)
 func multiplyAddsWide(lines int)
 func expWide(dst, x []float32, shift, scale float32) float32
 func gateWide(dst, gate, up []float32, a, b float32)

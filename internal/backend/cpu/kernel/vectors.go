@@ -7,7 +7,7 @@ func portableVectors() Vectors {
 		Combine: combine, Scale: scale, Weigh: weigh,
 		SumSquares: sumSquares, Max: largest, MaxAbs: largestAbs,
 		Exp: exp, Above: above, Gate: gated, Sigmoid: sigmoid, Clamp: clamp, Rotate: rotate,
-		Narrow: narrowAll, Quantize: quantize,
+		Narrow: narrowAll, AddTap: addTap, Quantize: quantize,
 	}
 }
 
@@ -106,6 +106,12 @@ func rotate(x, y, cos, sin []float32) {
 func narrowAll(dst []uint16, x []float32) {
 	for i := range dst {
 		dst[i] = narrow(x[i])
+	}
+}
+
+func addTap(sums, weight []float32, x []uint16) {
+	for i := range sums {
+		sums[i] += weight[i] * widen(x[i])
 	}
 }
 

@@ -1,11 +1,9 @@
 package cpu
 
-import "github.com/baton-serving/baton/internal/backend"
-
-// kvShards says where the heads of a pool are. A pool is [shard, layer, page, head], where a shard
+// shards says where the heads of a pool are. A pool is [shard, layer, page, head], where a shard
 // is the heads of one rank, because a head's part of a page is too small to place on a node. With
 // more ranks than heads, a shard is one head, which is stored once for all the ranks that read it.
-type kvShards struct {
+type shards struct {
 	count int
 	// readers is the number of ranks for each shard.
 	readers int
@@ -15,31 +13,31 @@ type kvShards struct {
 	heads []int
 }
 
-func newKVShards(layout backend.KVLayout, pages, ranks int) *kvShards {
-	count := min(ranks, layout.KVHeads)
-	for ranks%count != 0 || layout.KVHeads%count != 0 {
+func newShards(shape poolShape, ranks int) *shards {
+	count := min(ranks, shape.heads)
+	for ranks%count != 0 || shape.heads%count != 0 {
 		count--
 	}
-	s := &kvShards{count: count, readers: ranks / count, pageBytes: layout.PageBytes() / count}
-	s.shardBytes = layout.Layers * pages * s.pageBytes
+	s := &shards{count: count, readers: ranks / count, pageBytes: shape.heads / count * shape.headBytes}
+	s.shardBytes = shape.layers * shape.pages * s.pageBytes
 	for shard := range count {
-		for head := range layout.KVHeads / count {
-			s.heads = append(s.heads, shard*s.shardBytes+head*layout.PageBytes()/layout.KVHeads)
+		for head := range shape.heads / count {
+			s.heads = append(s.heads, shard*s.shardBytes+head*shape.headBytes)
 		}
 	}
 	return s
 }
 
 // offset is that of a head's bytes in a page, from the start of the page's layer.
-func (s *kvShards) offset(page int32, head int) int { return s.heads[head] + int(page)*s.pageBytes }
+func (s *shards) offset(page int32, head int) int { return s.heads[head] + int(page)*s.pageBytes }
 
 // reader is the rank for an item of work on a head. Ranks that share the head take turns.
-func (s *kvShards) reader(head, item int) int {
+func (s *shards) reader(head, item int) int {
 	return head*s.count/len(s.heads)*s.readers + item%s.readers
 }
 
 // place puts each shard of a new pool near its first rank, and returns how much of it is still untouched.
-func (s *kvShards) place(pool []byte, l *layout) (untouched int) {
+func (s *shards) place(pool []byte, l *layout) (untouched int) {
 	for shard := range s.count {
 		if !l.homes[shard*s.readers].Place(pool[shard*s.shardBytes:][:s.shardBytes]) {
 			untouched += s.shardBytes
@@ -49,7 +47,7 @@ func (s *kvShards) place(pool []byte, l *layout) (untouched int) {
 }
 
 // regions lists the bytes of some pages of a layer in the order of whole pages, with neighbours joined.
-func (s *kvShards) regions(layer []byte, pages []int32) (regions [][]byte) {
+func (s *shards) regions(layer []byte, pages []int32) (regions [][]byte) {
 	start, end := 0, -1
 	for _, page := range pages {
 		for shard := range s.count {
