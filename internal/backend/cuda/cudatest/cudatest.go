@@ -4,11 +4,13 @@
 package cudatest
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,6 +32,9 @@ type Emulator struct {
 	Wheels string
 	// Dir holds the stand-in's sources and libraries.
 	Dir string
+	// store keeps what has been built, under a hash of all that went into it. So an edit to one
+	// kernel rebuilds only the modules that include it.
+	store string
 }
 
 // New builds the stand-in, unless an earlier run has built the same sources.
@@ -41,8 +46,8 @@ func New(t testing.TB) Emulator {
 		t.Fatal(err)
 	}
 	files := allSources()
-	key := sha256.Sum256(fmt.Append(nil, files, e.Wheels))
-	e.Dir = filepath.Join(cache, "baton-test", fmt.Sprintf("standin-%x", key[:8]))
+	e.store = filepath.Join(cache, "baton-test")
+	e.Dir = e.stored("standin", files)
 	if _, err := os.Stat(e.Dir); err != nil {
 		if err := e.install(files); err != nil {
 			t.Fatal(err)
@@ -65,16 +70,41 @@ func Wheels(t testing.TB) string {
 func (e Emulator) LibraryPath() string { return e.Dir + string(filepath.ListSeparator) + e.Wheels }
 
 // CacheDir is a kernel cache that all tests share.
-func (e Emulator) CacheDir() string { return filepath.Join(e.Dir, "cubins") }
+func (e Emulator) CacheDir() string { return e.stored("cubins", standinSources()) }
 
-func allSources() map[string]string {
-	files := kernels.Files()
+func (e Emulator) stored(name string, inputs ...any) string {
+	key := sha256.Sum256(fmt.Append(nil, inputs, e.Wheels))
+	return filepath.Join(e.store, fmt.Sprintf("%s-%x", name, key[:8]))
+}
+
+// build makes a stored library by running g++ in dir, unless it is there already, and links to it from there.
+func build(dir, link, stored string, args ...string) error {
+	if _, err := os.Stat(stored); err != nil {
+		partial := fmt.Sprintf("%s.%s", stored, rand.Text())
+		if err := Compile(dir, append(args, "-o", partial)...); err != nil {
+			return err
+		}
+		if err := os.Rename(partial, stored); err != nil {
+			return err
+		}
+	}
+	return os.Symlink(stored, filepath.Join(dir, link))
+}
+
+func standinSources() map[string]string {
+	files := map[string]string{}
 	_ = fs.WalkDir(sources, ".", func(path string, entry fs.DirEntry, _ error) error { // embedded files can always be read
 		if text, err := sources.ReadFile(path); err == nil {
 			files[entry.Name()] = string(text)
 		}
 		return nil
 	})
+	return files
+}
+
+func allSources() map[string]string {
+	files := kernels.Files()
+	maps.Copy(files, standinSources())
 	return files
 }
 
@@ -88,12 +118,13 @@ func (e Emulator) install(files map[string]string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	files["build-packed.sh"] = packedScript()
+	files["build-packed.sh"] = e.packedScript()
 	if err := writeFiles(dir, files); err != nil {
 		return err
 	}
-	err = Compile(dir, "-O3", "-Wall", "-Werror", "-shared", "-Wl,-soname,libstandin.so,-Bsymbolic-functions", "-isystem", Headers(e.Wheels),
-		"driver.cc", "memory.cc", "streams.cc", "blas.cc", "processor.cc", "-o", "libstandin.so")
+	err = build(dir, "libstandin.so", e.stored("libstandin", standinSources(), commonFlags()),
+		"-O3", "-Wall", "-Werror", "-shared", "-Wl,-soname,libstandin.so,-Bsymbolic-functions", "-isystem", Headers(e.Wheels),
+		"driver.cc", "memory.cc", "streams.cc", "blas.cc", "processor.cc")
 	if err != nil {
 		return err
 	}
@@ -103,7 +134,7 @@ func (e Emulator) install(files map[string]string) error {
 		group.Go(func() error { return os.Symlink("libstandin.so", filepath.Join(dir, name)) })
 	}
 	for _, module := range kernels.All() {
-		group.Go(func() error { return compileKernels(dir, dir, module, "-O2") })
+		group.Go(func() error { return e.buildKernels(dir, dir, module, module.Files(), "-O2") })
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -138,12 +169,17 @@ func Compile(dir string, args ...string) error {
 	return nil
 }
 
-func kernelLibrary(dir string, module kernels.Module) string {
-	return filepath.Join(dir, fmt.Sprintf("kernels-%s.so", module))
+func kernelLibrary(module kernels.Module) string { return fmt.Sprintf("kernels-%s.so", module) }
+
+func (e Emulator) storedKernels(module kernels.Module, files map[string]string, optimization string) string {
+	shim, _ := sources.ReadFile("standin/shim.h") // embedded files can always be read
+	thread, _ := sources.ReadFile("standin/thread.h")
+	return e.stored(module.String(), files, string(shim), string(thread), commonFlags(), kernelFlags(".", module, optimization))
 }
 
-func compileKernels(dir, standin string, module kernels.Module, optimization string) error {
-	return Compile(dir, append(kernelFlags(standin, module, optimization), "-o", kernelLibrary(dir, module))...)
+// buildKernels builds a module from its files, which are in dir.
+func (e Emulator) buildKernels(dir, standin string, module kernels.Module, files map[string]string, optimization string) error {
+	return build(dir, kernelLibrary(module), e.storedKernels(module, files, optimization), kernelFlags(standin, module, optimization)...)
 }
 
 func kernelFlags(standin string, module kernels.Module, optimization string) []string {
@@ -165,7 +201,8 @@ type Mistake struct {
 
 // Plant builds a module with a mistake into dir, and returns the value of STANDIN_KERNELS that selects it.
 func (e Emulator) Plant(dir string, m Mistake) (string, error) {
-	files, module := kernels.Files(), kernels.Module{Source: m.Source, HeadDim: m.HeadDim, FP8KV: m.FP8KV, Packing: m.Packing}
+	module := kernels.Module{Source: m.Source, HeadDim: m.HeadDim, FP8KV: m.FP8KV, Packing: m.Packing}
+	files := module.Files()
 	if count := strings.Count(files[m.File], m.Right); count != 1 {
 		return "", fmt.Errorf("%s has %q %d times, want once", m.File, m.Right, count)
 	}
@@ -173,5 +210,5 @@ func (e Emulator) Plant(dir string, m Mistake) (string, error) {
 	if err := writeFiles(dir, files); err != nil {
 		return "", err
 	}
-	return kernelLibrary(dir, module), compileKernels(dir, e.Dir, module, "-O1")
+	return filepath.Join(dir, kernelLibrary(module)), e.buildKernels(dir, e.Dir, module, files, "-O1")
 }

@@ -11,10 +11,11 @@ import (
 
 // packedScript builds the module of the kernel, for packed weights or FP8 KV, that it is given the name of.
 // There are over a hundred such modules, so the stand-in runs it when it first misses one.
-func packedScript() string {
+func (e Emulator) packedScript() string {
 	var cases strings.Builder
 	for _, module := range append(packedModules(), kernels.FP8KVModules()...) {
-		fmt.Fprintf(&cases, "*%s) library=%s; set -- %s ;;\n", module.Symbol(""), kernelLibrary(".", module), strings.Join(slices.Concat(commonFlags(), kernelFlags(".", module, "-O2")), " "))
+		flags := strings.Join(slices.Concat(commonFlags(), kernelFlags(".", module, "-O2")), " ")
+		fmt.Fprintf(&cases, "*%s) link=%s; library='%s'; set -- %s ;;\n", module.Symbol(""), kernelLibrary(module), e.storedKernels(module, module.Files(), "-O2"), flags)
 	}
 	return `cd "$(dirname "$0")"
 case $1 in
@@ -22,7 +23,8 @@ case $1 in
 esac
 exec 9>"$library.lock"
 flock 9
-[ -f "$library" ] || { g++ "$@" -o "$library.partial" && mv "$library.partial" "$library"; }
+[ -f "$library" ] || { g++ "$@" -o "$library.partial" && mv "$library.partial" "$library"; } || exit
+[ -h "$link" ] || ln -s "$library" "$link"
 `
 }
 

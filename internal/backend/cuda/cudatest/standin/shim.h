@@ -25,12 +25,14 @@ inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 inline float rsqrtf(float x) { return 1.0f / __builtin_sqrtf(x); }
 inline float expf(float x) { return __builtin_expf(x); }
 inline float logf(float x) { return __builtin_logf(x); }
+inline float tanhf(float x) { return __builtin_tanhf(x); }
 inline double ceil(double x) { return __builtin_ceil(x); }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 
 inline void __syncthreads() { standin::barrier(); }
+inline void __syncwarp() { standin::shuffle(~0u, 0, 0); }
 inline int atomicAdd(int* address, int value) { return standin::atomic_add(address, value); }
 
 template <class T>

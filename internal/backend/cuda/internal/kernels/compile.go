@@ -33,7 +33,7 @@ func (c Compiler) options(m Module) []string {
 
 // Compile runs NVRTC, and returns the machine code and the compiler's log.
 func (c Compiler) Compile(m Module, extraOptions ...string) (cubin []byte, log string, err error) {
-	return c.NVRTC.Compile(m.Source+".cu", Files(), append(c.options(m), extraOptions...))
+	return c.NVRTC.Compile(m.Source+".cu", m.Files(), append(c.options(m), extraOptions...))
 }
 
 // known has the cubins that this process has had, by build. The check of the kernels opens a dozen
@@ -78,7 +78,7 @@ func (c Compiler) readOrCompile(m Module) ([]byte, error) {
 		cubin, _, err := c.Compile(m)
 		return cubin, err
 	}
-	key := digest(Files(), c.options(m), c.NVRTC.Version.String())
+	key := digest(m.Files(), c.options(m), c.NVRTC.Version.String())
 	path := filepath.Join(c.CacheDir, fmt.Sprintf("v%d-%s-sm%d-%s.cubin", cacheVersion, m, c.Arch, key))
 	if data, err := os.ReadFile(path); err == nil && len(data) > sha256.Size {
 		if sum := sha256.Sum256(data[sha256.Size:]); bytes.Equal(sum[:], data[:sha256.Size]) {

@@ -7,6 +7,7 @@ import (
 	"embed"
 	"encoding/hex"
 	"fmt"
+	"regexp"
 )
 
 //go:embed *.cu *.cuh
@@ -94,6 +95,21 @@ func Files() map[string]string {
 	for _, entry := range entries {
 		text, _ := sources.ReadFile(entry.Name())
 		files[entry.Name()] = string(text)
+	}
+	return files
+}
+
+var include = regexp.MustCompile(`(?m)^#include "(.+)"`)
+
+// Files returns those of [Files] that the module is made of.
+func (m Module) Files() map[string]string {
+	files := map[string]string{}
+	for pending := []string{m.Source + ".cu"}; len(pending) > 0; pending = pending[1:] {
+		text, _ := sources.ReadFile(pending[0]) // the compiler reports one that is missing
+		files[pending[0]] = string(text)
+		for _, match := range include.FindAllSubmatch(text, -1) {
+			pending = append(pending, string(match[1]))
+		}
 	}
 	return files
 }
