@@ -153,6 +153,27 @@ func TestAgentsAreServedFromTokenIDsOnAnEngineWhereAChatIs(t *testing.T) {
 	}
 }
 
+func TestMediaAreRefusedByNameInEveryAPI(t *testing.T) {
+	t.Parallel()
+	c, _, _ := pair(t)
+	for path, kinds := range map[string][]string{
+		chatPath:      {"image_url", "input_audio", "audio_url", "video_url", "file"},
+		responsesPath: {"input_image", "input_audio", "input_file"},
+		messagesPath:  {"image", "document"},
+	} {
+		for _, kind := range kinds {
+			turns := []obj{{"role": "user", "content": []obj{{"type": kind}}}}
+			body := obj{"messages": turns, "max_tokens": 5}
+			if path == responsesPath {
+				body = obj{"input": turns}
+			}
+			if reply := c.post(path, body); reply.status != 400 || !strings.Contains(string(reply.body), `of type \"`+kind+`\"`) {
+				t.Errorf("%s with %s: %d %s", path, kind, reply.status, reply.body)
+			}
+		}
+	}
+}
+
 func TestMessagesOutOfTurnAreJoinedForATemplateThatRefusesThem(t *testing.T) {
 	t.Parallel()
 	const template = "{% for m in messages %}{% if (m.role == 'assistant') != (loop.index is even) %}{{ raise_exception('turns') }}{% endif %}[{{ m.content }}]{% endfor %}"

@@ -39,6 +39,10 @@ func (f folder) generation(t *tokenizer.Tokenizer, eosToken string) (Generation,
 	if id, ok := t.ID(eosToken); ok && eosToken != "" {
 		g.EOS = append(g.EOS, id)
 	}
+	// In Harmony a call ends the turn too, which some of gpt-oss's folders do not say.
+	if id, ok := t.ID("<|call|>"); ok && eosToken == "<|return|>" {
+		g.EOS = append(g.EOS, id)
+	}
 	// A config that was never filled in keeps its class's default, which no token may have.
 	g.EOS = slices.DeleteFunc(g.EOS, func(id int32) bool { return id < 0 || int(id) >= t.Size() })
 	slices.Sort(g.EOS)
@@ -77,13 +81,22 @@ func (f folder) sampling() (g Generation, err error) {
 	return g, err
 }
 
-// endTokens reads eos_token_id, which is one id or a list.
+// endTokens reads eos_token_id, which is one id or a list. A vision model may keep it under text_config.
 func (f folder) endTokens(name string) ([]int32, error) {
 	var file struct {
-		EOS json.RawMessage `json:"eos_token_id"`
+		EOS  json.RawMessage `json:"eos_token_id"`
+		Text struct {
+			EOS json.RawMessage `json:"eos_token_id"`
+		} `json:"text_config"`
 	}
-	if err := f.decode(name, &file); err != nil || len(file.EOS) == 0 {
+	if err := f.decode(name, &file); err != nil {
 		return nil, err
+	}
+	if isNull(file.EOS) {
+		file.EOS = file.Text.EOS
+	}
+	if isNull(file.EOS) {
+		return nil, nil
 	}
 	var ids []int32
 	if json.Unmarshal(file.EOS, &ids) == nil {

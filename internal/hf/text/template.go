@@ -51,7 +51,7 @@ func (f folder) templateSources(config *tokenizerConfig) map[string]chat.Source 
 	}
 
 	raw, origin := config.template, tokenizerConfigFile+": chat_template"
-	if len(raw) == 0 || string(raw) == "null" {
+	if isNull(raw) {
 		var processor struct {
 			Template json.RawMessage `json:"chat_template"`
 		}
@@ -72,6 +72,18 @@ func (f folder) templateSources(config *tokenizerConfig) map[string]chat.Source 
 		sources[chat.DefaultName] = chat.Source{Err: fmt.Errorf("%s: none of %q is named %q", origin, names, chat.DefaultName)}
 	}
 	return sources
+}
+
+// takeProcessorTemplate lets a processor's config that has a template stand in for
+// chat_template.json, which has the same key and which routers of every release read.
+func (f folder) takeProcessorTemplate() {
+	var processor struct {
+		Template json.RawMessage `json:"chat_template"`
+	}
+	if !f.has(templateJSONFile) && f.decode(processorFile, &processor) == nil && !isNull(processor.Template) {
+		f[templateJSONFile] = f[processorFile]
+	}
+	delete(f, processorFile)
 }
 
 func (f folder) templateText(file string) (string, error) {

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,14 +27,18 @@ const (
 	templateFile        = "chat_template.jinja"
 	toolTemplateFile    = "additional_chat_templates/" + chat.ToolUseName + ".jinja"
 	templateJSONFile    = "chat_template.json"
+	processorFile       = "processor_config.json"
 	generationFile      = "generation_config.json"
 	configFile          = "config.json"
 	// kwargsFile is in no folder. It carries Overrides.Kwargs from a worker to the routers.
 	kwargsFile = "default_chat_template_kwargs.json"
 )
 
-// FileNames lists the files that Load reads. Only tokenizer.json must exist.
-func FileNames() []string {
+// FileNames lists the files that ReadFiles looks for. Only tokenizer.json must exist.
+func FileNames() []string { return append(sentFiles(), processorFile) }
+
+// sentFiles are those that Load reads, in every release.
+func sentFiles() []string {
 	return []string{
 		tokenizerFile, tokenizerConfigFile, specialTokensFile,
 		templateFile, toolTemplateFile, templateJSONFile, generationFile, configFile,
@@ -50,7 +55,7 @@ type Model struct {
 	TokenizerFingerprint, TemplateFingerprint string
 }
 
-// ReadFiles returns those of FileNames that dir holds. JSON is put in the standard form, which
+// ReadFiles returns the files of dir that Load reads. JSON is put in the standard form, which
 // routers of every release read.
 func ReadFiles(dir string) (map[string][]byte, error) {
 	files := map[string][]byte{}
@@ -72,13 +77,14 @@ func ReadFiles(dir string) (map[string][]byte, error) {
 	if _, ok := files[tokenizerFile]; !ok {
 		return nil, fmt.Errorf("%s has no %s; loading and saving the tokenizer with transformers makes one", dir, tokenizerFile)
 	}
+	folder(files).takeProcessorTemplate()
 	return files, nil
 }
 
 // Digest names what ReadFiles returned, byte for byte.
 func Digest(files map[string][]byte) string {
 	hash := sha256.New()
-	for _, name := range FileNames() {
+	for _, name := range sentFiles() {
 		fmt.Fprintln(hash, name, len(files[name]))
 		hash.Write(files[name])
 	}
@@ -112,6 +118,8 @@ func Load(files map[string][]byte) (*Model, error) {
 	}
 	return m, nil
 }
+
+func isNull(raw json.RawMessage) bool { return len(raw) == 0 || string(raw) == "null" }
 
 type folder map[string][]byte
 

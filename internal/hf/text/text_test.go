@@ -103,6 +103,7 @@ func TestTemplateFingerprintIgnoresWhereItIsKept(t *testing.T) {
 	for _, files := range []map[string]string{
 		{"chat_template.jinja": "\uFEFFa\r\n{{ eos_token }}\r\n"},
 		{"chat_template.jinja": utf16},
+		{"processor_config.json": `{"patch_size": 14, "chat_template": "a\n{{ eos_token }}"}`},
 		{"chat_template.json": `{"chat_template": "a\n{{ eos_token }}"}`, "tokenizer_config.json": `{"pad_token": "<|im_end|>"}`},
 	} {
 		if fingerprint(files) != want {
@@ -130,6 +131,24 @@ func TestGenerationDefaults(t *testing.T) {
 	g := m.Generation
 	if *g.Temperature != 0 || *g.TopK != 20 || g.TopP != nil || !slices.Equal(g.EOS, []int32{7, 8, 9, end}) || m.Template != nil {
 		t.Errorf("got %+v and template %v", g, m.Template)
+	}
+}
+
+func TestEndTokensAreFoundWhereEachFamilyKeepsThem(t *testing.T) {
+	harmony := `{"eos_token": "<|return|>", "additional_special_tokens": ["<|call|>"]}`
+	firstAdded := int32(mustLoad(t, nil).Tokenizer.Size())
+	for _, c := range []struct {
+		file, content string
+		want          []int32
+	}{
+		{"config.json", `{"text_config": {"eos_token_id": 8}}`, []int32{8}},
+		{"config.json", `{"eos_token_id": null, "text_config": {"eos_token_id": [8, 9]}}`, []int32{8, 9}},
+		{"config.json", `{"eos_token_id": 7, "text_config": {"eos_token_id": 2}}`, []int32{7}},
+		{"tokenizer_config.json", harmony, []int32{firstAdded, firstAdded + 1}},
+	} {
+		if got := mustLoad(t, map[string]string{c.file: c.content}).Generation.EOS; !slices.Equal(got, c.want) {
+			t.Errorf("%s gives %v, want %v", c.content, got, c.want)
+		}
 	}
 }
 

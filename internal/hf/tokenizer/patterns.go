@@ -22,6 +22,12 @@ func knownPattern(pattern string) func(string) int {
 		return func(s string) int { return cutLlama3(s, 3) }
 	case qwen2Pattern:
 		return func(s string) int { return cutLlama3(s, 1) }
+	case o200kPattern:
+		return cutO200k
+	case tekkenPattern:
+		return cutTekken
+	case qwen35Pattern:
+		return cutQwen35
 	}
 	return nil
 }
@@ -93,6 +99,17 @@ func cutLlama3(s string, maxDigits int) int {
 		return n
 	}
 	first, end := classAt(s, 0)
+	if second, _ := classAt(s, end); first == classLetter || second == classLetter && first != classNumber && !isNewline(s[0]) {
+		return skipClass(s, end, classLetter)
+	}
+	return cutNonWord(s, maxDigits, skipOthers, "\r\n")
+}
+
+func skipOthers(s string, i int) int { return skipClass(s, i, classOther) }
+
+// cutNonWord takes a number, a run of signs with any trailers after it, or white space.
+func cutNonWord(s string, maxDigits int, skipSigns func(string, int) int, trailers string) int {
+	first, end := classAt(s, 0)
 	second, size := classAt(s, end)
 	switch {
 	case first == classNumber:
@@ -101,14 +118,8 @@ func cutLlama3(s string, maxDigits int) int {
 			second, size = classAt(s, end)
 		}
 		return end
-	case first == classLetter, second == classLetter && !isNewline(s[0]):
-		return skipClass(s, end, classLetter)
 	case first == classOther, second == classOther && s[0] == ' ':
-		end = skipClass(s, end, classOther)
-		for end < len(s) && isNewline(s[end]) {
-			end++
-		}
-		return end
+		return len(s) - len(strings.TrimLeft(s[skipSigns(s, end):], trailers))
 	}
 	end = skipClass(s, 0, classSpace)
 	if i := strings.LastIndexAny(s[:end], "\r\n"); i >= 0 {

@@ -218,10 +218,11 @@ func FuzzEncode(f *testing.F) {
 		f.Add(c.Text)
 	}
 	f.Add("a\xff\xe2\x82")
-	finders := map[string]finder{gpt2Pattern: nil, llama3Pattern: nil, qwen2Pattern: nil}
+	f.Add("camelCase HTTPServer's 中文AB ǅa A\u0301B ..\u0301x \u0301\u0301A ;\n/x 1a\nb")
+	finders := map[string]finder{gpt2Pattern: nil, llama3Pattern: nil, qwen2Pattern: nil, o200kPattern: nil, tekkenPattern: nil, qwen35Pattern: nil}
 	for pattern := range finders {
 		// regexp2 does not fold ſ to s, as the reference's engine does.
-		finders[pattern], _ = findPattern(strings.Replace(pattern, "(?i:'s", "(?i:'[sſ]", 1))
+		finders[pattern], _ = findPattern(strings.ReplaceAll(pattern, "(?i:'s", "(?i:'[sſ]"))
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
 		text := strings.ToValidUTF8(raw, "\uFFFD")

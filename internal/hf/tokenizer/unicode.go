@@ -27,3 +27,26 @@ func newerClass(r rune) charClass {
 	}
 	return classOther
 }
+
+// newerCase does the same for cases, and knows the newer marks.
+func newerCase(r rune) letterCase {
+	switch {
+	case r == 0x1c89, r == 0xa7cb, r == 0xa7cc, r == 0xa7da, r == 0xa7dc, r >= 0x10d50 && r <= 0x10d65:
+		return capital
+	case r == 0x1c8a, r == 0xa7cd, r == 0xa7db, r >= 0x10d70 && r <= 0x10d85:
+		return small
+	case r == 0x897, newerClass(r) == classLetter:
+		return caseless
+	case r < 0x10d69 || r > 0x1e5ef:
+		return 0
+	}
+	for _, span := range [...][2]rune{
+		{0x10d69, 0x10d6d}, {0x10efc, 0x10efc}, {0x113b8, 0x113c0}, {0x113c2, 0x113c2}, {0x113c5, 0x113c5}, {0x113c7, 0x113ca},
+		{0x113cc, 0x113d0}, {0x113d2, 0x113d2}, {0x113e1, 0x113e2}, {0x11f5a, 0x11f5a}, {0x1611e, 0x1612f}, {0x1e5ee, 0x1e5ef},
+	} {
+		if r >= span[0] && r <= span[1] {
+			return caseless
+		}
+	}
+	return 0
+}

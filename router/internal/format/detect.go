@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
@@ -107,6 +108,9 @@ func (m *Model) findCalls(named []*Format) {
 		return strings.Contains(called, f.open+f.before+strings.ReplaceAll(f.call.opening(sampleTool), anyID, sampleID))
 	})
 	switch {
+	case named == nil && strings.Contains(prompt, phi4Opening):
+		// vLLM's template for Phi-4-mini asks for this format, and writes earlier calls in another.
+		m.Calls, m.Guessed = phi4Mini, true
 	case len(fitting) > 0:
 		m.Calls = fitting[max(0, exact)]
 	case named == nil && m.ShowsTools && strings.Count(called, sampleTool) <= strings.Count(answered, sampleTool):
@@ -125,7 +129,7 @@ func (m *Model) readsBack(f *Format, turn, answered string) bool {
 	syntax.keepTools()
 	for start := range len(turn) {
 		opens := slices.ContainsFunc(triggers, func(trigger string) bool { return strings.HasPrefix(turn[start:], trigger) })
-		if f.bare && isOneOf(int(turn[start]), "{[") {
+		if f.bare && strings.HasPrefix(turn[start:], cmp.Or(f.open, "{")) {
 			opens = strings.HasPrefix(withoutSpace(answered), withoutSpace(turn[:start]))
 		}
 		if !opens {

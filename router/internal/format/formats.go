@@ -8,6 +8,8 @@ import (
 // anyID stands in a layout for an id that the model makes up.
 const anyID = "\x00"
 
+const phi4Opening = "functools["
+
 var (
 	withArguments  = envelope{key: "arguments"}
 	withParameters = envelope{key: "parameters"}
@@ -83,6 +85,7 @@ var (
 	granite  = &Format{name: "granite", open: "<|tool_call|>[", call: withArguments, separator: ", ", close: "]"}
 	jamba    = &Format{name: "jamba", open: "<tool_calls>[", call: withArguments, separator: ", ", close: "]</tool_calls>"}
 	nemotron = &Format{name: "nemotron", open: "<TOOLCALL>[", call: withArguments, separator: ", ", close: "]</TOOLCALL>"}
+	phi4Mini = &Format{name: "phi4_mini_json", bare: true, open: phi4Opening, call: withArguments, separator: ", ", close: "]", marked: taggedPhi4}
 	xlam     = &Format{name: "xlam", bare: true, open: "[", call: withArguments, separator: ", ", close: "]", marked: taggedList}
 )
 
@@ -91,7 +94,7 @@ var (
 var formats = []*Format{
 	hermes, qwen3Coder, seedOSS, mistralSpacedList, mistralList, mistralArgs, mistralCallID, glm45, glm47, minimaxM1, minimaxM2,
 	deepseekV3, deepseekV31, deepseekV32, deepseekV4, deepseekV41, kimiK2, gemma4, lfm2, olmo3, granite, jamba, nemotron,
-	harmony, llama3, pythonic, xlam,
+	harmony, llama3, pythonic, xlam, phi4Mini,
 }
 
 // Models write these although no template teaches them.
@@ -99,11 +102,12 @@ var (
 	untagged     = &Format{bare: true, call: withArguments, separator: "\n"}
 	fenced       = &Format{bare: true, open: "```json\n", call: withArguments, separator: "\n", close: "\n```"}
 	taggedList   = &Format{open: "<tool_call>[", call: withArguments, separator: ", ", close: "]</tool_call>"}
+	taggedPhi4   = &Format{open: "<|tool_call|>[", call: withArguments, separator: ", ", close: "]<|/tool_call|>"}
 	untaggedQwen = &Format{call: qwenFunction, after: "</function>"}
 	pythonTag    = &Format{open: "<|python_tag|>", call: withParameters, separator: "; "}
 	pythonStart  = &Format{open: "<|python_start|>[", call: pythonCall, separator: ", ", close: "]<|python_end|>"}
 
-	readable = append([]*Format{untagged, fenced, taggedList, untaggedQwen, pythonTag, pythonStart}, formats...)
+	readable = append([]*Format{untagged, fenced, taggedList, taggedPhi4, untaggedQwen, pythonTag, pythonStart}, formats...)
 )
 
 func dsml(name, prefix, section string) *Format {

@@ -92,6 +92,7 @@ var dialects = map[string]dialect{
 	"Granite":  {format: granite, open: "<|tool_call|>[", call: callObject, separator: ", ", closer: "]"},
 	"Jamba":    {format: jamba, open: "<tool_calls>[", call: callObject, separator: ",\n", closer: "]</tool_calls>"},
 	"Nemotron": {format: nemotron, open: "<TOOLCALL>[", call: callObject, separator: ", ", closer: "]</TOOLCALL>"},
+	"Phi-4":    {format: phi4Mini, open: "functools[", call: callObject, separator: ", ", closer: "]"},
 	"xLAM":     {format: xlam, open: "[", call: callObject, separator: ", ", closer: "]"},
 }
 

@@ -29,7 +29,7 @@ var (
 		"kimi_k2": {kimiK2}, "gemma4": {gemma4},
 		"pythonic": {pythonic}, "llama4_pythonic": {pythonic}, "lfm2": {lfm2}, "olmo3": {olmo3},
 		"openai": {harmony}, "gpt_oss": {harmony}, "harmony": {harmony},
-		"granite": {granite}, "jamba": {jamba}, "nemotron": {nemotron}, "xlam": {xlam},
+		"granite": {granite}, "jamba": {jamba}, "nemotron": {nemotron}, "xlam": {xlam}, "phi4_mini_json": {phi4Mini},
 	}
 	reasoningNames = map[string]*Reasoning{
 		"qwen3": think, "deepseek_v3": think, "deepseek_v4": think, "glm45": think, "glm47": think, "kimi_k2": think, "mimo": think,

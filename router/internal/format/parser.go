@@ -200,7 +200,7 @@ func (p *Parser) startAnswer(text []byte) {
 	case !p.seesAllMarkers():
 		p.state = inPlainText
 	case len(p.Tools) == 0 || len(text) == 0:
-	case isOneOf(int(text[0]), "{[`"):
+	case isOneOf(int(text[0]), "{[`"), p.Calls.bare && strings.HasPrefix(p.Calls.open, string(text[:1])):
 		p.read(func(r *reader) {
 			if !r.readBare() && p.Structured && !r.atMarkerAfterSpace() {
 				p.state = inPlainText

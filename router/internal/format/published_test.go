@@ -25,6 +25,8 @@ var publishedFormats = map[string]*Format{
 	"deepseek-ai-DeepSeek-V3.2": deepseekV32, "deepseek-ai-DeepSeek-V4": deepseekV4, "deepseekv4_1_flash": deepseekV41,
 	"moonshotai-Kimi-K2": kimiK2, "google-gemma-4-31B-it": gemma4, "openai-gpt-oss-120b": harmony,
 	"tool_chat_template_llama3.2_pythonic": pythonic, "tool_chat_template_llama4_pythonic": pythonic, "LFM2.5-8B-A1B": lfm2, "olmo3_instruct": olmo3,
+	"glm4moe": glm45, "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": qwen3Coder, "NVIDIA-Nemotron-Nano-v2": nemotron, "qwen3_vl": hermes,
+	"ibm-granite-granite-3.3-2B-Instruct": granite, "ibm-granite-granite-4.0": hermes, "tool_chat_template_phi4_mini": phi4Mini,
 	"Apertus-8B-Instruct": nil, "Cohere2MoE": nil, "meetkai-functionary-medium-v3.1": nil, "muse-spark": nil, "upstage-Solar-Open-100B": nil,
 }
 
