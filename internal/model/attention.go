@@ -2,8 +2,15 @@ package model
 
 import (
 	"math"
+	"slices"
 
 	"github.com/baton-serving/baton/internal/backend"
+)
+
+// The usual entries of layer_types.
+const (
+	fullAttention    = "full_attention"
+	slidingAttention = "sliding_attention"
 )
 
 // attention is the mixer that keeps K and V in pages.
@@ -131,11 +138,11 @@ func (c *config) parseGroups(k keys, full, sliding group, slides func(layer int)
 		switch {
 		case types == nil:
 			windowed = sliding.window > 0 && slides(i)
-		case types[i] == "sliding_attention" && sliding.window > 0:
+		case types[i] == slidingAttention && sliding.window > 0:
 			windowed = true
-		case types[i] == "sliding_attention":
+		case types[i] == slidingAttention:
 			k.refuse("layer_types", "layer %d slides, but this model has no sliding_window in use", i)
-		case types[i] != "full_attention":
+		case types[i] != fullAttention:
 			k.refuse("layer_types", "want full_attention or sliding_attention for layer %d", i)
 		}
 		groups[i] = full
@@ -149,6 +156,18 @@ func (c *config) parseGroups(k keys, full, sliding group, slides func(layer int)
 // parseWindows is parseGroups for layers that all have the same RoPE.
 func (c *config) parseWindows(k keys, r rope, window int, slides func(layer int) bool) []group {
 	return c.parseGroups(k, group{rope: r}, group{window: window, rope: r}, slides)
+}
+
+// parseOneWindow is parseWindows for a family whose layers all have the window, which may be 0.
+func (c *config) parseOneWindow(k keys, r rope, window int) []group {
+	refuseMixedLayers(k, window)
+	return c.parseWindows(k, r, window, everyLayer)
+}
+
+func refuseMixedLayers(k keys, window int) {
+	if window > 0 && slices.Contains(k.list("layer_types"), fullAttention) {
+		k.refuse("layer_types", "with a sliding window in use, every layer of this model slides")
+	}
 }
 
 // parseLayerTypes returns nil if the layers are not listed.

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/baton-serving/baton/internal/backend"
@@ -28,6 +29,8 @@ type config struct {
 	skipped []string
 	// respell, unless nil, turns other names of stored tensors into those that the layers have.
 	respell *strings.Replacer
+	// headOptional makes a copy of the embedding the output head if none is stored.
+	headOptional bool
 
 	plan plan
 	// architecture is the fingerprint's, and keys are what it was read from.
@@ -94,14 +97,14 @@ func parseConfig(text []byte) (*config, error) {
 		return nil, err
 	}
 	c.keys = k.log
-	c.quant, err = parseQuantization(text, f.textKey)
+	c.quant, err = parseQuantization(text, f.language != nil && outer.has(textKey))
 	return c, err
 }
 
 // read takes the keys that all families have, and leaves the rest to f.
 func (f family) read(k keys) *config {
 	c := &config{
-		family: f.modelType, skipped: f.skipped,
+		family: f.modelType, skipped: slices.Clone(f.skipped),
 		maxPositions: k.count("max_position_embeddings"),
 		epsilon:      float32(k.positive("rms_norm_eps")),
 		decoder: decoder{
@@ -117,6 +120,13 @@ func (f family) read(k keys) *config {
 		c.finalNorm = c.norm("norm", c.hidden)
 	}
 	return c
+}
+
+// skipDraftLayers skips the layers for multi-token prediction, which are stored after the model's own.
+func (c *config) skipDraftLayers(k keys, countKey string) {
+	for i := range k.between(countKey, 0, maxLayers) {
+		c.skipped = append(c.skipped, layerPrefix(len(c.layers)+i))
+	}
 }
 
 // refuseUnread refuses the keys that would change logits, unless the family has read them.

@@ -5,13 +5,19 @@ import (
 	"strings"
 )
 
+const (
+	// textKey holds the language model's keys in a multimodal configuration.
+	textKey      = "text_config"
+	attachAdvice = "Baton's engine does not run this family. Serve it with vLLM or SGLang, and join that engine to the cluster with `baton attach`"
+)
+
 // family is one model_type. Each has a file, which reads its keys and names its tensors.
 type family struct {
 	modelType string
 	// classes are the values of "architectures" that are this language model.
 	classes []string
-	// textKey, in a multimodal model, holds the language model's keys.
-	textKey string
+	// language, unless nil, finds the language model's keys within those of a multimodal model.
+	language func(outer keys) keys
 	// skipped are the prefixes of stored tensors that are no part of the language model.
 	skipped []string
 	// defaults are what transformers assumes for absent keys. Sizes have none, so that
@@ -27,11 +33,23 @@ func families() []family {
 	return []family{
 		gemma3(),
 		gemma3Text(),
+		gemma4(),
+		gemma4Text(),
+		glm4MoE(),
+		granite(),
 		llama(),
+		miniMaxM2(),
 		mistral(),
+		mistral3(),
+		mixtral(),
+		phi3(),
 		qwen2(),
+		qwen25VL(),
+		qwen2VL(),
 		qwen3(),
 		qwen3MoE(),
+		qwen3VL(),
+		qwen3VLMoE(),
 	}
 }
 
@@ -52,29 +70,33 @@ func findFamily(k keys) (family, bool) {
 		}
 		return f, true
 	}
-	k.refuse("model_type", "Baton's engine does not run this family. Serve it with vLLM or SGLang, "+
-		"and join that engine to the cluster with `baton attach`. The engine runs %s", strings.Join(supported, ", "))
+	k.refuse("model_type", "%s. Baton's engine runs %s", attachAdvice, strings.Join(supported, ", "))
 	return family{}, false
 }
 
-// languageKeys finds the language model's keys, which a multimodal configuration has within it.
-func (f family) languageKeys(outer keys) keys {
-	k := outer
-	if f.textKey != "" {
-		if !outer.has(f.textKey) {
-			outer.refuse(f.textKey, "want the language model's configuration")
-		}
-		k = outer.object(f.textKey).withDefaults(nil)
-		if outer.has("tie_word_embeddings") {
-			k.values["tie_word_embeddings"] = outer.flag("tie_word_embeddings")
-		}
+// languageKeys gives the language model's keys, with their defaults.
+func (f family) languageKeys(k keys) keys {
+	if f.language != nil {
+		k = f.language(k)
 	}
 	return k.withDefaults(f.defaults).withDefaults(map[string]any{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4})
 }
 
+// textKeys is the usual [family.language].
+func textKeys(outer keys) keys {
+	if !outer.has(textKey) {
+		outer.refuse(textKey, "want the language model's configuration")
+	}
+	k := outer.object(textKey).withDefaults(nil)
+	if outer.has("tie_word_embeddings") {
+		k.values["tie_word_embeddings"] = outer.flag("tie_word_embeddings")
+	}
+	return k
+}
+
 // multimodal is the family that has f as its language model.
 func (f family) multimodal(modelType, class string, skipped ...string) family {
-	f.modelType, f.classes, f.textKey = modelType, []string{class}, "text_config"
+	f.modelType, f.classes, f.language = modelType, []string{class}, textKeys
 	f.skipped = slices.Concat(f.skipped, skipped)
 	return f
 }

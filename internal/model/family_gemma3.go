@@ -51,9 +51,9 @@ func (c *config) parseGemma3Rope(k keys, headDim int) (full, sliding rope) {
 		return parseRopeParameters(parameters, theta, headDim, c.maxPositions)
 	}
 	byType := k.object("rope_parameters")
-	refuseOthers(byType, "full_attention", "sliding_attention")
-	full = read(byType.object("full_attention"), k.positive("rope_theta"))
-	sliding = read(byType.object("sliding_attention"), k.positive("rope_local_base_freq"))
+	refuseOthers(byType, fullAttention, slidingAttention)
+	full = read(byType.object(fullAttention), k.positive("rope_theta"))
+	sliding = read(byType.object(slidingAttention), k.positive("rope_local_base_freq"))
 	if scaling := k.object("rope_scaling"); len(scaling.values) > 0 {
 		if !scaling.has("rope_type") {
 			scaling.refuse("rope_type", "versions of transformers differ on what this model does without it")

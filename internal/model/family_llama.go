@@ -11,7 +11,7 @@ func llama() family {
 func parseLlama(k keys, c *config) {
 	h := parseHeads(k, c.hidden)
 	intermediate, activation := parseIntermediate(k), parseActivation(k, "hidden_act")
-	for i, g := range c.parseWindows(k, c.parseRope(k, h.dim), 0, everyLayer) {
+	for i, g := range c.parseOneWindow(k, c.parseRope(k, h.dim), 0) {
 		prefix := layerPrefix(i)
 		c.layers[i] = c.preNormLayer(prefix,
 			c.attention(prefix+"self_attn.", h, g).withBias(k.flag("attention_bias")),

@@ -38,12 +38,8 @@ func parseQwen3(k keys, c *config) {
 func parseQwen3MoE(k keys, c *config) {
 	h := parseHeads(k, c.hidden)
 	intermediate, activation := parseIntermediate(k), parseActivation(k, "hidden_act")
-	window := qwenWindow(k)
-	if window > 0 && slices.Contains(k.list("layer_types"), "full_attention") {
-		k.refuse("layer_types", "with use_sliding_window, every layer of this model slides")
-	}
 	r, expertIntermediate := parseQwenRouting(k), parseExpertIntermediate(k)
-	for i, g := range c.parseWindows(k, c.parseRope(k, h.dim), window, everyLayer) {
+	for i, g := range c.parseOneWindow(k, c.parseRope(k, h.dim), qwenWindow(k)) {
 		prefix := layerPrefix(i)
 		var feedForward part = c.mlp(prefix+"mlp.", intermediate, activation)
 		if isQwenSparse(k, i) {

@@ -59,6 +59,8 @@ func openFiles(dir string, c *config) (*files, error) {
 		} else {
 			f.tensors[embeddingName] = head
 		}
+	} else if _, packed := f.tensors.Quantized("lm_head"); !ok && !packed && c.headOptional {
+		f.tensors[headName] = f.tensors[embeddingName]
 	}
 	return f, nil
 }

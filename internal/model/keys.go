@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"reflect"
+	"slices"
 
 	"github.com/baton-serving/baton/internal/hf/pyjson"
 )
@@ -101,6 +102,15 @@ func (k keys) has(key string) bool { return k.values[key] != nil }
 func (k keys) only(key string, allowed any, feature string) {
 	if k.has(key) && !reflect.DeepEqual(k.values[key], allowed) {
 		k.refuse(key, "%s is not supported", feature)
+	}
+}
+
+// allowOnly refuses any key but the known ones.
+func (k keys) allowOnly(reason string, known ...string) {
+	for _, key := range slices.Sorted(maps.Keys(k.values)) {
+		if k.has(key) && !slices.Contains(known, key) {
+			k.refuse(key, "%s", reason)
+		}
 	}
 }
 

@@ -36,7 +36,7 @@ func (o Overrides) Apply(text []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if inner, ok := k.values["text_config"].(map[string]any); ok {
+	if inner, ok := k.values[textKey].(map[string]any); ok {
 		for _, key := range slices.Sorted(maps.Keys(changes)) {
 			_, outer := k.values[key]
 			if _, inside := inner[key]; !outer && (inside || strings.HasPrefix(key, "rope_") || key == "max_position_embeddings") {

@@ -9,8 +9,8 @@ import (
 )
 
 // parseQuantization returns nil if the text of config.json describes none. It looks within
-// textKey, unless that is empty, if there is nothing beside it.
-func parseQuantization(text []byte, textKey string) (*quant.Config, error) {
+// the language model's keys, if they are nested and there is nothing beside them.
+func parseQuantization(text []byte, nested bool) (*quant.Config, error) {
 	var values map[string]json.RawMessage // raw, since the order of some keys matters
 	if err := pyjson.Unmarshal(text, &values); err != nil {
 		return nil, err
@@ -20,10 +20,10 @@ func parseQuantization(text []byte, textKey string) (*quant.Config, error) {
 			return quant.Parse(key, value)
 		}
 	}
-	if textKey == "" {
+	if !nested {
 		return nil, nil
 	}
-	return parseQuantization(values[textKey], "")
+	return parseQuantization(values[textKey], false)
 }
 
 // stored is how a source has a weight.

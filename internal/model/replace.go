@@ -133,9 +133,9 @@ func explainDifference(running, other *config) error {
 
 // shapesLayers is false for keys that may differ within one architecture.
 func shapesLayers(k keyValue) bool {
-	return !slices.ContainsFunc([]string{"rope", "position_embeddings", "architectures"}, func(word string) bool {
+	return !slices.ContainsFunc([]string{"rope", "position_embeddings", "architectures", outerTieKey}, func(word string) bool {
 		return strings.Contains(k.key, word)
-	}) && k.key != "text_config"
+	}) && k.key != textKey
 }
 
 func (m *Model) checkTensors(f *files) error {

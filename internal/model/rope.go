@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -68,14 +67,20 @@ func (c *config) parsePartialRope(k keys, headDim int) rope {
 // withoutImageAxes drops the settings that give an image's tokens three positions each. Text has
 // the same position on all three axes, so they leave it the plain encoding.
 func withoutImageAxes(k keys) keys {
+	return editRope(k, func(parameters map[string]any) {
+		maps.DeleteFunc(parameters, func(name string, value any) bool { return strings.HasPrefix(name, "mrope_") || value == "mrope" })
+	})
+}
+
+// editRope returns keys whose RoPE settings, in either spelling, have been through edit.
+func editRope(k keys, edit func(parameters map[string]any)) keys {
 	k = k.withDefaults(nil)
 	for _, key := range []string{"rope_parameters", "rope_scaling"} {
-		if !k.has(key) {
-			continue
+		if k.has(key) {
+			parameters := k.object(key).withDefaults(nil).values
+			edit(parameters)
+			k.values[key] = parameters
 		}
-		parameters := k.object(key).withDefaults(nil).values
-		maps.DeleteFunc(parameters, func(name string, value any) bool { return strings.HasPrefix(name, "mrope_") || value == "mrope" })
-		k.values[key] = parameters
 	}
 	return k
 }
@@ -176,11 +181,7 @@ func (r *rope) parseYaRN(k keys, maxPositions int) {
 }
 
 func refuseOthers(k keys, known ...string) {
-	for _, key := range slices.Sorted(maps.Keys(k.values)) {
-		if k.has(key) && !slices.Contains(known, key) {
-			k.refuse(key, "this RoPE setting is not supported")
-		}
-	}
+	k.allowOnly("this RoPE setting is not supported", known...)
 }
 
 // reach is the context that YaRN stretches a model to. Qwen has users turn it on
