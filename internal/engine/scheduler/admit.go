@@ -114,7 +114,11 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 			s.block(q, NoState)
 		case closed:
 			s.block(q, NoPages)
-		case !q.imports() && !b.takes(q, q.missing), misses >= lookahead:
+		case !q.imports() && !b.takes(q, q.missing):
+			if q.obstacle == NoState {
+				s.state.promised++
+			}
+		case misses >= lookahead:
 		case !s.canHavePages(q):
 			s.block(q, NoPages)
 			if !quoted { // or it was refused without a lookup

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	"github.com/baton-serving/baton/internal/engine/kvcache"
 )
@@ -20,37 +21,49 @@ type world struct {
 	config   Config
 	s        *Scheduler
 	memory   [][]uint64 // [group][page * pageSize + offset]
+	states   []stateSlot
 	live     []*Sequence
 	launched []launchedBatch
 	feed     *kvcache.Feed
 	listed   map[uint64]bool
 	// offlineQuarters is the share of the arrivals that are offline work.
 	offlineQuarters int
-	pauses          int
+	// scale stretches sequences, pools and steps, so that they span several blocks of a scan.
+	scale            int
+	pauses, outgrown int
 }
 
-// launchedBatch has the page tables as the device got them.
+// launchedBatch has the entries and page tables as the device got them.
 type launchedBatch struct {
 	*Batch
-	tables [][][]int32 // [entry][group]
+	entries []Entry
+	tables  [][][]int32 // [entry][group]
 }
 
+// newWorld gives every second seed recurrent state, and every third LongRoPE.
 func newWorld(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
-	w := &world{T: t, random: random, listed: map[uint64]bool{}}
-	full := kvcache.Group{Pages: 4 + random.IntN(40)}
+	w := &world{T: t, random: random, listed: map[uint64]bool{}, scale: 1 + 2*int(seed%2)}
+	full := kvcache.Group{Pages: 4 + random.IntN(40*w.scale)}
 	window := kvcache.Group{Pages: 3 + random.IntN(30), Window: 1 + random.IntN(12)}
 	w.config = Config{
 		PageSize:      1 + random.IntN(4),
 		Groups:        [][]kvcache.Group{{full}, {window}, {full, window}}[random.IntN(3)],
-		StepTokens:    1 + random.IntN(24),
-		PrefillTokens: random.IntN(12),
+		StepTokens:    1 + random.IntN(24*w.scale),
+		PrefillTokens: random.IntN(12 * w.scale),
 		LogitRows:     random.IntN(12),
 		MaxRunning:    1 + random.IntN(8),
 		MaxQueued:     1 + random.IntN(30),
 		MaxDraft:      random.IntN(4),
 		Pipelined:     random.IntN(2) == 0,
 		OnChange:      w.changed,
+	}
+	if seed%2 == 1 {
+		w.config.StateSlots, w.config.SnapshotInterval = 1+random.IntN(1<<random.IntN(6)), random.IntN(40)
+		w.states = make([]stateSlot, w.config.StateSlots)
+	}
+	if seed%3 == 2 {
+		w.config.LongAfter = 1 + random.IntN(30*w.scale)
 	}
 	w.offlineQuarters = random.IntN(4)
 	w.s = New(w.config)
@@ -65,7 +78,17 @@ func (w *world) changed(q *Sequence) {
 	if admitted := q.State() == Transfer || q.State() == Running && q.launched < q.prefillEnd; admitted && q.Offline && w.s.online.waits() {
 		w.Fatal("admitted an offline sequence while an online one waits")
 	}
+	if q.State() == Transfer && w.states != nil {
+		w.states[q.StateSlot()] = stateSlot{} // the import may begin at once
+	}
 	if q.State() != Retracted {
+		return
+	}
+	if q.Role == Prefill || q.steps > 0 || q.lease != nil {
+		w.Fatalf("retracted a sequence of role %d in %d launched steps", q.Role, q.steps)
+	}
+	if q.Obstacle() == NoBudget && q.Length == w.config.LongAfter+1 {
+		w.outgrown++
 		return
 	}
 	// Offline work makes way for online work of any age.
@@ -78,9 +101,6 @@ func (w *world) changed(q *Sequence) {
 	if !q.Offline && slices.ContainsFunc(slices.Concat(w.s.running, w.s.committed), (*Sequence).displaceable) {
 		w.Fatal("retracted an online sequence before an offline one")
 	}
-	if q.Role == Prefill || q.steps > 0 || q.lease != nil {
-		w.Fatalf("retracted a sequence of role %d in %d launched steps", q.Role, q.steps)
-	}
 	if !slices.ContainsFunc(w.live, older) {
 		w.Fatal("retracted the oldest sequence")
 	}
@@ -92,18 +112,30 @@ type script struct {
 	digests []uint64
 }
 
+// digest stands for a sequence's KV at a position.
+func digest(q *Sequence, position int) uint64 {
+	if position < 0 {
+		return 1
+	}
+	value := q.Owner.(script).digests[position]
+	if q.Long() {
+		return ^value
+	}
+	return value
+}
+
 func (w *world) arrive() {
 	salt := []string{"", "", "", "tenant"}[w.random.IntN(4)]
-	maxLength := 2 + w.random.IntN(min(w.s.MaxLength(), 60)-1)
+	maxLength := 2 + w.random.IntN(min(w.s.MaxLength(), 60*w.scale)-1)
 	var plot script
-	digest := pagehash.Root(salt)
+	hash := pagehash.Root(salt)
 	for range maxLength {
 		var token int32 // mostly 0, so that prefixes are shared
-		if w.random.IntN(12) == 0 {
+		if w.random.IntN(12*w.scale*w.scale) == 0 {
 			token = 1
 		}
-		digest = pagehash.Next(digest, []int32{token})
-		plot.tokens, plot.digests = append(plot.tokens, token), append(plot.digests, digest)
+		hash = pagehash.Next(hash, []int32{token})
+		plot.tokens, plot.digests = append(plot.tokens, token), append(plot.digests, hash)
 	}
 	length := 1 + w.random.IntN(maxLength-1)
 	q := &Sequence{
@@ -134,7 +166,7 @@ func (w *world) attend(q *Sequence, table []int32, group, position int) {
 		start = max(0, position-window+1)
 	}
 	for p := start; p < position; p++ {
-		if *w.slot(table, group, p) != q.Owner.(script).digests[p] {
+		if *w.slot(table, group, p) != digest(q, p) {
 			w.Fatalf("sequence %d reads wrong KV at position %d of group %d", q.arrival, p, group)
 		}
 	}
@@ -149,7 +181,7 @@ func (w *world) schedule() bool {
 	if b == nil {
 		return false
 	}
-	launched, tokens, rows := launchedBatch{Batch: b}, 0, 0
+	launched, tokens, rows := launchedBatch{Batch: b, entries: slices.Clone(b.Entries)}, 0, 0
 	var offline Size
 	for _, entry := range b.Entries {
 		if q := entry.Sequence; q.Offline && entry.Start < q.prefillEnd {
@@ -157,6 +189,7 @@ func (w *world) schedule() bool {
 		} else if q.Offline {
 			offline.DecodeSequences++
 		}
+		w.checkRope(entry)
 		var tables [][]int32
 		for g := range w.memory {
 			tables = append(tables, entry.Sequence.Pages(g))
@@ -173,8 +206,21 @@ func (w *world) schedule() bool {
 		rows > limits.LogitRows || len(b.Entries) > limits.MaxRunning {
 		w.Fatalf("a batch of %d tokens and %d rows breaks its limits: %+v", tokens, rows, b.Size)
 	}
+	if w.states != nil {
+		w.checkStates(b)
+	}
 	w.launched = append(w.launched, launched)
 	return true
+}
+
+// checkRope compares an entry's class with the sequence's length at each token that the entry may sample.
+func (w *world) checkRope(entry Entry) {
+	q, end := entry.Sequence, entry.Start+entry.Len
+	for _, length := range []int{max(q.Length, end-entry.Draft), max(q.Length, end)} {
+		if after := w.config.LongAfter; q.Long() != (after > 0 && length > after) {
+			w.Fatalf("sequence %d has %d tokens, and long is %v", q.arrival, length, q.Long())
+		}
+	}
 }
 
 // checkNoOnlineWaitsForOffline looks for an imported online sequence that offline work keeps from a slot.
@@ -203,16 +249,21 @@ func (w *world) finish() bool {
 	}
 	b := w.launched[0]
 	w.launched = w.launched[1:]
+	wanted := slices.ContainsFunc(b.Entries, func(entry Entry) bool { return entry.Sequence.State() != Ended })
+	b.Abandoned = !wanted && w.random.IntN(2) == 0
 	for i := range b.Entries {
 		entry := &b.Entries[i]
 		q, plot := entry.Sequence, entry.Sequence.Owner.(script)
 		entry.Accepted = w.random.IntN(entry.Draft + 1)
+		if w.states != nil {
+			w.scan(b.entries[i], q.Length+entry.Accepted, b.Abandoned)
+		}
 		for g, table := range b.tables[i] {
 			for p := entry.Start; p < entry.Start+entry.Len; p++ {
 				*w.slot(table, g, p) = 0 // a rejected guess, or an abandoned step
 				if q.State() != Ended && p < entry.Start+entry.Len-entry.Draft+entry.Accepted {
 					w.attend(q, table, g, p)
-					*w.slot(table, g, p) = plot.digests[p]
+					*w.slot(table, g, p) = digest(q, p)
 				}
 			}
 		}
@@ -233,14 +284,20 @@ func (w *world) settle(q *Sequence) bool {
 		for g := range w.memory {
 			first, _ := q.Lacking(g)
 			for p := first * w.config.PageSize; p < q.Length; p++ {
-				*w.slot(q.Pages(g), g, p) = plot.digests[p]
+				*w.slot(q.Pages(g), g, p) = digest(q, p)
 			}
+		}
+		if w.states != nil {
+			w.states[q.StateSlot()] = stateAt(q, backend.BlockStart(q.Length-1), q.Length)
 		}
 		q.Key.Tokens = plot.tokens[:q.Length+1]
 		w.s.Commit(q)
 	case Inflight:
 		for g := range w.memory {
 			w.attend(q, q.Pages(g), g, q.Length-1)
+		}
+		if end := q.Length - 1; w.states != nil && !w.states[q.StateSlot()].holds(stateAt(q, backend.BlockStart(end-1), end)) {
+			w.Fatalf("sequence %d exports wrong state", q.arrival)
 		}
 		w.s.Remove(q)
 	case Running:
@@ -314,6 +371,9 @@ func (w *world) drain() {
 	}
 	w.s.FlushCache()
 	w.follow()
+	if usage := w.s.StateUsage(); usage.Free != w.config.StateSlots {
+		w.Fatalf("after a flush the state pool has %+v", usage)
+	}
 	for g, group := range w.config.Groups {
 		if usage := w.s.Usage(g); usage.Free != group.Pages || len(w.listed) > 0 {
 			w.Fatalf("after a flush group %d has %+v, and %d hashes are listed", g, usage, len(w.listed))
@@ -321,12 +381,12 @@ func (w *world) drain() {
 	}
 }
 
-func TestPagesAreConservedUnderAnyOrderOfEvents(t *testing.T) {
-	seeds := uint64(600)
+func TestPagesAndStateAreConservedUnderAnyOrderOfEvents(t *testing.T) {
+	seeds := uint64(800)
 	if testing.Short() {
 		seeds = 60
 	}
-	var retracted, cached, accepted, evicted, pauses uint64
+	var retracted, cached, accepted, evicted, pauses, resumed, snapshotsEvicted, outgrown uint64
 	for seed := range seeds {
 		w := newWorld(t, seed)
 		func() {
@@ -347,6 +407,14 @@ func TestPagesAreConservedUnderAnyOrderOfEvents(t *testing.T) {
 		cached += counters.CachedTokens
 		accepted += counters.AcceptedTokens
 		evicted += w.s.Usage(0).Evicted
+		snapshotsEvicted += w.s.StateUsage().Evicted
+		outgrown += uint64(w.outgrown)
+		if w.states != nil {
+			resumed += counters.CachedTokens
+		}
+	}
+	if min(resumed, snapshotsEvicted, outgrown) == 0 {
+		t.Errorf("the runs were too tame: %d tokens from snapshots, %d snapshots evicted, %d sequences outgrown", resumed, snapshotsEvicted, outgrown)
 	}
 	if min(retracted, cached, accepted, evicted, pauses) == 0 {
 		t.Errorf("the runs were too tame: %d retractions, %d cached, %d accepted, %d evicted, %d pauses", retracted, cached, accepted, evicted, pauses)

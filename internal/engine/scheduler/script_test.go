@@ -15,7 +15,7 @@ import (
 //	local|prefill|decode NAME LENGTH NEW [PRIORITY]   names with one first letter share tokens
 //	offline ROLE NAME LENGTH NEW                      the same, for offline work
 //	launch, finish [ACCEPTED], step                   step is a launch and its finish
-//	commit NAME, remove NAME, draft NAME COUNT, state NAME..., pages
+//	commit NAME, remove NAME, draft NAME COUNT, state NAME..., pages, slots
 //	pause NAME, resume NAME                           pause is for the oldest launched step
 //	COUNT* COMMAND                                    repeats; the last output counts
 func play(t *testing.T, config Config, script string) *Scheduler {
@@ -88,6 +88,8 @@ func (p *player) do(command string, args []string) string {
 			pools = append(pools, fmt.Sprintf("%d used, %d evictable", p.s.Usage(g).Used, p.s.Usage(g).Evictable))
 		}
 		return strings.Join(pools, "; ")
+	case "slots":
+		return fmt.Sprintf("%d used, %d snapshots", p.s.StateUsage().Used, p.s.StateUsage().Evictable)
 	default:
 		return p.add(roles[command], false, args)
 	}
@@ -112,7 +114,7 @@ func (p *player) add(role Role, offline bool, args []string) string {
 func describe(q *Sequence) string {
 	text := [...]string{"ended", "prealloc", "transfer", "waiting", "running", "retracted", "inflight"}[q.State()]
 	if q.State() == Waiting {
-		text += [...]string{"", " for a slot", " for pages"}[q.Obstacle()]
+		text += [...]string{"", " for a slot", " for pages", " for state"}[q.Obstacle()]
 	}
 	for g := 0; q.State() == Transfer && g < len(q.charged); g++ {
 		first, pages := q.Lacking(g)

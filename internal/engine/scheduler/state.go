@@ -18,6 +18,9 @@ type statePool struct {
 	alignment, interval int
 	// What the current admission pass found offline sequences to hold: those that can be retracted, and the others.
 	displaceable, pinned int
+	// promised counts the sequences which that pass has left waiting only for room in a step. They
+	// keep their turn, or imports, which are admitted between steps, would take every slot that comes free.
+	promised int
 }
 
 func newStatePool(config Config) statePool {
@@ -46,7 +49,7 @@ type recurrentState struct {
 func (q *Sequence) StateSlot() int32 { return q.lease.Slot() }
 
 func (s *Scheduler) measureState() {
-	s.state.displaceable, s.state.pinned = 0, 0
+	s.state.displaceable, s.state.pinned, s.state.promised = 0, 0, 0
 	if s.state.slots == 0 {
 		return
 	}
@@ -62,7 +65,9 @@ func (s *Scheduler) measureState() {
 }
 
 // hasState reports that one more sequence can have its state at once.
-func (s *Scheduler) hasState() bool { return s.state.slots == 0 || s.cache.AvailableSlots() > 0 }
+func (s *Scheduler) hasState() bool {
+	return s.state.slots == 0 || s.cache.AvailableSlots() > s.state.promised
+}
 
 // canHaveState reports that q can have its state, or could after displaceFor.
 func (s *Scheduler) canHaveState(q *Sequence) bool {
