@@ -166,7 +166,7 @@ func (d deployment) fit(free int64) error {
 	if err != nil {
 		return err
 	}
-	_, err = plan.PoolPages(free, need, free-need)
+	_, err = plan.PoolSizes(free, need, free-need)
 	return err
 }
 

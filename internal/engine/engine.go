@@ -112,6 +112,9 @@ func (e *Engine) Capacity() *batonv1.Capacity {
 		MaxStepTokens:      uint32(stepTokens),
 		MaxRunningRequests: uint32(e.scheduler.MaxRunning()),
 		MaxQueuedRequests:  uint32(min(int64(e.config.MaxQueued), math.MaxUint32)),
+		StateSlots:         uint32(e.config.State.Slots),
+		SnapshotInterval:   uint32(e.scheduler.SnapshotInterval()),
+		LongRopeAfter:      uint32(e.config.LongRope.After),
 	}
 }
 

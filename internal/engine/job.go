@@ -100,7 +100,11 @@ func (j *Job) stateChanged() {
 	}
 	switch j.sequence.State() {
 	case scheduler.Prealloc:
-		j.enter(stage.DecodePrealloc, stage.DecodePages)
+		cause := stage.DecodePages
+		if j.sequence.Obstacle() == scheduler.NoState {
+			cause = stage.StateSlots
+		}
+		j.enter(stage.DecodePrealloc, cause)
 	case scheduler.Transfer:
 		j.enter(stage.DecodeTransfer, stage.PrefillCompute)
 		j.settleGrant()
@@ -127,6 +131,8 @@ func (j *Job) cause() stage.Cause {
 	switch obstacle := j.sequence.Obstacle(); {
 	case obstacle == scheduler.NoSlot:
 		return stage.BatchSlots
+	case obstacle == scheduler.NoState:
+		return stage.StateSlots
 	case obstacle == scheduler.NoPages && j.sequence.Role == scheduler.Prefill:
 		return stage.PrefillPages
 	case obstacle == scheduler.NoPages:

@@ -18,6 +18,7 @@ import (
 	"github.com/baton-serving/baton/internal/engine/scheduler"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
+	"github.com/baton-serving/baton/kvtransfer"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -34,8 +35,10 @@ type setup struct {
 	checkpoint                        *model.Checkpoint
 	threads, pageSize, chunk, running int
 	poolTokens, windowTokens          int
-	queued, speculate                 int
-	pipelined                         bool
+	// slots and interval are for recurrent state.
+	slots, interval   int
+	queued, speculate int
+	pipelined         bool
 	// onLayer is called before the engine hears of each written layer, and may block.
 	onLayer func()
 	onStep  func(Step)
@@ -114,6 +117,14 @@ func (s setup) build(t testing.TB) *Engine {
 	if err := loaded.Attach(pools...); err != nil {
 		t.Fatal(err)
 	}
+	if layout := checkpoint.StateLayout(); layout.Layers > 0 {
+		slots := cmp.Or(s.slots, 32)
+		config.State = State{Pool: must(device.NewStatePool(layout, slots)), Slots: slots, SnapshotInterval: s.interval}
+		if err := loaded.AttachState(config.State.Pool); err != nil {
+			t.Fatal(err)
+		}
+	}
+	config.LongRope.After, config.LongRope.Offset = checkpoint.LongRope()
 	return must(New(config))
 }
 
@@ -159,7 +170,7 @@ func awaitClean(t testing.TB, e *Engine) {
 	t.Helper()
 	await(t, e, "clean", func(s Stats) bool {
 		gauges := s.Waiting + s.Retracted + s.Inflight + s.Prealloc + s.Transfer + s.Running +
-			s.RunningTokens + s.QueuedTokens + s.PendingPrefillTokens + s.PendingPreallocTokens
+			s.RunningTokens + s.QueuedTokens + s.PendingPrefillTokens + s.PendingPreallocTokens + s.State.Used
 		return gauges == 0 && !s.Stepping && !slices.ContainsFunc(s.Pools, func(p scheduler.PoolUsage) bool { return p.Used > 0 })
 	})
 	if err := e.Verify(); err != nil {
@@ -280,16 +291,17 @@ func copyKV(ctx context.Context, sender *Job, d *Engine, grant Grant) (*batonv1.
 			return nil, err
 		}
 		for g, group := range progress.Groups {
-			from, to, run := sender.engine.config.Pools[g].KV, d.config.Pools[g].KV, grant.Lacking[g]
+			from, to, run := memoryOf(sender.engine, g), memoryOf(d, g), grant.Lacking[g]
 			for layer, written := range group.Written {
 				for index := max(run.First, sent[[2]int{g, layer}]); index < written; index++ {
 					if index < group.First {
 						return nil, errors.New("the grant wants a page behind the window")
 					}
-					if err := copyPage(from, to, layer, group.Pages[index], run.Pages[index-run.First]); err != nil {
+					bytes, err := copyPage(from, to, layer, group.Pages[index], run.Pages[index-run.First])
+					if err != nil {
 						return nil, err
 					}
-					transfer.Bytes += uint64(from.Layout().PageBytes())
+					transfer.Bytes += uint64(bytes)
 				}
 				sent[[2]int{g, layer}] = written
 			}
@@ -298,13 +310,22 @@ func copyKV(ctx context.Context, sender *Job, d *Engine, grant Grant) (*batonv1.
 	return transfer, nil
 }
 
-func copyPage(from, to backend.KVPool, layer int, source, target int32) error {
-	return from.Export(layer, []int32{source}, func(sources [][]byte) error {
+// memoryOf is the pool of one of a grant's groups.
+func memoryOf(e *Engine, group int) kvtransfer.Memory {
+	if group == len(e.config.Pools) {
+		return e.config.State.Pool
+	}
+	return e.config.Pools[group].KV
+}
+
+func copyPage(from, to kvtransfer.Memory, layer int, source, target int32) (bytes int, err error) {
+	err = from.Export(layer, []int32{source}, func(sources [][]byte) error {
 		return to.Import(layer, []int32{target}, func(targets [][]byte) error {
-			copy(targets[0], sources[0])
+			bytes = copy(targets[0], sources[0])
 			return nil
 		})
 	})
+	return bytes, err
 }
 
 // answer is the part of an attempt's events that must not depend on how it was computed.

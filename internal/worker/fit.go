@@ -54,11 +54,15 @@ func (p Plan) Fit(device string, memory int64) (Fit, error) {
 	if err != nil {
 		return Fit{}, err
 	}
-	pages, err := p.PoolPages(memory, need, memory-need)
+	sizes, err := p.PoolSizes(memory, need, memory-need)
 	if err != nil {
 		return Fit{}, err
 	}
-	fit := Fit{Ranks: p.cfg.Ranks(), ModelBytes: need / p.shares, KVBytes: p.Bytes(pages) / p.shares, Tokens: pages[0] * p.cfg.PageSize}
+	fit := Fit{
+		Ranks: p.cfg.Ranks(), ModelBytes: need / p.shares,
+		Tokens: sizes.Pages[0] * p.cfg.PageSize, KVBytes: p.Bytes(sizes.Pages) / p.shares,
+		StateSlots: sizes.Slots, StateBytes: p.StateBytes(sizes.Slots) / p.shares,
+	}
 	if fit.Longest = p.Limits.Context; p.Layouts[0].Window == 0 {
 		fit.Longest = min(fit.Longest, fit.Tokens)
 	}
@@ -109,7 +113,7 @@ func (p Plan) remedy(memory int64) string {
 	for _, size := range sizes {
 		for _, kv := range KVTypes(p.checkpoint, p.Layouts[0].Type) {
 			other := p.with(size, kv)
-			if other.modelBytes()+other.Bytes(other.split(pages)) > memory/p.shares*other.shares {
+			if other.modelBytes()+other.Bytes(other.split(pages))+other.StateBytes(p.fewestSlots()) > memory/p.shares*other.shares {
 				continue
 			}
 			var flags []string

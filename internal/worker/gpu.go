@@ -24,10 +24,11 @@ func (c Config) DeviceOptions(weights backend.DType) open.Options {
 	}
 }
 
-// DeviceOptionsFor adds a checkpoint's packed formats to [Config.DeviceOptions].
+// DeviceOptionsFor adds a checkpoint's packed formats and recurrent layers to [Config.DeviceOptions].
 func DeviceOptionsFor(c Config, checkpoint *model.Checkpoint) open.Options {
 	opts := c.DeviceOptions(checkpoint.DType)
 	opts.Encodings = checkpoint.Encodings
+	opts.State = checkpoint.StateLayout()
 	return opts
 }
 

@@ -91,10 +91,16 @@ func (w *Worker) obstacle() error {
 func (w *Worker) logReady() {
 	m, _ := w.Current()
 	info, capacity := w.loaded.device.Info(), w.Engine.Capacity()
-	w.Log.Info("worker ready", "model", m.Model, "device", info.Name, "tensor_parallel_size", w.cfg.Ranks(),
+	fields := []any{
+		"model", m.Model, "device", info.Name, "tensor_parallel_size", w.cfg.Ranks(),
 		"kv_tokens", capacity.GetKvTokens(), "kv_cache_dtype", w.cfg.kvType().String(),
 		"quantization", cmp.Or(w.loaded.checkpoint.Quantization, w.cfg.Quantization, "none"),
-		"address", m.Address, "metrics_url", m.MetricsURL, "startup", w.loaded.startup.Total.Round(time.Millisecond))
+		"address", m.Address, "metrics_url", m.MetricsURL, "startup", w.loaded.startup.Total.Round(time.Millisecond),
+	}
+	if slots := capacity.GetStateSlots(); slots > 0 {
+		fields = append(fields, "state_slots", slots)
+	}
+	w.Log.Info("worker ready", fields...)
 	if info.Warning != "" {
 		w.Log.Warn(info.Warning)
 	}

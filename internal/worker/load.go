@@ -24,13 +24,14 @@ import (
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
-// loaded is a model on a device, with its KV pools.
+// loaded is a model on a device, with its pools.
 type loaded struct {
 	device     backend.Device
 	checkpoint *model.Checkpoint
 	model      *model.Model
 	plan       Plan
 	pools      []engine.Pool
+	state      engine.State
 	kvBytes    int64
 	textFiles  map[string][]byte
 	grammars   *grammar.Compiler
@@ -193,10 +194,17 @@ func (l *loaded) allocatePools(memory, modelBytes int64) error {
 	if err != nil {
 		return err
 	}
-	pages, err := l.plan.PoolPages(memory, modelBytes, free)
+	sizes, err := l.plan.PoolSizes(memory, modelBytes, free)
 	if err != nil {
 		return err
 	}
+	if err := l.allocateKV(sizes.Pages); err != nil || sizes.Slots == 0 {
+		return err
+	}
+	return l.allocateState(sizes.Slots)
+}
+
+func (l *loaded) allocateKV(pages []int) error {
 	l.kvBytes = l.plan.Bytes(pages)
 	var pools []backend.KVPool
 	for g, layout := range l.plan.Layouts {
@@ -210,3 +218,16 @@ func (l *loaded) allocatePools(memory, modelBytes int64) error {
 	}
 	return l.model.Attach(pools...)
 }
+
+func (l *loaded) allocateState(slots int) error {
+	layout := l.plan.State
+	pool, err := l.device.NewStatePool(layout, slots)
+	if err != nil {
+		return err
+	}
+	l.state = engine.State{Pool: pool, Slots: slots, SnapshotInterval: l.plan.cfg.MambaTrackInterval}
+	l.info.StateBytes = uint64(layout.Layers * layout.SlotBytes())
+	return l.model.AttachState(pool)
+}
+
+func (l *loaded) stateBytes() int64 { return l.plan.StateBytes(l.state.Slots) }

@@ -9,7 +9,7 @@ import (
 func (w *Worker) peakMemory() uint64 {
 	if w.loaded.plan.gpu {
 		// A GPU's memory is all allocated at start-up.
-		return uint64(w.loaded.checkpoint.WeightBytes + w.loaded.kvBytes)
+		return uint64(w.loaded.checkpoint.WeightBytes + w.loaded.kvBytes + w.loaded.stateBytes())
 	}
 	var usage syscall.Rusage
 	if syscall.Getrusage(syscall.RUSAGE_SELF, &usage) != nil {

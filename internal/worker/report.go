@@ -74,6 +74,7 @@ func (w *Worker) gauges() loadreport.Contents {
 	return loadreport.Contents{
 		Load:            stats.Load,
 		Pools:           stats.Pools,
+		StateSlots:      stats.State,
 		Bootstrap:       bootstrapping.attempts,
 		BootstrapTokens: bootstrapping.tokens,
 		OfflineRequests: offline.attempts + offlineCompiling.attempts,
@@ -104,6 +105,7 @@ func (w *Worker) snapshot() metrics.WorkerSnapshot {
 		Drafts: s.Drafts, AcceptedTokens: s.AcceptedTokens, RejectedTokens: s.RejectedTokens,
 	}
 	snapshot.GPUs, snapshot.Graphs = w.monitor.Telemetry(), w.graphs()
+	snapshot.State = metrics.StateSlots(s.State)
 	for _, pool := range s.Pools {
 		snapshot.Pools = append(snapshot.Pools, metrics.Pool(pool))
 	}

@@ -40,22 +40,22 @@ func TestPoolSize(t *testing.T) {
 		{name: "the weights take it all", memory: 500, loaded: 450, problem: "no memory is left"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			pages, err := planFor(t, "llama", c.cfg, c.gpu).PoolPages(c.memory*page, c.loaded*page, (c.memory-c.loaded)*page)
+			sizes, err := planFor(t, "llama", c.cfg, c.gpu).PoolSizes(c.memory*page, c.loaded*page, (c.memory-c.loaded)*page)
 			if c.problem != "" {
 				if err == nil || !strings.Contains(err.Error(), c.problem) {
-					t.Fatalf("got %v, %v; want an error with %q", pages, err, c.problem)
+					t.Fatalf("got %v, %v; want an error with %q", sizes, err, c.problem)
 				}
-			} else if !slices.Equal(pages, []int{c.want}) {
-				t.Fatalf("got %v, %v; want %d pages", pages, err, c.want)
+			} else if !slices.Equal(sizes.Pages, []int{c.want}) || sizes.Slots != 0 {
+				t.Fatalf("got %v, %v; want %d pages", sizes, err, c.want)
 			}
 		})
 	}
 }
 
 func TestWindowLayersGetASmallerPool(t *testing.T) {
-	pages, err := planFor(t, "gemma3", Config{MaxTotalTokens: 16000}, false).PoolPages(1<<40, 0, 1<<40)
-	if !slices.Equal(pages, []int{1000, 250}) {
-		t.Fatalf("got %v, %v", pages, err)
+	sizes, err := planFor(t, "gemma3", Config{MaxTotalTokens: 16000}, false).PoolSizes(1<<40, 0, 1<<40)
+	if !slices.Equal(sizes.Pages, []int{1000, 250}) {
+		t.Fatalf("got %v, %v", sizes, err)
 	}
 }
 
@@ -69,8 +69,8 @@ func TestAnyChunkSizeGivesBoundedBuffers(t *testing.T) {
 }
 
 func TestValidateNamesEveryBadFlag(t *testing.T) {
-	err := Config{Threads: -1, Port: 70000, MemoryShare: math.NaN()}.Validate()
-	for _, flag := range []string{"--model", "--threads", "--port", "--memory-share"} {
+	err := Config{Threads: -1, Port: 70000, MemoryShare: math.NaN(), MaxMambaCacheSize: -1, MambaFullMemoryRatio: math.Inf(1), MambaTrackInterval: -1}.Validate()
+	for _, flag := range []string{"--model", "--threads", "--port", "--memory-share", "--max-mamba-cache-size", "--mamba-full-memory-ratio", "--mamba-track-interval"} {
 		if err == nil || !strings.Contains(err.Error(), flag) {
 			t.Errorf("%s is not named in %v", flag, err)
 		}

@@ -64,8 +64,10 @@ type Worker struct {
 func (w *Worker) start(began time.Time) (err error) {
 	l := w.loaded
 	preparing := time.Now()
+	var longRope engine.LongRope
+	longRope.After, longRope.Offset = l.checkpoint.LongRope()
 	w.Engine, err = engine.New(engine.Config{
-		Device: l.device, Forward: l.model.Forward, Pools: l.pools,
+		Device: l.device, Forward: l.model.Forward, Pools: l.pools, State: l.state, LongRope: longRope,
 		Limits: l.plan.Limits, ChunkedPrefill: l.plan.Chunk,
 		MaxQueued: w.cfg.MaxWaitingRequests, SpeculativeNgram: w.cfg.SpeculativeNgram,
 		OnStep: w.stepEnded,
@@ -83,6 +85,7 @@ func (w *Worker) start(began time.Time) (err error) {
 		PageSize: w.cfg.PageSize, ContextLength: l.checkpoint.ContextLength,
 		MaxStepTokens: l.plan.Limits.Tokens, MaxRunningRequests: l.plan.Limits.Sequences,
 		WeightBytes: l.checkpoint.WeightBytes, KVBytes: l.kvBytes, FreeBytes: free,
+		StateBytes: l.stateBytes(), SnapshotInterval: int(w.Engine.Capacity().GetSnapshotInterval()),
 		SpeculativeTokens: w.cfg.SpeculativeNgram,
 		Grammar:           true,
 		Startup:           l.startup,
@@ -91,13 +94,19 @@ func (w *Worker) start(began time.Time) (err error) {
 	return nil
 }
 
-// TransferConfig describes the worker's KV pools to package kvtransfer.
+// TransferConfig describes the worker's pools to package kvtransfer.
 func (w *Worker) TransferConfig(secure func(context.Context, net.Conn) (net.Conn, error)) kvtransfer.Config {
 	cfg := kvtransfer.Config{CurrentFingerprint: w.fingerprint, Secure: secure}
 	for _, pool := range w.loaded.pools {
 		layout := pool.KV.Layout()
 		cfg.Groups = append(cfg.Groups, kvtransfer.Group{
 			Memory: pool.KV, Layers: layout.Layers, KVHeads: layout.KVHeads, PageBytes: layout.PageBytes(),
+		})
+	}
+	if pool := w.loaded.state.Pool; pool != nil {
+		layout := pool.Layout()
+		cfg.Groups = append(cfg.Groups, kvtransfer.Group{
+			Memory: pool, Layers: layout.Layers, KVHeads: layout.KeyHeads, PageBytes: layout.SlotBytes(),
 		})
 	}
 	return cfg

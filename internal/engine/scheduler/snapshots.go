@@ -21,7 +21,13 @@ const (
 )
 
 // SnapshotInterval is the interval in use: that of the Config, rounded up to where snapshots can be.
-func (s *Scheduler) SnapshotInterval() int { return s.state.interval }
+// It is 0 without recurrent state.
+func (s *Scheduler) SnapshotInterval() int {
+	if s.state.slots == 0 {
+		return 0
+	}
+	return s.state.interval
+}
 
 // alignDown is the last position up to the given one at which a snapshot can be.
 func (p *statePool) alignDown(position int) int { return position / p.alignment * p.alignment }
