@@ -14,6 +14,9 @@ from typing import Any
 
 import torch
 import transformers
+from families import FAMILIES, Config, Family
+from family_weights import Weights, family_weights
+from routing import close_calls
 from safetensors.torch import save_file
 from text import VOCAB, write_json, write_text_files
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -33,9 +36,6 @@ REAL_CHAT = [
         "In French you say merci, and in Japanese you say ありがとう.",
     },
 ]
-
-Config = dict[str, Any]
-Weights = dict[str, torch.Tensor]
 
 SHAPE: Config = {
     "vocab_size": VOCAB,
@@ -227,11 +227,24 @@ def save_weights(folder: Path, weights: Weights, variant: Variant) -> None:
 
 
 def load(source: str | Path, dtype: torch.dtype) -> Any:
-    model, report = AutoModelForCausalLM.from_pretrained(
-        source, dtype=dtype, attn_implementation="eager", output_loading_info=True
+    config = AutoConfig.from_pretrained(source)
+    options: dict[str, Any] = {}
+    if getattr(config, "quantization_config", {}).get("quant_method") == "mxfp4":
+        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    model, report = getattr(transformers, config.architectures[0]).from_pretrained(
+        source,
+        dtype=dtype,
+        attn_implementation="eager",
+        output_loading_info=True,
+        **options,
     )
-    if any(report.values()):
+    unused = {name for family in FAMILIES.values() for name in family.unused}
+    if any(set(names) - unused for names in report.values()):
         raise SystemExit(f"{source} does not load cleanly: {report}")
+    if options:
+        for name, parameter in model.named_parameters():
+            if ".experts." in name:  # MXFP4 is always unpacked to BF16
+                parameter.data = parameter.data.to(dtype)
     return model
 
 
@@ -239,16 +252,7 @@ def random_prompt(folder: Path, rng: torch.Generator) -> list[int]:
     """Draw tokens, again wherever the choice of experts is so close that rounding could change it."""
     model = load(folder, torch.float32)
     tokens = torch.randint(VOCAB, (PROMPT_TOKENS,), generator=rng)
-    top_k = getattr(model.config, "num_experts_per_tok", 0)
-    while top_k:
-        scores = (
-            torch.stack(model(tokens[None], output_router_logits=True).router_logits)
-            .sort(descending=True)
-            .values
-        )
-        close = (scores[..., top_k - 1] - scores[..., top_k] < 0.2).any(dim=0)
-        if not close.any():
-            break
+    while (close := close_calls(model, tokens)).any():
         tokens[close] = torch.randint(VOCAB, (int(close.sum()),), generator=rng)
     return list(tokens.tolist())
 
@@ -284,18 +288,33 @@ def write_expected(
     )
 
 
-def write_variant(name: str, variant: Variant) -> None:
+def start_folder(name: str, source: Variant | Family) -> tuple[Path, torch.Generator]:
     folder = TESTDATA / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    rng = torch.Generator().manual_seed(zlib.crc32(name.encode()))
     write_json(
         folder / "config.json",
-        {"architectures": [variant.architecture], **variant.config},
+        {"architectures": [source.architecture], **source.config},
     )
     write_text_files(folder)
+    return folder, torch.Generator().manual_seed(zlib.crc32(name.encode()))
+
+
+def write_variant(name: str, variant: Variant) -> None:
+    folder, rng = start_folder(name, variant)
     save_weights(folder, random_weights(folder, rng), variant)
     write_expected(name, folder, random_prompt(folder, rng))
+
+
+def write_family(name: str, family: Family) -> None:
+    folder, rng = start_folder(name, family)
+    weights = family_weights(folder, family, rng)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    tokens = random_prompt(folder, rng)
+    write_expected(name, folder, tokens)
+    # LongRoPE has other factors for a sequence that fits in the original context.
+    if short := family.config.get("original_max_position_embeddings"):
+        write_expected(f"{name}-short", folder, tokens[:short])
 
 
 def main() -> None:
@@ -303,7 +322,7 @@ def main() -> None:
     parser.add_argument(
         "names",
         nargs="*",
-        default=[*VARIANTS, "smollm2"],
+        default=[*VARIANTS, *FAMILIES, "smollm2"],
         help="what to write; all by default",
     )
     torch.set_grad_enabled(False)
@@ -315,6 +334,8 @@ def main() -> None:
                 REAL_CHAT, return_dict=True
             )
             write_expected(name, REAL_MODEL, chat["input_ids"])
+        elif name in FAMILIES:
+            write_family(name, FAMILIES[name])
         else:
             write_variant(name, VARIANTS[name])
 

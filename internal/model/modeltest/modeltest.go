@@ -1,7 +1,7 @@
 // Package modeltest gives tests a tiny random checkpoint of each architecture, and the
 // log probabilities that transformers computes from it. tools/checkpoints makes both.
 //
-// Each checkpoint of [Names] is a complete model folder: 320 tokens of byte-level BPE, a ChatML
+// Each checkpoint of [Names] and [Families] is a complete model folder: 320 tokens of byte-level BPE, a ChatML
 // template with Hermes tool calls and <think>, and a context of 4,096 tokens.
 package modeltest
 
@@ -13,11 +13,21 @@ import (
 	"testing"
 )
 
-// Names lists the checkpoints.
+// Names lists the checkpoints that release 3e08e8c can serve too.
 func Names() []string {
 	return []string{
 		"llama", "llama3-rope", "llama-yarn", "llama-linear-bias",
 		"qwen2", "qwen2-window", "qwen3", "qwen3-moe", "mistral", "gemma3",
+	}
+}
+
+// Families lists the later checkpoints. Each has a published configuration, shrunk, and the
+// published tensor names.
+func Families() []string {
+	return []string{
+		// attention in every layer
+
+		// recurrent layers
 	}
 }
 
@@ -56,8 +66,8 @@ type Reference struct {
 	BF16MeanError float64 `json:"bf16_mean_error"`
 }
 
-// Expected returns the reference for one of [Names], or for "smollm2", the real
-// HuggingFaceTB/SmolLM2-135M-Instruct.
+// Expected returns the reference for a checkpoint, or for "smollm2", the real
+// HuggingFaceTB/SmolLM2-135M-Instruct. Under LongRoPE, name+"-short" is a prompt that takes the short factors.
 func Expected(t testing.TB, name string) Reference {
 	t.Helper()
 	var r Reference

@@ -7,7 +7,11 @@ import (
 	"github.com/baton-serving/baton/internal/model"
 )
 
-const pageSize = 16
+const (
+	pageSize = 16
+	// stateSlot is not the first, so that ignoring it shows.
+	stateSlot = 1
+)
 
 // Score loads a checkpoint onto a fresh device and runs a prompt through it, chunk
 // tokens at a time, with no engine in between.
@@ -22,18 +26,22 @@ type Loaded struct {
 	device backend.Device
 	chunk  int
 	pages  [][]int32
+	// A prompt of more than longAfter tokens finds its RoPE rows at longOffset.
+	longAfter, longOffset int
 }
 
 // Score runs a prompt through the model.
 func (l Loaded) Score(t testing.TB, tokens []int32) Scores {
 	t.Helper()
 	var scores Scores
+	sequence := backend.Sequence{Pages: l.pages, State: backend.State{Slot: stateSlot, From: stateSlot}}
+	if len(tokens) > l.longAfter {
+		sequence.RopeOffset = l.longOffset
+	}
 	for start := 0; start < len(tokens)-1; start += l.chunk {
 		end := min(start+l.chunk, len(tokens)-1)
-		batch := &backend.Batch{
-			Tokens:    tokens[start:end],
-			Sequences: []backend.Sequence{{Start: start, Len: end - start, Pages: l.pages}},
-		}
+		sequence.Start, sequence.Len = start, end-start
+		batch := &backend.Batch{Tokens: tokens[start:end], Sequences: []backend.Sequence{sequence}}
 		var rows []backend.SampleRow
 		for i, next := range tokens[start+1 : end+1] {
 			batch.LogitRows = append(batch.LogitRows, int32(i))
@@ -45,6 +53,7 @@ func (l Loaded) Score(t testing.TB, tokens []int32) Scores {
 		if err != nil {
 			t.Fatal(err)
 		}
+		sequence.State.Base = backend.BlockStart(end - 1)
 		for _, s := range sampled {
 			scores.NextLogprobs = append(scores.NextLogprobs, s.Logprob)
 			scores.BestTokens = append(scores.BestTokens, s.Top[0].Token)
@@ -79,8 +88,19 @@ func Load(t testing.TB, device backend.Device, c *model.Checkpoint, context, chu
 	if err := m.Attach(pools...); err != nil {
 		t.Fatal(err)
 	}
+	if layout := c.StateLayout(); layout.Layers > 0 {
+		pool, err := device.NewStatePool(layout, stateSlot+1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := m.AttachState(pool); err != nil {
+			t.Fatal(err)
+		}
+	}
 	if err := device.Prepare(limits, m.Forward); err != nil {
 		t.Fatal(err)
 	}
-	return Loaded{m, device, chunk, tables}
+	loaded := Loaded{Model: m, device: device, chunk: chunk, pages: tables}
+	loaded.longAfter, loaded.longOffset = c.LongRope()
+	return loaded
 }
