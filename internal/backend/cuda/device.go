@@ -121,6 +121,9 @@ func Precompile(opts Options) error {
 	if opts.KV == backend.KVFP8 {
 		modules = append(modules, kernels.FP8KVModules()...)
 	}
+	if kernels.CheckState(opts.State) == nil { // NewStatePool refuses any other
+		modules = append(modules, d.recurrenceModule(opts.State))
+	}
 	for _, e := range opts.PackedEncodings() {
 		if module := kernels.PackedModule(e); !slices.Contains(modules, module) {
 			modules = append(modules, module)

@@ -68,3 +68,6 @@ func scratchBytes(cardBytes, ranks, probed int64) int64 {
 	all := ranks * min(2<<30, cardBytes/16)
 	return max(all, all/2+probed)
 }
+
+// scanBytes is the part of a rank's scratch that recurrent layers may work in, whatever the size of a batch.
+func scanBytes(cardBytes int64) int64 { return scratchBytes(cardBytes, 1, 0) / 16 }

@@ -29,6 +29,7 @@ type inputs struct {
 
 	tokens, positions, logitRows, pages int
 	groups                              []groupInputs
+	states                              runInputs
 }
 
 // groupInputs are the offsets for one layer group; see Cache, TileArgs and SplitArgs in the kernels.
@@ -85,7 +86,8 @@ type shape struct {
 	tokens, logitRows int
 	tilings           map[int]tiling // by layer group; nil if no chunk runs as tiles
 	splits            int            // the most in any group
-	recorded          bool           // the pass is a graph, so its splits are not known
+	rounds            []round        // of the recurrent layers
+	recorded          bool           // the pass is a graph, so its splits and rounds are not known
 }
 
 // encoder writes one batch.
@@ -125,7 +127,9 @@ func (in *inputs) encode(words []int32, batch *backend.Batch) (shape, int, error
 		}
 	}
 	e.shape.logitRows = len(batch.LogitRows)
-	return e.shape, e.end, nil
+	var err error
+	e.shape.rounds, err = in.states.encode(words, batch.Sequences)
+	return e.shape, e.end, err
 }
 
 func (in *inputs) check(batch *backend.Batch) error {

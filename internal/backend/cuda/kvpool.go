@@ -112,79 +112,30 @@ func (p *kvPool) scatter(l *lane, layer int, pages []int32, host nvidia.Pinned) 
 func (*kvPool) Staged() {}
 
 func (p *kvPool) Export(layer int, pages []int32, move func([][]byte) error) error {
-	return p.eachPiece(layer, pages, func(piece []int32, region []byte, lent *lane) error {
-		err := p.inLane(lent, func(l *lane) error {
-			host := l.host[:len(region)]
-			err := l.run(p.device, func() error { return p.gather(l, layer, piece, host) })
-			if l != lent {
-				copy(region, host)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		return move([][]byte{region})
+	return p.eachPiece(layer, pages, func(c *carrier, piece []int32, bytes int) error {
+		return c.out(bytes, move, func(l *lane, host nvidia.Pinned) error { return p.gather(l, layer, piece, host) })
 	})
 }
 
 func (p *kvPool) Import(layer int, pages []int32, move func([][]byte) error) error {
-	return p.eachPiece(layer, pages, func(piece []int32, region []byte, lent *lane) error {
-		if err := move([][]byte{region}); err != nil {
-			return err
-		}
-		return p.inLane(lent, func(l *lane) error {
-			host := l.host[:len(region)]
-			if l != lent {
-				copy(host, region)
-			}
-			return l.run(p.device, func() error { return p.scatter(l, layer, piece, host) })
-		})
+	return p.eachPiece(layer, pages, func(c *carrier, piece []int32, bytes int) error {
+		return c.in(bytes, move, func(l *lane, host nvidia.Pinned) error { return p.scatter(l, layer, piece, host) })
 	})
 }
 
-func (p *kvPool) laneBytes() int { return max(pieceBytes, p.layout.PageBytes()) }
-
-// eachPiece calls carry for each piece of pages, with a region that holds it. That is the buffer
-// of a lent lane, or ordinary memory if lent is nil.
-func (p *kvPool) eachPiece(layer int, pages []int32, carry func(piece []int32, region []byte, lent *lane) error) error {
-	if err := p.checkTransfer(layer, pages); err != nil {
+// eachPiece calls carry for as many pages at a time as fit a lane.
+func (p *kvPool) eachPiece(layer int, pages []int32, carry func(c *carrier, piece []int32, bytes int) error) error {
+	if err := p.checkTransfer(layer, pages); err != nil || len(pages) == 0 {
 		return err
 	}
 	size := p.layout.PageBytes()
-	perPiece := min(len(pages), kernels.MaxMovedPages, p.laneBytes()/size)
-	if perPiece == 0 {
+	laneBytes := max(pieceBytes, size)
+	return p.lanes.carry(p.device, laneBytes, func(c *carrier) error {
+		for piece := range slices.Chunk(pages, min(kernels.MaxMovedPages, laneBytes/size)) {
+			if err := carry(c, piece, len(piece)*size); err != nil {
+				return err
+			}
+		}
 		return nil
-	}
-
-	var buffer []byte
-	lent := p.lanes.borrow()
-	if lent == nil {
-		buffer = make([]byte, perPiece*size)
-	} else {
-		defer p.lanes.giveBack(lent)
-		if err := lent.open(p.device, p.laneBytes()); err != nil {
-			return err
-		}
-		buffer = lent.host
-	}
-	for piece := range slices.Chunk(pages, perPiece) {
-		if err := carry(piece, buffer[:len(piece)*size], lent); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// inLane runs cross in the lent lane, or else in the shared one.
-func (p *kvPool) inLane(lent *lane, cross func(*lane) error) error {
-	if lent != nil {
-		return cross(lent)
-	}
-	p.lanes.sharing.Lock()
-	defer p.lanes.sharing.Unlock()
-	if err := p.lanes.shared.open(p.device, p.laneBytes()); err != nil {
-		return err
-	}
-	return cross(&p.lanes.shared)
+	})
 }

@@ -100,3 +100,78 @@ func (s *lanes) giveBack(l *lane) {
 	s.lent--
 	s.idle = append(s.idle, l)
 }
+
+// carrier moves the pieces of one Export or Import.
+type carrier struct {
+	device    *Device
+	lanes     *lanes
+	laneBytes int
+	lent      *lane // nil if all were lent
+	// buffer is where the peer meets a piece: in the lent lane, or else in ordinary memory.
+	buffer []byte
+}
+
+// carry gives transfer a carrier for pieces of up to laneBytes, which is the same in every call.
+func (s *lanes) carry(d *Device, laneBytes int, transfer func(*carrier) error) error {
+	c := &carrier{device: d, lanes: s, laneBytes: laneBytes, lent: s.borrow()}
+	if c.lent != nil {
+		defer s.giveBack(c.lent)
+		if err := c.lent.open(d, laneBytes); err != nil {
+			return err
+		}
+		c.buffer = c.lent.host
+	}
+	return transfer(c)
+}
+
+func (c *carrier) region(bytes int) []byte {
+	if len(c.buffer) < bytes {
+		c.buffer = make([]byte, bytes)
+	}
+	return c.buffer[:bytes]
+}
+
+// out lets move read a piece, whose copy to the host download queues.
+func (c *carrier) out(bytes int, move func([][]byte) error, download func(*lane, nvidia.Pinned) error) error {
+	region := c.region(bytes)
+	err := c.inLane(func(l *lane) error {
+		host := l.host[:bytes]
+		err := l.run(c.device, func() error { return download(l, host) })
+		if l != c.lent {
+			copy(region, host)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return move([][]byte{region})
+}
+
+// in lets move fill a piece, whose copy to the card upload queues.
+func (c *carrier) in(bytes int, move func([][]byte) error, upload func(*lane, nvidia.Pinned) error) error {
+	region := c.region(bytes)
+	if err := move([][]byte{region}); err != nil {
+		return err
+	}
+	return c.inLane(func(l *lane) error {
+		host := l.host[:bytes]
+		if l != c.lent {
+			copy(host, region)
+		}
+		return l.run(c.device, func() error { return upload(l, host) })
+	})
+}
+
+// inLane runs cross in the lent lane, or else in the shared one.
+func (c *carrier) inLane(cross func(*lane) error) error {
+	if c.lent != nil {
+		return cross(c.lent)
+	}
+	c.lanes.sharing.Lock()
+	defer c.lanes.sharing.Unlock()
+	if err := c.lanes.shared.open(c.device, c.laneBytes); err != nil {
+		return err
+	}
+	return cross(&c.lanes.shared)
+}

@@ -25,6 +25,7 @@ type plan struct {
 	packed   map[packedKey]*packedProduct // nil where the matrix is unpacked for cuBLASLt
 	inputs   inputs
 	mixture  *mixtureScratch
+	scanner  *scanner
 	sampler  sampler
 	graphs   map[int]nvidia.Graph // by bucket
 
@@ -109,6 +110,12 @@ func (d *Device) loadKernels(p *plan) error {
 func (d *Device) allocScratch(p *plan) error {
 	a := d.scratch()
 	p.inputs = newInputs(p.limits, d.gpu.Multiprocessors, p.groups)
+	if p.states != nil {
+		p.inputs.addStates(p.states, scanBytes(d.gpu.MemoryBytes))
+		if p.scanner, a.err = d.newScanner(p.inputs.states); a.err != nil {
+			return a.err
+		}
+	}
 	p.inputs.ptr = a.zeros(4 * p.inputs.words)
 	p.partials = newPartials(a.memory, p.inputs.slots, p.inputs.groups)
 	resultBytes := p.limits.LogitRows * sizeOf[kernels.Sampled]()

@@ -20,6 +20,7 @@ type survey struct {
 	groups   []layerGroup
 	layers   []layerID // in the order that they are written
 	mixtures []mixtureSite
+	states   *statePool // nil without recurrent layers
 	logits   *buffer
 }
 

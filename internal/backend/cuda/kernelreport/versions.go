@@ -33,7 +33,7 @@ const verbosePtxas = "--ptxas-options=-v"
 func current() version {
 	return version{
 		name:    "current",
-		kernels: slices.Concat(attentionKernels(), expertKernels(), packedKernels()),
+		kernels: slices.Concat(attentionKernels(), expertKernels(), packedKernels(), recurrenceKernels()),
 		compile: func(nvrtc *nvidia.NVRTC, m kernels.Module) ([]byte, string, error) {
 			return kernels.Compiler{NVRTC: nvrtc, Arch: arch}.Compile(m, verbosePtxas)
 		},

@@ -22,6 +22,8 @@ const (
 	Experts   = "experts"
 	Packed    = "packed"
 	Gather    = "gather"
+
+	Recurrence = "recurrence"
 )
 
 // HeadDims lists the head sizes that attention is built for.
@@ -34,9 +36,10 @@ type Module struct {
 	HeadDim int     // for Attention only
 	FP8KV   bool    // for Attention only
 	Packing Packing // for Packed only
+	KeyDim  int     // for Recurrence only
 }
 
-// All lists every module but those of [FP8KVModules], and those of [PackedModule], of which a model needs one or two.
+// All lists every module but those of [FP8KVModules], [RecurrenceModules] and [PackedModule], of which a model needs one or two.
 func All() []Module {
 	var all []Module
 	for _, f16 := range []bool{false, true} {
@@ -57,6 +60,9 @@ func (m Module) variant() string {
 	}
 	if m.HeadDim != 0 {
 		variant += fmt.Sprint("_", m.HeadDim)
+	}
+	if m.KeyDim != 0 {
+		variant += fmt.Sprint("_k", m.KeyDim)
 	}
 	if m.FP8KV {
 		variant += "_fp8kv"
@@ -84,6 +90,9 @@ func (m Module) Defines() []string {
 	}
 	if m.Source == Packed {
 		defines = append(defines, m.Packing.defines()...)
+	}
+	if m.Source == Recurrence {
+		defines = append(defines, fmt.Sprint("-DKEY_DIM=", m.KeyDim))
 	}
 	return defines
 }
