@@ -174,7 +174,7 @@ func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
 	pages := []string{r.URL + "/metrics", p.MetricsURL, d.MetricsURL}
 	prometheus := startPrometheus(t, pages...)
 	keepBusy(t, r)
-	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(gpu_|cuda_|access_file_|engine_info|engine_needs_|stage_derived_)`))
+	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(gpu_|cuda_|state_|access_file_|engine_info|engine_needs_|stage_derived_)`))
 
 	for _, page := range pages {
 		promtool := exec.Command("promtool", "check", "metrics")

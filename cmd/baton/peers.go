@@ -38,6 +38,7 @@ var peerFlags = []struct {
 		"attention-config linear-backend moe-backend moe-runner-backend model-loader-extra-config " +
 		"allowed-methods allowed-headers uvicorn-log-level log-level-http disable-access-log-for-endpoints max-log-len " +
 		"decode-log-interval stream-interval max-seq-len-to-capture prefix-caching-hash-algo " +
+		"mamba-backend mamba-cache-mode mamba-scheduler-strategy mamba-radix-cache-strategy linear-attn-*backend gdn-prefill-backend " +
 		"nccl-port max-parallel-loading-workers fp8-gemm-backend fp4-gemm-backend expert-parallel-size ep-size ep", anyValue},
 
 	{"tensor-parallel", renamed("tensor-parallel-size")},
@@ -58,6 +59,8 @@ var peerFlags = []struct {
 	{"dtype", only("weights keep the checkpoint's type: leave this out", "auto", "bfloat16", "float16", "half")},
 	{"quantization-config quantization-param-path", advice("a checkpoint's own files say how it is quantized: leave this out")},
 	{"kv-cache-memory-bytes num-gpu-blocks-override", advice("give the size of the KV pool in tokens, with --max-total-tokens")},
+	{"mamba-ssm-dtype mamba-ssm-cache-dtype mamba-cache-dtype", only("recurrent state is always float32: leave this out", "auto", "float32")},
+	{"mamba-block-size", advice("use --mamba-track-interval")},
 	{"max-prefill-tokens", advice("use --chunked-prefill-size")},
 	{"no-enable-chunked-prefill", advice("set --chunked-prefill-size to the context length")},
 	{"no-enable-prefix-caching disable-prefix-caching disable-radix-cache",

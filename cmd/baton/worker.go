@@ -47,6 +47,10 @@ type workerFlags struct {
 	DrainTimeout       time.Duration `group:"Engine" default:"20s" help:"How long a draining worker goes on before it hands its streams over."`
 	DrainLimit         time.Duration `group:"Engine" default:"5m" help:"How long a draining worker goes on with streams that no other worker could take; at least --drain-timeout."`
 	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
+
+	MaxMambaCacheSize    size    `group:"Recurrent layers" placeholder:"N" help:"Slots of recurrent state: one for each request, and the rest for snapshots (default: from --mamba-full-memory-ratio)."`
+	MambaFullMemoryRatio float64 `group:"Recurrent layers" default:"0.9" help:"Memory of those slots, as a multiple of the KV pool's."`
+	MambaTrackInterval   size    `group:"Recurrent layers" default:"256" help:"Tokens between the snapshots from which a cached prefix can go on."`
 }
 
 // templateFlags belong to workers and sidecars, which give routers the model's template.
@@ -82,6 +86,7 @@ func (f workerFlags) config() worker.Config {
 		MaxTotalTokens: int(f.MaxTotalTokens), PageSize: int(f.PageSize), ChunkedPrefillSize: int(f.ChunkedPrefillSize),
 		KVCacheDType: f.KVCacheDType, MaxRunningRequests: int(f.MaxRunningRequests), MaxWaitingRequests: int(f.MaxWaitingRequests),
 		SpeculativeNgram: f.SpeculativeNgram, DrainTimeout: f.DrainTimeout, DrainLimit: f.DrainLimit, StallTimeout: f.StallTimeout,
+		MaxMambaCacheSize: int(f.MaxMambaCacheSize), MambaFullMemoryRatio: f.MambaFullMemoryRatio, MambaTrackInterval: int(f.MambaTrackInterval),
 	}
 }
 

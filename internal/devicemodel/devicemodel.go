@@ -58,6 +58,14 @@ func LinkTime(p *profile.Profile, tokens int) time.Duration {
 	return Duration(float64(uint64(tokens)*p.KVBytesPerToken) / p.LinkBytesPerSecond)
 }
 
+// StateTime is the same for one sequence's recurrent state.
+func StateTime(p *profile.Profile) time.Duration {
+	if p.LinkBytesPerSecond == 0 {
+		return 0
+	}
+	return Duration(float64(p.StateBytes) / p.LinkBytesPerSecond)
+}
+
 // Duration converts seconds, and cuts them to what sums of durations can hold.
 func Duration(seconds float64) time.Duration {
 	return time.Duration(min(seconds, 1e8) * float64(time.Second))

@@ -36,6 +36,9 @@ func (p *Placer) placeByRule() {
 		return
 	}
 	p.obstacle = stage.BatchSlots
+	if slices.ContainsFunc(p.decodes, (*worker).hasFewerSlotsThanBatch) {
+		p.obstacle = stage.StateSlots
+	}
 	p.unplanned = false
 	p.online.startPass(p.now)
 	p.online.takeTurns(p.now, p.considerByRule)

@@ -122,6 +122,9 @@ func (p *Placer) bestTwo(r *request, workers []*worker) (best, second option) {
 	second.score = math.Inf(1)
 	mayWait := r.team.plan.waiting < maxWaitingForBest && !r.team.plan.goesFirst
 	for _, w := range workers {
+		if w.lacksState() && w.backlog.idle() && !r.pinned() {
+			continue // its score would show no wait, though transfers hold all its slots
+		}
 		// The shortest prompt of r's priority bounds the wait from below, and a score is at least the wait.
 		least := w.queueingAt(p.now, w.rankOf(r, 0), r.team)
 		if least.seconds() >= second.score || !mayWait && !r.pinned() && least.ahead > w.soon() {

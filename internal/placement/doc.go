@@ -28,7 +28,7 @@
 //
 // Offline requests then get what is spare (offline.go), and a queue that is too long is cut (shed.go).
 //
-// Workers in front of other engines differ as attached.go says.
+// Workers in front of other engines differ as attached.go says, and those with recurrent layers as state.go does.
 //
 // # The prefill score
 //

@@ -145,6 +145,8 @@ func (p *Placer) diagnose(r *request, prefills, decodes []*worker) stage.Cause {
 		return stage.Link
 	case len(decodes) > 0:
 		return stage.PrefillCompute
+	case p.stateIsTheLimit(r):
+		return stage.StateSlots
 	case slices.ContainsFunc(p.decodes, lacksOnlyPages):
 		return stage.DecodePages
 	}

@@ -39,12 +39,13 @@ func (w *worker) learnLink(now float64, from *worker, transfer *batonv1.Transfer
 }
 
 // transferTail predicts how long after its first token r's KV is complete here. Bytes move
-// while the prefill computes, and a link that is unknown is taken to keep up.
+// while the prefill computes, except those of recurrent state. A link that is unknown is taken to keep up.
 func (w *worker) transferTail(now float64, r *request, from *worker, computeTime float64) float64 {
 	l, known := w.links[from]
 	if !known || l.stale(now) {
 		return 0
 	}
-	bytes := float64(r.Tokens-w.cachedTokens(r)) * float64(w.KVBytesPerToken)
-	return max(0, bytes*l.seconds/l.bytes-computeTime)
+	perByte := l.seconds / l.bytes
+	kvBytes := float64(r.Tokens-w.heldTokens(r)) * float64(w.KVBytesPerToken)
+	return max(0, kvBytes*perByte-computeTime) + float64(w.StateBytes)*perByte
 }

@@ -173,7 +173,8 @@ func (p *Placer) canSparePrefill(w *worker, r *request, stall float64) bool {
 	}
 	if w.Role == stage.Prefill {
 		held := w.kvTokens() + w.offline.kvTokens()
-		return held == 0 || held+r.Tokens <= int(w.Capacity.GetKvTokens())
+		hasState := w.stateSlots() == 0 || w.sequences()+w.reported.inflight+w.offline.sequences() < w.stateSlots()
+		return held == 0 || hasState && held+r.Tokens <= int(w.Capacity.GetKvTokens())
 	}
 	return !p.stallsStreams(w, r) || p.now >= w.nextOfflineStall && w.harm(p.now, stall) <= maxOfflineHarm
 }

@@ -36,6 +36,8 @@ type Worker struct {
 	Role            stage.Role
 	Capacity        *batonv1.Capacity
 	KVBytesPerToken uint64
+	// StateBytes is the recurrent state that a transfer carries, whatever its length.
+	StateBytes uint64
 	// Arithmetic is equal among workers whose logits are.
 	Arithmetic string
 	// Features gains those of the adapters in the worker's latest report.

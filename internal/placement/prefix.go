@@ -3,6 +3,7 @@ package placement
 import (
 	"sort"
 
+	"github.com/baton-serving/baton/internal/cluster/pagehash"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -39,9 +40,41 @@ func (index prefixIndex) match(hashes []uint64) int {
 	return low + sort.Search(high-low, func(i int) bool { return lacks(low + i) })
 }
 
-// cachedTokens is how much of r's prompt a prefill here would skip. The last token is always computed.
+// heldTokens is how much of r's prompt has pages here, which a transfer leaves out. The last
+// token is always computed.
+func (w *worker) heldTokens(r *request) int {
+	skippablePages := max(r.Tokens-1, 0) / w.pageSize()
+	return min(w.prefixes.match(w.hashesOf(r)), skippablePages) * w.pageSize()
+}
+
+// cachedTokens is how much of r's prompt a prefill here would skip. With recurrent layers, that
+// ends at the last snapshot among the pages.
 func (w *worker) cachedTokens(r *request) int {
-	pageSize := max(1, int(w.Capacity.GetPageSize()))
-	skippablePages := max(r.Tokens-1, 0) / pageSize
-	return min(w.prefixes.match(r.PageHashes), skippablePages) * pageSize
+	held := w.heldTokens(r)
+	if w.stateSlots() == 0 {
+		return held
+	}
+	hashes := w.hashesOf(r)
+	for pages := held / w.pageSize(); pages > 0; pages-- {
+		if _, ok := w.prefixes[pagehash.Snapshot(hashes[pages-1])]; ok {
+			return pages * w.pageSize()
+		}
+	}
+	return 0
+}
+
+func (w *worker) pageSize() int { return max(1, int(w.Capacity.GetPageSize())) }
+
+// hashesOf names r's pages as the worker does. Under LongRoPE, long prompts have pages of their own.
+func (w *worker) hashesOf(r *request) []uint64 {
+	if after := int(w.Capacity.GetLongRopeAfter()); after == 0 || r.Tokens <= after {
+		return r.PageHashes
+	}
+	if r.longHashes == nil {
+		r.longHashes = make([]uint64, len(r.PageHashes))
+		for i, hash := range r.PageHashes {
+			r.longHashes[i] = pagehash.Long(hash)
+		}
+	}
+	return r.longHashes
 }

@@ -11,6 +11,7 @@ func (p *Placer) Profile() profile.Profile {
 	out := profile.Profile{Version: profile.Version, Prefill: profiles(p.prefills), Decode: profiles(p.decodes)}
 	if len(p.decodes) > 0 {
 		out.KVBytesPerToken = p.decodes[0].KVBytesPerToken
+		out.StateBytes = p.decodes[0].StateBytes
 		out.Engine = p.engineProfile()
 	}
 	if l := p.stats.link; l.seconds > 0 && out.KVBytesPerToken > 0 {
@@ -55,7 +56,9 @@ func (w *worker) profile() profile.Worker {
 		KVTokens:           int(w.Capacity.GetKvTokens()),
 		MaxSequenceTokens:  int(w.Capacity.GetMaxSequenceTokens()),
 		ChunkTokens:        w.chunkTokens(),
-		MaxRunningRequests: w.slots(),
+		MaxRunningRequests: int(w.Capacity.GetMaxRunningRequests()),
+		StateSlots:         w.stateSlots(),
+		SnapshotInterval:   int(w.Capacity.GetSnapshotInterval()),
 		Seconds: profile.Costs{
 			Request:        request,
 			PrefillStep:    prefill.step,

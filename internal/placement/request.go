@@ -25,6 +25,8 @@ type request struct {
 	tieSeed uint64
 	// keyedPrefill and keyedDecode are the workers that the routing key prefers, or nil.
 	keyedPrefill, keyedDecode *worker
+	// longHashes stand for PageHashes under LongRoPE, once a worker has asked for them.
+	longHashes []uint64
 	// bestCached is the longest prefix that any worker held on arrival.
 	bestCached int
 	// dueAt orders the queue, and from overdueAt on the request may not be passed over: dueAt <= overdueAt.

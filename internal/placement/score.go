@@ -46,7 +46,7 @@ func (p *Placer) decodeScore(r *request, w *worker, prefill *option, transferTai
 		preference = preferenceFactor
 	}
 	// A held prefix saves pages and bytes, and lets the next turn be prefilled there.
-	cache := 1 - (1-preferenceFactor)*float64(w.cachedTokens(r))/float64(max(r.Tokens, 1))
+	cache := 1 - (1-preferenceFactor)*float64(w.heldTokens(r))/float64(max(r.Tokens, 1))
 	return (step + stall/tokens) * streams * (1 + risk) * p.tieBreak(r, w) * preference * cache
 }
 

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -123,7 +124,11 @@ func (w *worker) endTrial(r *request) {
 
 func (w *worker) chunkTokens() int { return max(1, int(w.Capacity.GetMaxStepTokens())) }
 
-func (w *worker) slots() int { return int(w.Capacity.GetMaxRunningRequests()) }
+// slots is the most sequences that can run at once.
+func (w *worker) slots() int {
+	batch := int(w.Capacity.GetMaxRunningRequests())
+	return min(batch, cmp.Or(w.stateSlots(), batch))
+}
 
 // canPrefill and canDecode are the conditions that every policy respects.
 func (w *worker) canPrefill(r *request) bool {
@@ -154,15 +159,15 @@ func (w *worker) hasSlot(r *request) bool {
 	return w.onTrial == nil && len(w.loadOf(r).requests)-w.reported.masking < slots
 }
 
-// hasPagesFor reports that r would get its pages at once. An empty worker takes anything
-// that can fit at all.
+// hasPagesFor reports that r would get its pages at once, and any recurrent state. An empty
+// worker takes anything that can fit at all.
 func (w *worker) hasPagesFor(r *request) bool {
 	offlineSequences, offlineTokens := w.firmOffline()
 	sequences := w.sequences() + offlineSequences
 	if sequences+w.reported.inflight == 0 {
 		return true
 	}
-	if w.reported.outOfPages {
+	if w.reported.outOfPages || w.lacksState() {
 		return false
 	}
 	needed := w.kvTokens() + offlineTokens + r.Tokens

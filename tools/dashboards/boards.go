@@ -106,6 +106,12 @@ func workers() board {
 			stacked("Prompt tokens", "Where their KV came from.", perSecond, line{sum("source", rate("baton_prefill_tokens_total")), "{{source}}"}),
 			each("Time per prefill token", "Mean, over computed tokens.", seconds, mean(worker, "baton_prefill_token_seconds")),
 		}},
+		{"Recurrent state (hybrid models)", []panel{
+			each("State slots in use", "Share of the pool that requests hold. Each needs one slot.", ratio,
+				sum(worker, series("baton_state_slots", `state="used"`))+" / "+sum(worker, series("baton_state_slots"))),
+			stacked("State slots", "Evictable slots are the prefix cache's snapshots.", count, line{sum("role, state", series("baton_state_slots")), "{{role}} {{state}}"}),
+			each("Snapshots evicted", "A prefix is a hit only up to its last snapshot.", perSecond, sum(worker, rate("baton_state_evicted_snapshots_total"))),
+		}},
 		{"Engine", []panel{
 			each("Busy", "Share of the time that a step was under way.", ratio, sum(worker, rate("baton_engine_seconds_total", `activity="forward"`))),
 			each("Running requests", "In each worker's batch.", count, sum(worker, series("baton_running_requests"))),

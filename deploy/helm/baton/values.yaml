@@ -92,7 +92,7 @@ workers:
   drainLimitSeconds: 300
   # Extra pods during a rollout. With 0, a pod stops before its successor starts, so no spare GPU is needed.
   maxSurge: 0
-  extraArgs: [] # such as --context-length=32768
+  extraArgs: [] # such as --context-length=32768, or --max-mamba-cache-size=512 for a hybrid model
   resources:
     requests: {cpu: 2, memory: 4Gi}
   tolerations:

@@ -94,7 +94,7 @@ func Capacity(cfg Config, t workload.Trace) float64 {
 	var work float64
 	for _, r := range t.Requests {
 		context := r.Input + r.Output/2
-		batch := max(1, min(w.MaxRunningRequests, w.KVTokens/context))
+		batch := max(1, min(w.MaxRunningRequests, w.KVTokens/context, cmp.Or(w.StateSlots, math.MaxInt)))
 		work += devicemodel.Roofline(&w.Seconds, scheduler.Size{PrefillTokens: r.Input, PrefillPairs: r.Input * r.Input / 2})
 		work += devicemodel.Roofline(&w.Seconds, scheduler.Size{DecodeSequences: batch, DecodeContextTokens: batch * context}) * float64(r.Output) / float64(batch)
 	}

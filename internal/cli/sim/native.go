@@ -94,6 +94,7 @@ func (w *native) sendKV(r *request, entry scheduler.Entry) {
 		t.done = max(t.done, s.Now()+moving/layers)
 	}
 	if entry.Samples {
+		r.moveState()
 		s.At(max(t.done, s.Now())+r.hop(), func() { w.handOff(r) })
 	}
 }
@@ -114,6 +115,7 @@ func (w *native) report() *batonv1.LoadReport {
 		State:           batonv1.WorkerState_WORKER_STATE_READY,
 		Load:            w.scheduler.Load(),
 		Pools:           w.pools,
+		StateSlots:      w.scheduler.StateUsage(),
 		Bootstrap:       w.bootstrap.requests,
 		BootstrapTokens: w.bootstrap.tokens,
 		OfflineRequests: w.offlineBootstrap.requests,

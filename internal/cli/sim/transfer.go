@@ -32,12 +32,23 @@ func (r *request) moveKV(end int, from time.Duration) time.Duration {
 	p, t := &r.router.sim.cfg.Profile, &r.transfer
 	tokens := max(0, end-t.sent)
 	t.sent += tokens
-	t.bytes += uint64(tokens) * p.KVBytesPerToken
 	moving := devicemodel.LinkTime(p, tokens)
+	r.move(uint64(tokens)*p.KVBytesPerToken, from, moving)
+	return moving
+}
+
+// moveState sends any recurrent state, which is whole only when the prefill has ended.
+func (r *request) moveState() {
+	s := r.router.sim
+	r.move(s.cfg.Profile.StateBytes, max(s.Now(), r.transfer.done), devicemodel.StateTime(&s.cfg.Profile))
+}
+
+func (r *request) move(bytes uint64, from, moving time.Duration) {
+	t := &r.transfer
+	t.bytes += bytes
 	if moving > 0 {
 		t.done = max(from, r.prefill.linkFree, r.decode.linkFree) + moving
 		t.active += moving
 		r.prefill.linkFree, r.decode.linkFree = t.done, t.done
 	}
-	return moving
 }

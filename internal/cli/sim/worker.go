@@ -66,11 +66,16 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 	engine := s.cfg.Profile.Engine
 	w.caches = role == stage.Prefill || s.cfg.Prefill == 0 || engine.DecodeCaches()
 	pages := min(max(spec.KVTokens/s.pageSize, 1), 1<<16)
+	stateSlots := min(spec.StateSlots, 1<<16)
+	if engine != nil {
+		stateSlots = 0 // a sidecar does not know of its engine's state
+	}
 	w.scheduler = scheduler.New(scheduler.Config{
 		PageSize: s.pageSize, Groups: []kvcache.Group{{Pages: pages}},
 		OnChange:   func(q *scheduler.Sequence) { w.kind.changed(q.Owner.(*request), q) },
 		StepTokens: spec.ChunkTokens + spec.MaxRunningRequests, PrefillTokens: spec.ChunkTokens,
 		MaxRunning: spec.MaxRunningRequests, MaxQueued: math.MaxInt,
+		StateSlots: stateSlots, SnapshotInterval: spec.SnapshotInterval,
 		InOrder: engine != nil, Unmixed: engine.Unmixed(),
 	})
 	w.finish = w.finishStep
@@ -85,10 +90,12 @@ func (s *simulation) addWorker(role stage.Role, index int) {
 		Capacity: &batonv1.Capacity{
 			PageSize: uint32(s.pageSize), KvTokens: uint64(pages * s.pageSize), MaxSequenceTokens: uint32(maxSequence),
 			MaxStepTokens: uint32(spec.ChunkTokens), MaxRunningRequests: uint32(spec.MaxRunningRequests),
+			StateSlots: uint32(stateSlots), SnapshotInterval: uint32(spec.SnapshotInterval),
 		},
 	}
 	if engine == nil {
-		w.kind, described.KVBytesPerToken = newNative(w), s.cfg.Profile.KVBytesPerToken
+		w.kind = newNative(w)
+		described.KVBytesPerToken, described.StateBytes = s.cfg.Profile.KVBytesPerToken, s.cfg.Profile.StateBytes
 	} else {
 		w.kind = newAttached(w, described.Engine, described.Capacity)
 	}

@@ -75,6 +75,8 @@ type Worker struct {
 	QueuedTokens       int64          `json:"queued_tokens"`
 	Queues             map[string]int `json:"queues"`
 	KVTokens           KVTokens       `json:"kv_tokens"`
+	// StateSlots is nil for a model without recurrent layers.
+	StateSlots *StateSlots `json:"state_slots,omitempty"`
 }
 
 // Engine is the server that an attached worker stands in front of.
@@ -99,6 +101,16 @@ type KVTokens struct {
 	Evictable int64 `json:"evictable"`
 	Free      int64 `json:"free"`
 }
+
+// StateSlots divides a worker's pool of recurrent state. The evictable slots hold snapshots.
+type StateSlots struct {
+	Used      int `json:"used"`
+	Evictable int `json:"evictable"`
+	Free      int `json:"free"`
+}
+
+// Total is the size of the pool.
+func (s StateSlots) Total() int { return s.Used + s.Evictable + s.Free }
 
 // GPU is a worker's latest telemetry.
 type GPU struct {

@@ -189,6 +189,10 @@ func (f *facts) addWorker(w adminapi.Worker) {
 	pool.MaxRunning += w.MaxRunningRequests
 	pool.KVTokens += float64(w.KVTokens.Used + w.KVTokens.Evictable + w.KVTokens.Free)
 	pool.KVUsage = ratio(used, pool.KVTokens)
+	if w.StateSlots != nil {
+		pool.StateSlots += w.StateSlots.Total()
+		pool.StateUsed += w.StateSlots.Used
+	}
 }
 
 // addRequests averages each stage over the requests that reached it, since those still in

@@ -94,7 +94,7 @@ func (f *facts) delays() []delay {
 	}
 	for _, s := range f.waitingStages() {
 		rest := f.mean[s]
-		for _, cause := range []stage.Cause{stage.DecodePages, stage.PrefillPages, stage.BatchSlots, stage.PrefillCompute, stage.Link, stage.Worker} {
+		for _, cause := range []stage.Cause{stage.DecodePages, stage.PrefillPages, stage.StateSlots, stage.BatchSlots, stage.PrefillCompute, stage.Link, stage.Worker} {
 			add(s, f.blamed[wait{s, cause}], f.bottleneck(s, cause))
 			rest -= f.blamed[wait{s, cause}]
 		}
@@ -109,7 +109,9 @@ func (f *facts) bottleneck(s stage.Stage, cause stage.Cause) Bottleneck {
 		return NoWorkers
 	case cause == stage.PrefillPages && !f.split:
 		return DecodePages
-	case cause == stage.BatchSlots && s == stage.PrefillWaiting && f.split:
+	case cause == stage.StateSlots && s == stage.PrefillWaiting && f.split && f.mean[stage.PrefillTransfer] > f.mean[stage.PrefillForward]:
+		return Link
+	case (cause == stage.BatchSlots || cause == stage.StateSlots) && s == stage.PrefillWaiting && f.split:
 		return PrefillCompute // a prefill worker's slots are freed by computing
 	}
 	return Bottleneck(cause)
@@ -119,6 +121,9 @@ func (f *facts) bottleneck(s stage.Stage, cause stage.Cause) Bottleneck {
 func (f *facts) usualCause(s stage.Stage) Bottleneck {
 	if lack := f.hiddenLack(s); lack != "" {
 		return lack
+	}
+	if f.decode.lacksState() && f.admitsToDecode(s) {
+		return StateSlots
 	}
 	switch s {
 	case stage.RouterQueue:
@@ -154,6 +159,11 @@ func (f *facts) usualCause(s stage.Stage) Bottleneck {
 	return PrefillCompute
 }
 
+// admitsToDecode reports that requests leave a stage only once the worker that decodes them has room.
+func (f *facts) admitsToDecode(s stage.Stage) bool {
+	return s == stage.RouterQueue || s == stage.DecodePrealloc || s == stage.PrefillBootstrap || s == stage.PrefillWaiting && !f.split
+}
+
 // unsplitCause guesses why another server's one queue is long. While requests wait, the
 // gauges tell; afterwards only the counters do.
 func (f *facts) unsplitCause() Bottleneck {
@@ -183,7 +193,7 @@ func (f *facts) prefillShare() float64 {
 func (f *facts) root(waitedFor Bottleneck) Bottleneck {
 	queue, forward, link := f.mean[stage.PrefillWaiting], f.mean[stage.PrefillForward], f.mean[stage.PrefillTransfer]
 	held := queue + forward + link + f.mean[stage.DecodeWaiting] + f.mean[stage.DecodeForward]
-	onDecode := f.split && (waitedFor == DecodePages || waitedFor == BatchSlots) && f.mean[stage.DecodeForward] > 0
+	onDecode := f.split && (waitedFor == DecodePages || waitedFor == StateSlots || waitedFor == BatchSlots) && f.mean[stage.DecodeForward] > 0
 	switch {
 	case waitedFor == PrefillPages && link > forward, onDecode && link > held/2:
 		return Link

@@ -55,6 +55,12 @@ func (f *facts) reason(b Bottleneck) (because, remedy string) {
 		return f.poolReason(decodePools, f.decode, addDecode)
 	case PrefillPages:
 		return f.poolReason("prefill KV pool", f.prefill, "add a prefill worker")
+	case StateSlots:
+		because = "the slots of recurrent state are all taken"
+		if slots := f.decode.StateSlots; slots > 0 {
+			because = "recurrent state has room for only " + plural(slots, "request", "requests")
+		}
+		return because, addDecode + " or raise --max-mamba-cache-size (if it is set) or --mamba-full-memory-ratio"
 	case Link:
 		because = "KV transfers are slow"
 		if f.transferSeconds > 0 && f.transferBytes > 0 {
@@ -158,6 +164,8 @@ func (f *facts) evidence(d delay) (lines []string) {
 	case PrefillCompute:
 		say(f.split && f.prefill.Workers > 0, "%s serving.", plural(f.prefill.Workers, "prefill worker is", "prefill workers are"))
 		say(f.mean[stage.PrefillTransfer] > 0, "The link adds %s after %s.", duration(f.mean[stage.PrefillTransfer]), computed)
+	case StateSlots:
+		say(f.decode.StateSlots > 0, "Requests hold %d of the %d slots, and %.0f%% of the KV.", f.decode.StateUsed, f.decode.StateSlots, 100*f.decode.KVUsage)
 	case BatchSlots:
 		say(f.decode.MaxRunning > 0, "%d requests are running, of at most %d.", f.decode.Running, f.decode.MaxRunning)
 		say(f.decode.Workers > 0, "Requests hold %.0f%% of the KV.", 100*f.decode.KVUsage)

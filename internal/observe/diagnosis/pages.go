@@ -172,6 +172,7 @@ func batonPool(p page.Page, role string) Pool {
 		Role: role, Workers: len(p.Select("baton_running_requests", is)),
 		Running: int(p.Sum("baton_running_requests", is)), MaxRunning: int(p.Sum("baton_running_requests_limit", is)),
 		KVTokens: p.Sum("baton_kv_tokens", is), FreeBytes: mean(p.Select("baton_memory_bytes", is, "use=free")),
+		StateSlots: int(p.Sum("baton_state_slots", is)), StateUsed: int(p.Sum("baton_state_slots", is, "state=used")),
 	}
 	pool.KVUsage = ratio(p.Sum("baton_kv_tokens", is, "state=used"), pool.KVTokens)
 	if pool.Workers == 0 {

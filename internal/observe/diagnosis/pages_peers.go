@@ -60,11 +60,17 @@ func readSGLang(f *facts, p page.Page) {
 // sglangPool counts a worker once, though each of its tensor-parallel ranks may report.
 func sglangPool(p page.Page, role, engine string) Pool {
 	where := []string{engine, "tp_rank=|0", "pp_rank=|0"}
-	return Pool{
+	pool := Pool{
 		Role: role, Workers: len(p.Select("sglang:num_running_reqs", where...)), Running: int(p.Sum("sglang:num_running_reqs", where...)),
 		KVTokens: p.Sum("sglang:max_total_num_tokens", where...), KVUsage: mean(p.Select("sglang:token_usage", where...)),
 		FreeBytes: mean(p.Select("sglang:startup_available_gpu_memory_gb", where...)) * gibibyte,
+		StateUsed: int(p.Sum("sglang:mamba_used_tokens", where...)),
 	}
+	pool.StateSlots = pool.StateUsed + int(p.Sum("sglang:mamba_evictable_tokens", where...)+p.Sum("sglang:mamba_available_tokens", where...))
+	if pool.StateSlots > 0 {
+		pool.KVUsage = mean(p.Select("sglang:full_token_usage", where...)) // token_usage is that of the fullest pool
+	}
+	return pool
 }
 
 func vllmReader() pageReader {

@@ -41,6 +41,7 @@ const (
 	PrefillPages   Bottleneck = "prefill_pages"
 	Link           Bottleneck = "link"
 	DecodePages    Bottleneck = "decode_pages" // also the KV pool of an unsplit server
+	StateSlots     Bottleneck = "state_slots"  // the pool of recurrent state
 	BatchSlots     Bottleneck = "batch_slots"
 	DecodeCompute  Bottleneck = "decode_compute"
 	// These two are no shortage: requests wait because an operator has asked for that.
@@ -92,8 +93,16 @@ type Pool struct {
 	MaxRunning int     `json:"max_running_requests"`
 	KVTokens   float64 `json:"kv_tokens"`
 	KVUsage    float64 `json:"kv_usage"`
+	// StateSlots is the size of the pools of recurrent state, of which requests hold StateUsed.
+	StateSlots int `json:"state_slots,omitempty"`
+	StateUsed  int `json:"state_slots_used,omitempty"`
 	// FreeBytes is a worker's memory that neither weights nor KV take.
 	FreeBytes float64 `json:"free_bytes"`
+}
+
+// lacksState reports that the pools of recurrent state are full, and fuller than those of KV.
+func (p Pool) lacksState() bool {
+	return ratio(float64(p.StateUsed), float64(p.StateSlots)) >= max(fullPool, p.KVUsage)
 }
 
 // facts is all that the diagnosis knows of one model.

@@ -53,12 +53,16 @@ func (r Report) writeWorkers(row func(...any)) {
 				queued += requests
 			}
 			capacity := float64(w.KVTokens.Used + w.KVTokens.Evictable + w.KVTokens.Free)
+			state := ""
+			if w.StateSlots != nil {
+				state = slotsUsed(w.StateSlots.Used, w.StateSlots.Total())
+			}
 			device := w.Device
 			if w.Engine != nil && w.Engine.URL != "" {
 				device += " at " + w.Engine.URL
 			}
 			row(w.ID, w.Role, cmp.Or(w.StateDetail, string(w.State)), w.Model, cmp.Or(w.Revision, "-"), device,
-				w.RunningRequests, queued, number(capacity), percent(ratio(float64(w.KVTokens.Used), capacity)))
+				w.RunningRequests, queued, number(capacity), percent(ratio(float64(w.KVTokens.Used), capacity))+state)
 		}
 		row()
 	case len(r.Pools) > 0:
@@ -68,7 +72,7 @@ func (r Report) writeWorkers(row func(...any)) {
 			if p.KVTokens > 0 {
 				capacity = number(p.KVTokens)
 			}
-			row(p.Model, p.Role, p.Workers, p.Running, capacity, percent(p.KVUsage))
+			row(p.Model, p.Role, p.Workers, p.Running, capacity, percent(p.KVUsage)+slotsUsed(p.StateUsed, p.StateSlots))
 		}
 		row()
 	}
@@ -116,6 +120,14 @@ func (r Report) writeStages(row func(...any)) {
 		row("* Derived: the engine does not report this stage, so it was timed from outside.")
 	}
 	row()
+}
+
+// slotsUsed follows the share of the KV in use, for a model with recurrent state.
+func slotsUsed(used, slots int) string {
+	if slots == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", and %d of %d state slots", used, slots)
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }

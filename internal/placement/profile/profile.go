@@ -26,6 +26,8 @@ type Profile struct {
 	Version         int    `json:"version"`
 	Name            string `json:"name"`
 	KVBytesPerToken uint64 `json:"kv_bytes_per_token"`
+	// StateBytes is one sequence's recurrent state, which crosses the link after its KV.
+	StateBytes uint64 `json:"state_bytes,omitempty"`
 	// LinkBytesPerSecond is each worker's bandwidth; 0 is unlimited.
 	LinkBytesPerSecond float64 `json:"link_bytes_per_second"`
 	// LinkSecondsPerToken stands in for a bandwidth of 0, since attached engines may count no bytes.
@@ -44,7 +46,10 @@ type Worker struct {
 	MaxSequenceTokens  int    `json:"max_sequence_tokens"`
 	ChunkTokens        int    `json:"chunk_tokens"`
 	MaxRunningRequests int    `json:"max_running_requests"`
-	Seconds            Costs  `json:"seconds"`
+	// StateSlots is 0 for a model without recurrent layers. SnapshotInterval 0 is a worker's default.
+	StateSlots       int   `json:"state_slots,omitempty"`
+	SnapshotInterval int   `json:"snapshot_interval,omitempty"`
+	Seconds          Costs `json:"seconds"`
 }
 
 // Costs are in seconds.
@@ -146,6 +151,9 @@ func (p Profile) check() error {
 	if p.LinkBytesPerSecond != 0 && p.LinkBytesPerSecond < 1000 || p.KVBytesPerToken > 1<<30 {
 		return fmt.Errorf("link_bytes_per_second %g or kv_bytes_per_token %d is out of range", p.LinkBytesPerSecond, p.KVBytesPerToken)
 	}
+	if p.StateBytes > 1<<40 {
+		return fmt.Errorf("state_bytes %d is out of range", p.StateBytes)
+	}
 	if p.LinkSecondsPerToken < 0 || p.LinkSecondsPerToken > 1 {
 		return fmt.Errorf("link_seconds_per_token is %g, and must be from 0 to 1", p.LinkSecondsPerToken)
 	}
@@ -169,6 +177,9 @@ func (w Worker) check(decodes bool) error {
 	const unmeasured = "save the profile after the cluster has served some requests"
 	if limits := []int{w.PageSize, w.KVTokens / max(w.PageSize, 1), w.MaxSequenceTokens, w.ChunkTokens, w.MaxRunningRequests}; slices.Min(limits) < 1 || slices.Max(limits) > 1<<30 {
 		return errors.New("page_size, kv_tokens, max_sequence_tokens, chunk_tokens and max_running_requests must be positive, and under 2^30")
+	}
+	if min(w.StateSlots, w.SnapshotInterval) < 0 || max(w.StateSlots, w.SnapshotInterval) > 1<<30 {
+		return errors.New("state_slots and snapshot_interval must be from 0 to 2^30")
 	}
 	c := w.Seconds
 	all := []float64{c.Request, c.PrefillStep, c.PrefillToken, c.PrefillPair, c.DecodeStep, c.DecodeSequence, c.ContextToken, c.WeightRead}

@@ -86,6 +86,9 @@ func (w *worker) describe() adminapi.Worker {
 			Used: int64(pools[0].GetUsedTokens()), Evictable: int64(pools[0].GetEvictableTokens()), Free: int64(pools[0].GetFreeTokens()),
 		}
 	}
+	if slots := w.report.GetStateSlots(); slots != nil {
+		view.StateSlots = &adminapi.StateSlots{Used: int(slots.GetUsed()), Evictable: int(slots.GetEvictable()), Free: int(slots.GetFree())}
+	}
 	if view.GPUs = describeGPUs(w.report); len(view.GPUs) > 0 {
 		view.GPU = &view.GPUs[0]
 	}

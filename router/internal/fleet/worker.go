@@ -244,6 +244,7 @@ func (w *worker) enlist() {
 		pool.placer.AddWorker(now, placement.Worker{
 			ID: w.ID, Role: stage.Role(w.Role), Capacity: w.description.GetCapacity(),
 			KVBytesPerToken: w.description.GetModel().GetKvBytesPerToken(),
+			StateBytes:      w.description.GetModel().GetStateBytes(),
 			Arithmetic:      w.description.GetDevice().GetArithmetic(),
 			Features:        feature.Of(w.description),
 			Engine:          w.description.GetEngine(),

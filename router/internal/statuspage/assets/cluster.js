@@ -78,16 +78,21 @@ function revisionRow(revision) {
     el("td", el("div.pool", el("div.meter", part), el("small", `${Math.round(100 * revision.share)}%`))));
 }
 
-function workerRow(worker) {
-  const { used, evictable, free } = worker.kv_tokens;
+function poolView({ used, evictable, free }, unit, label) {
   const capacity = used + evictable + free;
-  const part = (name, tokens) => {
+  const part = (name, count) => {
     const view = el(`i.${name}`);
-    view.style.width = percent(tokens / capacity);
+    view.style.width = percent(count / capacity);
     return view;
   };
   const meter = el("div.meter", part("used", used), part("cached", evictable));
-  meter.title = `${number(used)} tokens used, ${number(evictable)} cached, ${number(free)} free`;
+  meter.title = `${number(used)} ${unit} used, ${number(evictable)} cached, ${number(free)} free`;
+  return el("div.pool", meter, el("small", label(used, capacity)));
+}
+
+function workerRow(worker) {
+  const kv = poolView(worker.kv_tokens, "tokens", (used, all) => `${Math.round((100 * used) / (all || 1))}% of ${number(all)}`);
+  const slots = worker.state_slots ? poolView(worker.state_slots, "slots of recurrent state", (used, all) => `${number(used)} of ${number(all)} slots`) : false;
   const state = el("span.state", words(worker.state_detail ?? worker.state));
   state.dataset.state = worker.state_detail ?? worker.state;
   state.title = worker.problem ?? "";
@@ -102,7 +107,7 @@ function workerRow(worker) {
     el("td.device", engine ? `${engineNames[engine.kind] ?? engine.kind} ${engine.version}` : worker.device, " ", el("small", gpu || about)),
     el("td.number", worker.running_requests),
     el("td.number", Object.values(worker.queues ?? {}).reduce((a, b) => a + b, 0)),
-    el("td", el("div.pool", meter, el("small", `${Math.round((100 * used) / (capacity || 1))}% of ${number(capacity)}`))));
+    el("td", kv, slots));
   row.className = worker.role === "prefill" ? "prefill" : "decode";
   row.title = `${worker.model} on ${worker.host}, version ${worker.version}`;
   return row;
