@@ -48,8 +48,8 @@ type workerFlags struct {
 	DrainLimit         time.Duration `group:"Engine" default:"5m" help:"How long a draining worker goes on with streams that no other worker could take; at least --drain-timeout."`
 	StallTimeout       time.Duration `group:"Engine" default:"20s" help:"How long an engine may finish no layer before it counts as unhealthy."`
 
-	MaxMambaCacheSize    size    `group:"Recurrent layers" placeholder:"N" help:"Slots of recurrent state: one for each request, and the rest for snapshots (default: from --mamba-full-memory-ratio)."`
-	MambaFullMemoryRatio float64 `group:"Recurrent layers" default:"0.9" help:"Memory of those slots, as a multiple of the KV pool's."`
+	MaxMambaCacheSize    size    `group:"Recurrent layers" placeholder:"N" help:"Slots of recurrent state: one for each request, and the rest for snapshots (default: what fits, up to --max-running-requests and 64 more on a CPU or 1024 on a GPU)."`
+	MambaFullMemoryRatio float64 `group:"Recurrent layers" placeholder:"F" help:"Memory of those slots, as a multiple of the KV pool's (default: 0.9 if memory is short)."`
 	MambaTrackInterval   size    `group:"Recurrent layers" default:"256" help:"Tokens between the snapshots from which a cached prefix can go on."`
 }
 

@@ -74,6 +74,9 @@ func (r report) model(cfg worker.Config, m fit.Model) {
 		format = "not quantized"
 	}
 	r.line("weights", "%s, %s by %s", format, host.Size(m.WeightBytes), m.SizedFrom)
+	if state := m.StateLayout(); state.Layers > 0 {
+		r.line("recurrent state", "%s for each request or snapshot, in %d layers", host.Size(int64(state.Layers*state.SlotBytes())), state.Layers)
+	}
 	r.line("tensor-parallel sizes", "%s", strings.ReplaceAll(strings.Trim(fmt.Sprint(m.Sizes(math.MaxInt)), "[]"), " ", ", "))
 }
 
@@ -99,16 +102,17 @@ func (r report) table(cfg worker.Config, m fit.Model, machine fit.Machine) {
 		sizes, where = m.Sizes(max(len(machine.Cards), fit.MostCards)), "model on each card"
 	}
 	table := tabwriter.NewWriter(r.out, 0, 0, 3, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "size\t%s\tKV tokens, auto\tKV tokens, fp8\t\n", where)
+	room := "KV tokens"
+	if m.StateLayout().Layers > 0 {
+		room = "KV tokens + state slots"
+	}
+	fmt.Fprintf(table, "size\t%s\t%s, auto\t%[2]s, fp8\t\n", where, room)
 	for _, layout.Size = range sizes {
 		var modelBytes int64
 		var tokens []string
 		for _, layout.KV = range []backend.KVType{backend.KV16, backend.KVFP8} {
 			held, err := m.Try(cfg, machine, layout)
-			modelBytes, tokens = held.ModelBytes, append(tokens, fmt.Sprint(held.Tokens))
-			if err != nil {
-				tokens[len(tokens)-1] = "does not fit"
-			}
+			modelBytes, tokens = held.ModelBytes, append(tokens, poolsCell(held, err))
 		}
 		fmt.Fprintf(table, "%d\t%s\t%s\t", layout.Size, host.Size(modelBytes), strings.Join(tokens, "\t"))
 		if machine.GPU() && layout.Size > len(machine.Cards) {
@@ -118,6 +122,16 @@ func (r report) table(cfg worker.Config, m fit.Model, machine fit.Machine) {
 	}
 	_ = table.Flush() // like the report's other lines
 	fmt.Fprintln(r.out)
+}
+
+func poolsCell(held worker.Fit, err error) string {
+	switch {
+	case err != nil:
+		return "does not fit"
+	case held.StateSlots > 0:
+		return fmt.Sprintf("%d + %d", held.Tokens, held.StateSlots)
+	}
+	return fmt.Sprint(held.Tokens)
 }
 
 func shortfall(m fit.Model, held worker.Fit) string {
@@ -146,6 +160,9 @@ func (r report) verdict(cfg worker.Config, m fit.Model, machine fit.Machine, hel
 	}
 	r.line("weights and activations", "%s%s", host.Size(held.ModelBytes), each)
 	r.line("fits", "yes, with %d KV tokens in %s%s%s", held.Tokens, host.Size(held.KVBytes), each, shortfall(m, held))
+	if held.StateSlots > 0 {
+		r.line("state slots", "%d in %s%s, so at most that many requests at once", held.StateSlots, host.Size(held.StateBytes), each)
+	}
 	if m.Cramped(cfg, held) {
 		r.line("warning", "that is too few for most requests, as the model takes nearly all of the memory")
 	}

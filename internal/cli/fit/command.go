@@ -44,7 +44,7 @@ func (m Model) UpCommand(cfg worker.Config, machine Machine, prefill, decode int
 	add("context-length", cfg.ContextLength, 0)
 	add("max-total-tokens", cfg.MaxTotalTokens, 0)
 	add("max-mamba-cache-size", cfg.MaxMambaCacheSize, 0)
-	add("mamba-full-memory-ratio", cfg.MambaFullMemoryRatio, 0.0, 0.9)
+	add("mamba-full-memory-ratio", cfg.MambaFullMemoryRatio, 0.0)
 	add("chunked-prefill-size", cfg.ChunkedPrefillSize, 0)
 	add("max-running-requests", cfg.MaxRunningRequests, 0)
 	add("mem-fraction-static", cfg.MemFractionStatic, 0.0, open.DefaultMemoryFraction)

@@ -48,7 +48,10 @@ func TestStateCrossesTheLinkOnceForEachRequest(t *testing.T) {
 
 func TestASharedPrefixIsAHitUpToASnapshot(t *testing.T) {
 	trace := workload.Synthetic{Requests: 60, Rate: 0.5, Input: 3000, Output: 4, Prefixes: 1, PrefixTokens: 2040}.Generate()
-	outcomes := replay(t, hybridFleet(t, 1, 1, 64), trace).Outcomes
+	cfg := hybridFleet(t, 1, 1, 64)
+	cfg.Profile.Prefill, cfg.Profile.Decode = nil, cfg.Profile.Decode[:1]
+	cfg.Profile.Decode[0].KVTokens = 16_000 // a larger pool is simulated with larger pages
+	outcomes := replay(t, cfg, trace).Outcomes
 	// The second request finds the regular snapshot, and leaves one where the prompts part.
 	if second, last := outcomes[1], outcomes[len(outcomes)-1]; second.Cached != 1792 || last.Cached != 2032 {
 		t.Errorf("the second request skips %d tokens and the last %d, want 1792 and 2032", second.Cached, last.Cached)
