@@ -111,10 +111,11 @@ func (f family) read(k keys) *config {
 			vocab:      k.count("vocab_size"),
 			hidden:     k.between("hidden_size", 1, 1<<16),
 			layers:     make([]layer, k.between("num_hidden_layers", 1, maxLayers)),
-			tied:       k.flag("tie_word_embeddings"),
+			tied:       k.flag(tieKey),
 			embedScale: 1,
 		},
 	}
+	c.headOptional = !c.tied && k.flag(optionalHeadKey)
 	f.parse(k, c)
 	if c.finalNorm.size == 0 {
 		c.finalNorm = c.norm("norm", c.hidden)

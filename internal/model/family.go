@@ -7,7 +7,11 @@ import (
 
 const (
 	// textKey holds the language model's keys in a multimodal configuration.
-	textKey      = "text_config"
+	textKey = "text_config"
+	tieKey  = "tie_word_embeddings"
+	// optionalHeadKey is in no file. A [family.language] sets it for [config.headOptional].
+	optionalHeadKey = "optional head"
+
 	attachAdvice = "Baton's engine does not run this family. Serve it with vLLM or SGLang, and join that engine to the cluster with `baton attach`"
 )
 
@@ -82,21 +86,30 @@ func (f family) languageKeys(k keys) keys {
 	return k.withDefaults(f.defaults).withDefaults(map[string]any{"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4})
 }
 
-// textKeys is the usual [family.language].
+// textKeys gives the keys within text_config, where the outer tie_word_embeddings wins.
 func textKeys(outer keys) keys {
 	if !outer.has(textKey) {
 		outer.refuse(textKey, "want the language model's configuration")
 	}
 	k := outer.object(textKey).withDefaults(nil)
-	if outer.has("tie_word_embeddings") {
-		k.values["tie_word_embeddings"] = outer.flag("tie_word_embeddings")
+	if outer.has(tieKey) {
+		k.values[tieKey] = outer.flag(tieKey)
 	}
 	return k
 }
 
 // multimodal is the family that has f as its language model.
 func (f family) multimodal(modelType, class string, skipped ...string) family {
-	f.modelType, f.classes, f.language = modelType, []string{class}, textKeys
+	f.modelType, f.classes = modelType, []string{class}
+	tiedByDefault := f.defaults[tieKey] == true
+	f.language = func(outer keys) keys {
+		k := textKeys(outer)
+		// Transformers 4 heeds the inner key, and 5 the outer one's default. So the tensors decide.
+		if !outer.has(tieKey) && k.has(tieKey) && k.flag(tieKey) != tiedByDefault {
+			k.values[tieKey], k.values[optionalHeadKey] = false, true
+		}
+		return k
+	}
 	f.skipped = slices.Concat(f.skipped, skipped)
 	return f
 }

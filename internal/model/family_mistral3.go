@@ -7,9 +7,6 @@ func mistral3() family {
 	return f
 }
 
-// outerTieKey is where findMistral3Text keeps the outer tie_word_embeddings.
-const outerTieKey = "outer tie_word_embeddings"
-
 // findMistral3Text ties the head only if the language model's own keys say so. The outer key is true
 // by default, even beside a head of its own, and so says no more than that the head may be left out.
 func findMistral3Text(outer keys) keys {
@@ -17,14 +14,12 @@ func findMistral3Text(outer keys) keys {
 	if k.has("model_type") && k.text("model_type") != "mistral" {
 		k.refuse("model_type", "%s. Here it runs only mistral", attachAdvice)
 	}
-	const tieKey = "tie_word_embeddings"
 	mayTie := !outer.has(tieKey) || outer.flag(tieKey)
-	k.values[outerTieKey], k.values[tieKey] = mayTie, mayTie && outer.object(textKey).flag(tieKey)
+	k.values[optionalHeadKey], k.values[tieKey] = mayTie, mayTie && outer.object(textKey).flag(tieKey)
 	return k
 }
 
 func parseMistral3(k keys, c *config) {
-	c.headOptional = k.flag(outerTieKey)
 	refuseMixedLayers(k, k.countOr("sliding_window", 0))
 	parseMistral(k, c)
 }

@@ -24,7 +24,7 @@ func findQwen2VLText(outer keys) keys {
 		return outer
 	}
 	k := textKeys(outer)
-	k.values["tie_word_embeddings"] = k.flag("tie_word_embeddings") || outer.object(textKey).flag("tie_word_embeddings")
+	k.values[tieKey] = k.flag(tieKey) || outer.object(textKey).flag(tieKey)
 	return k
 }
 

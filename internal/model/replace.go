@@ -133,7 +133,7 @@ func explainDifference(running, other *config) error {
 
 // shapesLayers is false for keys that may differ within one architecture.
 func shapesLayers(k keyValue) bool {
-	return !slices.ContainsFunc([]string{"rope", "position_embeddings", "architectures", outerTieKey}, func(word string) bool {
+	return !slices.ContainsFunc([]string{"rope", "position_embeddings", "architectures", optionalHeadKey}, func(word string) bool {
 		return strings.Contains(k.key, word)
 	}) && k.key != textKey
 }
