@@ -27,7 +27,7 @@ type builder struct {
 	plan
 	shared map[bufferRole]backend.Buffer
 	// prologue runs after the embedding, before the first layer.
-	prologue []func(*pass)
+	prologue []stage
 
 	attentions  []placedAttention
 	recurrences []*backend.Recurrence
@@ -81,7 +81,7 @@ func (c *config) build(fetch fetcher) (*Model, plan) {
 	for _, l := range c.layers {
 		m.stages = append(m.stages, l.load(b)...)
 	}
-	m.stages = append(b.prologue, m.stages...)
+	m.stages = slices.Concat(b.prologue, m.stages)
 	m.norm = c.finalNorm.load(b)
 
 	m.residual, m.normed, m.delta = b.residual(), b.buffer("normed", c.hidden), b.buffer("delta", c.hidden)

@@ -202,21 +202,21 @@ type gemma4Finish struct {
 	scalar string
 }
 
-func (f gemma4Finish) load(b *builder) func(*pass) {
+func (f gemma4Finish) load(b *builder) stage {
 	var input step
 	if f.input.size > 0 {
 		input = f.input.load(b)
 	}
 	scalar := b.vector(gains(f.scalar, 1))
-	return func(p *pass) {
+	return func(p pass) backend.Buffer {
 		p.ops.Sum(p.residual, p.residual, p.pending)
-		p.pending = nil
 		if input != nil {
 			p.ops.Sum(p.normed, p.residual, nil)
 			input(p.ops, p.delta, p.normed)
 			p.ops.Sum(p.residual, p.residual, p.delta)
 		}
 		p.ops.Scale(p.residual, scalar)
+		return nil
 	}
 }
 
@@ -261,7 +261,10 @@ func (c *config) parseLayerInput(k keys, index int, activation backend.Activatio
 func (in layerInput) load(b *builder) step {
 	embedded := b.buffer("embedded", b.hidden)
 	if in.index == 0 {
-		b.prologue = append(b.prologue, func(p *pass) { p.ops.Sum(embedded, p.residual, nil) })
+		b.prologue = append(b.prologue, func(p pass) backend.Buffer {
+			p.ops.Sum(embedded, p.residual, nil)
+			return nil
+		})
 	}
 	table, project, projected := b.table(in.table), in.project.load(b), in.projected.load(b)
 	gate, back, after := in.gate.load(b), in.back.load(b), in.after.load(b)

@@ -19,7 +19,7 @@ type Model struct {
 	quantization string
 
 	embedding backend.Matrix
-	stages    []func(*pass)
+	stages    []stage
 	norm      backend.Norm
 	head      backend.Matrix
 	activations
@@ -67,12 +67,12 @@ func (m *Model) AttachState(pool backend.StatePool) error {
 
 // Forward describes one pass, from the batch's tokens to the logits of its logit rows.
 func (m *Model) Forward(ops backend.Ops) {
-	p := &pass{ops: ops, activations: m.activations}
+	p := pass{ops: ops, activations: &m.activations}
 	ops.Embed(p.residual, m.embedding, m.config.embedScale)
-	for _, stage := range m.stages {
-		stage(p)
+	for _, run := range m.stages {
+		p.pending = run(p)
 	}
-	p.normalize(m.norm)
+	ops.AddNorm(p.normed, p.residual, p.pending, m.norm)
 	ops.Select(p.selected, p.normed)
 	ops.MatMul(p.logits, p.selected, m.head, nil)
 	if m.config.logitCap != 0 {
@@ -81,26 +81,24 @@ func (m *Model) Forward(ops backend.Ops) {
 	ops.Emit(p.logits)
 }
 
-// pass is a forward pass under way.
+// A stage is a stretch of a pass. It returns what is pending after it.
+type stage func(p pass) (pending backend.Buffer)
+
+// pass is a forward pass under way. It is handed on by value, so that a step allocates nothing.
 type pass struct {
 	ops backend.Ops
-	activations
+	*activations
 	// pending is delta while that has yet to be added to the residual, and otherwise nil.
 	// The next norm adds it at no cost.
 	pending backend.Buffer
 }
 
 // branch runs a part on the normalized residual, and leaves its output pending.
-func (p *pass) branch(before backend.Norm, run step, after backend.Norm) {
-	p.normalize(before)
+func (p pass) branch(before backend.Norm, run step, after backend.Norm) (pending backend.Buffer) {
+	p.ops.AddNorm(p.normed, p.residual, p.pending, before)
 	run(p.ops, p.delta, p.normed)
 	if after.Weight != nil {
 		p.ops.Normalize(p.delta, after)
 	}
-	p.pending = p.delta
-}
-
-func (p *pass) normalize(n backend.Norm) {
-	p.ops.AddNorm(p.normed, p.residual, p.pending, n)
-	p.pending = nil
+	return p.delta
 }

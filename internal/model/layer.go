@@ -35,18 +35,18 @@ type branch struct {
 
 // A finisher is what a family does to the residual at the end of a layer.
 type finisher interface {
-	load(b *builder) func(s *pass)
+	load(b *builder) stage
 }
 
 // load asks for the weights in the order that released fingerprints hash them in.
-func (l layer) load(b *builder) (stages []func(*pass)) {
+func (l layer) load(b *builder) (stages []stage) {
 	if m := l.mixer; m.part != nil {
 		before, run, after := m.norm.load(b), m.part.load(b), m.after.load(b)
-		stages = append(stages, func(p *pass) { p.branch(before, run, after) })
+		stages = append(stages, func(p pass) backend.Buffer { return p.branch(before, run, after) })
 	}
 	if f := l.feedForward; f.part != nil {
 		before, after, run := f.norm.load(b), f.after.load(b), f.part.load(b)
-		stages = append(stages, func(p *pass) { p.branch(before, run, after) })
+		stages = append(stages, func(p pass) backend.Buffer { return p.branch(before, run, after) })
 	}
 	if l.finish != nil {
 		stages = append(stages, l.finish.load(b))
