@@ -39,6 +39,8 @@ func families() []family {
 		gemma3Text(),
 		gemma4(),
 		gemma4Text(),
+		gemma4Unified(),
+		gemma4UnifiedText(),
 		glm4MoE(),
 		granite(),
 		llama(),

@@ -26,6 +26,18 @@ func gemma4() family {
 	return gemma4Text().multimodal("gemma4", "Gemma4ForConditionalGeneration", "vision_tower.", "embed_vision.", "audio_tower.", "embed_audio.")
 }
 
+// gemma4UnifiedText is the same language model without experts or inputs for each layer.
+func gemma4UnifiedText() family {
+	f := gemma4Text()
+	f.modelType, f.classes = "gemma4_unified_text", []string{"Gemma4UnifiedForCausalLM", "Gemma4UnifiedTextModel"}
+	maps.Copy(f.defaults, map[string]any{"max_position_embeddings": 262144, "sliding_window": 1024, "hidden_size_per_layer_input": 0})
+	return f
+}
+
+func gemma4Unified() family {
+	return gemma4UnifiedText().multimodal("gemma4_unified", "Gemma4UnifiedForConditionalGeneration", "vision_embedder.", "embed_vision.", "embed_audio.")
+}
+
 func parseGemma4(k keys, c *config) {
 	if k.text("use_bidirectional_attention") != "vision" { // which leaves text causal
 		k.only("use_bidirectional_attention", nil, "bidirectional attention")

@@ -26,6 +26,8 @@ func Names() []string {
 func Families() []string {
 	return []string{
 		// attention in every layer
+		"gemma4", "gemma4-moe", "glm4-moe", "granite", "minimax-m2", "mistral3", "mixtral",
+		"phi3", "phi4-mini", "qwen2.5-vl", "qwen3-vl", "qwen3-vl-moe",
 
 		// recurrent layers
 	}
