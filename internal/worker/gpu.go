@@ -29,6 +29,7 @@ func DeviceOptionsFor(c Config, checkpoint *model.Checkpoint) open.Options {
 	opts := c.DeviceOptions(checkpoint.DType)
 	opts.Encodings = checkpoint.Encodings
 	opts.State = checkpoint.StateLayout()
+	opts.Uses = checkpoint.Uses()
 	return opts
 }
 

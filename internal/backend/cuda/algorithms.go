@@ -23,11 +23,12 @@ const (
 
 // algorithmSearch pins the buckets of one shape.
 type algorithmSearch struct {
-	device  *Device
-	probe   *probe
-	shape   nvidia.Shape
-	share   share
-	buckets []method // largest first, without algorithms
+	device   *Device
+	probe    *probe
+	shape    nvidia.Shape
+	share    share
+	isRouter bool
+	buckets  []method // largest first, without algorithms
 }
 
 // describe sets the buckets, largest first.
@@ -94,7 +95,7 @@ func (s *algorithmSearch) pin(p *products, buckets []int) error {
 		if pinned, own, err = pinBucket(i, pinned); err != nil {
 			return err
 		}
-		p.pinned[productKey{s.shape, s.share.of, rows}] = pinned.product
+		p.pinned[productKey{s.shape, s.share.of, s.isRouter, rows}] = pinned.product
 		if !own {
 			unmatched = append(unmatched, rows)
 		}

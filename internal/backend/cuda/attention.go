@@ -19,6 +19,7 @@ type attentionKind struct {
 
 // attentionPrograms are the kernels of one kind.
 type attentionPrograms struct {
+	sumSquares  nvidia.Kernel[kernels.RopeArgs]
 	ropeStore   nvidia.Kernel[kernels.RopeArgs]
 	tiles       tileKernel
 	smallBatch  splitKernel // for at most smallBatchTokens
@@ -54,9 +55,10 @@ func (d *Device) loadAttentionKernels(kind attentionKind) (*attentionPrograms, e
 	}
 	p, headDim := &attentionPrograms{}, kind.headDim
 	l := d.linkModule(kernels.Module{Source: kernels.Attention, F16: d.element == backend.F16, HeadDim: headDim, FP8KV: kind.kv == backend.KVFP8})
+	l.find(&p.sumSquares, "sum_squares", kernels.RopeWarps*kernels.Warp, 0)
 	l.find(&p.ropeStore, "rope_store", kernels.RopeWarps*kernels.Warp, 0)
-	l.find(&p.mergeTiles, "merge_tiles", headDim/2, 0)
-	l.find(&p.mergeSplits, "merge_splits", headDim/2, 0)
+	l.find(&p.mergeTiles, "merge_tiles", kernels.MergeThreads(headDim), 0)
+	l.find(&p.mergeSplits, "merge_splits", kernels.MergeThreads(headDim), 0)
 	tiles := findShapes[kernels.TileArgs](l, kernels.TileShapes(headDim))
 	splits := findShapes[kernels.SplitArgs](l, kernels.SplitShapes(headDim))
 	if l.err != nil {
@@ -98,22 +100,8 @@ func (p *pass) cache(layer *backend.Attention) kernels.Cache {
 	layout := g.pool.layout
 	return kernels.Cache{
 		Layer: g.pool.layer(layer.Layer), Positions: in.at(in.positions), Tables: in.at(g.tables), Pages: in.at(in.pages),
-		Heads: int32(g.heads), Window: int32(layout.Window),
+		Heads: int32(g.heads), Window: int32(layout.Window), QKVHeads: int32(qkvHeads(layer)),
 		KVHeads: kernels.NewDivisor(layout.KVHeads), PageSize: kernels.NewDivisor(layout.PageSize), Group: kernels.NewDivisor(g.groupSize()),
-	}
-}
-
-func (p *pass) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
-	layout := layer.Pool.Layout()
-	grid := nvidia.Grid{X: p.shape.tokens, Y: ceilDiv(layer.Heads+2*layout.KVHeads, kernels.RopeWarps), Z: 1}
-	launch(p, &p.plan.inputs.group(layer.Group).programs.ropeStore, grid, kernels.RopeArgs{
-		Cache: p.cache(layer), QKV: address(qkv), Rope: address(layer.Rope),
-		QNorm: address(layer.QNorm.Weight), KNorm: address(layer.KNorm.Weight), QEpsilon: layer.QNorm.Epsilon, KEpsilon: layer.KNorm.Epsilon,
-	})
-	if p.observe != nil && p.err == nil {
-		p.err = p.device.stream.Record(p.plan.layerEvents[p.written%len(p.plan.layerEvents)])
-		p.written++
-		p.catchUp(layersAhead)
 	}
 }
 
@@ -121,7 +109,7 @@ func (p *pass) Attend(dst, qkv backend.Buffer, layer *backend.Attention) {
 	g := p.plan.inputs.group(layer.Group)
 	args := kernels.AttendArgs{
 		Cache: p.cache(layer), Dst: address(dst), QKV: address(qkv),
-		PartialSums: p.plan.partials.sums, PartialStats: p.plan.partials.stats, Scale: layer.Scale * math.Log2E,
+		PartialSums: p.plan.partials.sums, PartialStats: p.plan.partials.stats, Sinks: address(layer.Sinks), Scale: layer.Scale * math.Log2E,
 	}
 	p.attendTiles(g, args)
 	p.attendSplits(g, args)

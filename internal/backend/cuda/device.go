@@ -41,6 +41,8 @@ type Options struct {
 	KV        backend.KVType
 	// State is the layout of the recurrent layers' pool, if there is one. It is for Precompile too.
 	State backend.StateLayout
+	// HeadDims are the model's. Precompile builds the kernels of a rare size only if it is among them.
+	HeadDims []int
 	// Eager records no CUDA graphs. NoPeerAccess has ranks exchange their results through host memory.
 	Eager, NoPeerAccess bool
 	// Log is told which kernels were chosen. It may be nil.
@@ -123,6 +125,11 @@ func Precompile(opts Options) error {
 	}
 	if kernels.CheckState(opts.State) == nil { // NewStatePool refuses any other
 		modules = append(modules, d.recurrenceModule(opts.State))
+	}
+	for _, m := range kernels.RareModules() {
+		if slices.Contains(opts.HeadDims, m.HeadDim) && m.FP8KV == (opts.KV == backend.KVFP8) {
+			modules = append(modules, m)
+		}
 	}
 	for _, e := range opts.PackedEncodings() {
 		if module := kernels.PackedModule(e); !slices.Contains(modules, module) {

@@ -12,6 +12,9 @@ import (
 // operation among the ranks. Q, K and V stay on their rank until Attend, and gate and up until Gate.
 // Every other result is gathered at once, and all ranks repeat the cheap work between products.
 
+// leadOnly marks a buffer that only the lead has whole. Any other result that is split ByRows is gathered at once.
+var leadOnly = backend.ByRows
+
 // division is what is known while a script is written.
 type division struct {
 	err error
@@ -20,7 +23,9 @@ type division struct {
 	// surveyed are the operations that a rank's survey must see.
 	surveyed []func(*rank, backend.Ops)
 	sites    []groupSite
-	vocab    int // rows of the embedding
+	vocab    int // rows of the smallest embedding
+	// squares are the buffers of wide norms, by their width.
+	squares map[int]*groupBuffer
 }
 
 func (s *script) survey(r *rank, ops backend.Ops) {
@@ -69,6 +74,15 @@ func (r *rank) vector(v backend.Vector) backend.Vector {
 		return nil
 	}
 	return v.(*groupVector).copies[r.Index]
+}
+
+// part is the rank's copy of those runs of v that are in span, if v is count equal runs.
+func (r *rank) part(v backend.Vector, span backend.Span, count int) backend.Vector {
+	if v == nil {
+		return nil
+	}
+	run := v.Len() / count
+	return &vector{ptr: address(r.vector(v)).Add(4 * span.First * run), len: span.Count * run}
 }
 
 func (r *rank) norm(n backend.Norm) backend.Norm {
@@ -138,7 +152,7 @@ func (s *script) Select(dst, src backend.Buffer) {
 
 func (s *script) Emit(logits backend.Buffer) {
 	split := s.splits[logits.(*groupBuffer)]
-	s.require("Emit", split == backend.Whole || split == backend.ByRows)
+	s.require("Emit", split == backend.Whole || split == leadOnly)
 	s.each(func(r *rank, ops backend.Ops) { ops.Emit(r.buffer(logits)) })
 }
 
@@ -148,9 +162,7 @@ func (s *script) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.
 	if s.require("MatMul", dst != src && dst.Cols() == m.out && (bias == nil || bias.Len() == m.out)); s.err != nil {
 		return
 	}
-	if m.split != backend.Whole {
-		s.sites = append(s.sites, groupSite{result.copies[0], src.(*groupBuffer).copies[0], m})
-	}
+	s.sites = append(s.sites, groupSite{result.copies[0], src.(*groupBuffer).copies[0], m})
 	parts := perRank(s.group, func(r *rank) *buffer { return r.held(dst, m.split) })
 	if m.split == backend.ByRows {
 		parts = s.newParts(result, func(r *rank) int { return backend.Total(m.rows(r)) })
@@ -175,20 +187,57 @@ func (s *script) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.
 
 // heads returns each rank's part of qkv and of its layer.
 func (s *script) heads(op string, qkv backend.Buffer, layer *backend.Attention) ([]*buffer, []*backend.Attention) {
-	split := backend.ByHeads(layer.Heads, layer.Pool.Layout().KVHeads)
+	kvHeads := layer.Pool.Layout().KVHeads
+	split := backend.ByHeads(layer.Heads, kvHeads)
+	if layer.Borrows {
+		split = backend.ByHeads(layer.Heads, 0)
+	}
 	s.require(op, s.splits[qkv.(*groupBuffer)] == split)
 	return perRank(s.group, func(r *rank) *buffer { return r.held(qkv, split) }),
 		perRank(s.group, func(r *rank) *backend.Attention {
-			held := *layer
-			held.Heads, held.Pool = r.Heads(layer.Heads).Count, layer.Pool.(*groupPool).shares[r.Index]
-			held.QNorm, held.KNorm, held.Rope = r.norm(layer.QNorm), r.norm(layer.KNorm), r.vector(layer.Rope)
+			held, heads := *layer, r.Heads(layer.Heads)
+			held.Heads, held.Pool = heads.Count, layer.Pool.(*groupPool).shares[r.Index]
+			held.QNorm, held.KNorm, held.VNorm = r.norm(layer.QNorm), r.norm(layer.KNorm), r.norm(layer.VNorm)
+			held.Rope, held.Sinks = r.vector(layer.Rope), r.part(layer.Sinks, heads, layer.Heads)
+			if layer.WideNorms {
+				held.QNorm.Weight = r.part(layer.QNorm.Weight, heads, layer.Heads)
+				held.KNorm.Weight = r.part(layer.KNorm.Weight, r.KVHeads(kvHeads), kvHeads)
+			}
 			return &held
 		})
 }
 
+// RopeStore gathers, for wide norms, the sum of the squares of each head.
 func (s *script) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
 	inputs, layers := s.heads("RopeStore", qkv, layer)
-	s.each(func(r *rank, ops backend.Ops) { ops.RopeStore(inputs[r.Index], layers[r.Index]) })
+	whole := func(r *rank, ops backend.Ops) { ops.RopeStore(inputs[r.Index], layers[r.Index]) }
+	if !layer.WideNorms {
+		s.each(whole)
+		return
+	}
+	s.surveyed = append(s.surveyed, whole)
+	ranks, kvHeads, cols := len(layers), layer.Pool.Layout().KVHeads, squaresStride(layers[0])
+	all := s.squaresBuffer(inputs[0].rows, ranks*cols)
+	if s.err != nil {
+		return
+	}
+	parts := s.newParts(all, func(*rank) int { return cols })
+	s.queue(func(r *rank, p *pass) { p.sumSquares(parts[r.Index].ptr, inputs[r.Index], layers[r.Index]) })
+	s.gather(all, parts)
+	s.queue(func(r *rank, p *pass) {
+		p.ropeStore(inputs[r.Index], layers[r.Index], kernels.Squares{
+			Sums: all.copies[r.Index].ptr, Stride: int32(ranks * cols), RankStride: int32(cols),
+			Heads: int32(layer.Heads), KVHeads: int32(kvHeads), Holders: int32(max(1, ranks/kvHeads)),
+		})
+	})
+}
+
+func (s *script) squaresBuffer(rows, cols int) *groupBuffer {
+	if s.squares[cols] == nil {
+		made, err := s.group.NewBuffer(backend.Residual, rows, cols)
+		s.squares[cols], s.err = made.(*groupBuffer), cmp.Or(s.err, err)
+	}
+	return s.squares[cols]
 }
 
 func (s *script) Attend(dst, qkv backend.Buffer, layer *backend.Attention) {
@@ -217,7 +266,7 @@ func (s *script) Gate(dst, gateUp backend.Buffer, activation backend.Activation)
 // between their being read and the next layer's.
 func (s *script) Mix(dst, src backend.Buffer, layer *backend.Mixture) {
 	router, result := layer.Router.(*groupMatrix), dst.(*groupBuffer)
-	s.reads("Mix", src)
+	s.reads("Mix", src, layer.RouterInput)
 	count, _, _ := layer.Down.Shape()
 	if s.require("Mix", router.split == backend.Whole && router.out == count); s.err != nil {
 		return
@@ -225,6 +274,9 @@ func (s *script) Mix(dst, src backend.Buffer, layer *backend.Mixture) {
 	layers := perRank(s.group, func(r *rank) *backend.Mixture {
 		held := *layer
 		held.Router, held.GateUp, held.Down = router.shares[r.Index], layer.GateUp.(groupExperts)[r.Index], layer.Down.(groupExperts)[r.Index]
+		held.RouterInput, held.RouterBias = r.buffer(layer.RouterInput), r.vector(layer.RouterBias)
+		held.ChoiceBias, held.ExpertScales = r.vector(layer.ChoiceBias), r.vector(layer.ExpertScales)
+		held.GateUpBias, held.DownBias = r.part(layer.GateUpBias, r.Experts(count), count), r.part(layer.DownBias, r.Experts(count), count)
 		return &held
 	})
 	s.surveyed = append(s.surveyed, func(r *rank, ops backend.Ops) { ops.Mix(r.buffer(dst), r.buffer(src), layers[r.Index]) })

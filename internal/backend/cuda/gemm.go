@@ -47,11 +47,13 @@ func (s site) maxRows(limits backend.Limits) int {
 type productKey struct {
 	shape nvidia.Shape
 	whole *reference // for a rank's share of a matrix
-	rows  int
+	// isRouter keeps routers apart on one card, as they are on ranks, so that both give one digest.
+	isRouter bool
+	rows     int
 }
 
 func (d *Device) keyOf(s site, rows int) productKey {
-	return productKey{d.shapeOf(s), s.weights.share.of, bucket(rows)}
+	return productKey{d.shapeOf(s), s.weights.share.of, s.weights.isRouter, bucket(rows)}
 }
 
 // products are the pinned matrix products of a forward pass.
@@ -96,7 +98,7 @@ func (d *Device) pinProducts(whole products, sites []site, limits backend.Limits
 		if err := probe.useSite(s); err != nil {
 			return nil, err
 		}
-		search := algorithmSearch{device: d, probe: probe, shape: d.shapeOf(s), share: s.weights.share}
+		search := algorithmSearch{device: d, probe: probe, shape: d.shapeOf(s), share: s.weights.share, isRouter: s.weights.isRouter}
 		if err := search.pin(p, buckets(maxRows)); err != nil {
 			return nil, fmt.Errorf("cuBLASLt %s: %w", d.blas.Version, err)
 		}

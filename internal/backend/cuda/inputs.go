@@ -26,10 +26,11 @@ type inputs struct {
 	multiprocessors int
 	slots           int // of partials
 	words           int
+	ropeTableRows   int // see survey
 
-	tokens, positions, logitRows, pages int
-	groups                              []groupInputs
-	states                              runInputs
+	tokens, positions, ropeRows, logitRows, pages int
+	groups                                        []groupInputs
+	states                                        runInputs
 }
 
 // groupInputs are the offsets for one layer group; see Cache, TileArgs and SplitArgs in the kernels.
@@ -48,7 +49,7 @@ func newInputs(limits backend.Limits, multiprocessors int, groups []layerGroup) 
 		return in.words - words
 	}
 	rows, tableWords := bucket(limits.Tokens), 0
-	in.tokens, in.positions, in.logitRows = section(rows), section(rows), section(rows)
+	in.tokens, in.positions, in.ropeRows, in.logitRows = section(rows), section(rows), section(rows), section(rows)
 	for index, group := range groups {
 		if group.pool == nil {
 			continue
@@ -138,6 +139,9 @@ func (in *inputs) check(batch *backend.Batch) error {
 		if seq.Start < 0 || seq.Len < 1 || seq.Start+seq.Len > limits.Context {
 			return fmt.Errorf("%d tokens at position %d are outside the context of %d", seq.Len, seq.Start, limits.Context)
 		}
+		if last := seq.RopeOffset + seq.Start + seq.Len - 1; in.ropeTableRows > 0 && (seq.RopeOffset < 0 || last >= in.ropeTableRows) {
+			return fmt.Errorf("row %d is outside a RoPE table of %d", last, in.ropeTableRows)
+		}
 		rows += seq.Len
 	}
 	if rows != len(batch.Tokens) || rows > limits.Tokens || len(batch.Sequences) > limits.Sequences || len(batch.LogitRows) > min(rows, limits.LogitRows) {
@@ -162,6 +166,7 @@ func (e *encoder) add(seq backend.Sequence) error {
 	e.shape.tokens += seq.Len
 	for i := range seq.Len {
 		e.words[e.positions+first+i] = int32(seq.Start + i)
+		e.words[e.ropeRows+first+i] = int32(seq.RopeOffset + seq.Start + i)
 	}
 	for i := range e.groups {
 		if err := e.addTable(&e.groups[i], seq, first); err != nil {

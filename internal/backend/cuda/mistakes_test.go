@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/backend/cpu"
 	"github.com/baton-serving/baton/internal/backend/cuda"
 	"github.com/baton-serving/baton/internal/backend/cuda/cudatest"
 	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
@@ -54,6 +53,7 @@ func mistakes() []planted {
 	}
 	common := func(m cudatest.Mistake) cudatest.Mistake { m.File = "common.cuh"; return m }
 	sweep := func(m cudatest.Mistake) cudatest.Mistake { m.File = "sweep.cuh"; return m }
+	rope := func(m cudatest.Mistake) cudatest.Mistake { m.File = "rope.cuh"; return m }
 	fp8KV := func(file string, m cudatest.Mistake) cudatest.Mistake { m.File, m.FP8KV = file, true; return m }
 	gate := func(m cudatest.Mistake) cudatest.Mistake { m.File = "gate.cuh"; return m }
 	rows, sample, routing, experts := in(kernels.Rows, 0), in(kernels.Sample, 0), in(kernels.Route, 0), in(kernels.Experts, 0)
@@ -66,6 +66,7 @@ func mistakes() []planted {
 	int4 := plantedEncoding().String()
 	const norm, heads64, mixture = "embedding and RMSNorm", "attention, head size 64", "mixture of experts"
 	const longPrefix, window = "attention after a long prefix", "sliding-window attention"
+	const partial, variedExperts = "partial RoPE, sinks and borrowed pages", "biased, clamped and ungated experts"
 	return []planted{
 		{"embed", rows("x[i] *= args.scale", "x[i] *= 1.0f"), norm, wrongValues},
 		{"embed", rows("previous[~token]", "previous[-token]"), "sampling", wrongTokens},
@@ -73,14 +74,18 @@ func mistakes() []planted {
 		{"add_norm", common(rows("= x;\n  __syncthreads();", "= x;")), norm, "race on shared memory"},
 		{"add_bias", rows("x[i] += bias[i]", "x[i] += bias[0]"), "matrix product", wrongValues},
 		{"gate", gate(rows("1.5957691216057308f", "1.0f")), "GELU gate", wrongValues},
+		{"map_elements", rows("one_gate ? b[0] : b[i]", "b[i]"), "element operations", wrongValues},
 		{"select_rows", rows("(Offset)args.rows[blockIdx.x]", "(Offset)blockIdx.x"), "matrix product", wrongValues},
 		{"gather_pages", rows("= page[i];", "= page[i / 2];"), "page transfer", wrongValues},
 		{"scatter_pages", rows("i += THREADS) page[i]", "i += THREADS) page[i ^ 1]"), "page transfer", wrongValues},
 		{"fill_probe", rows("16.0f * uniform", "0.0f * uniform"), theProbe, ""},
 		{"compare_probe", rows("if (difference)", "if (!difference && difference)"), theProbe, ""},
 
-		{"rope_store", attention("b * cosine + a * sine", "b * cosine - a * sine"), heads64, wrongValues},
-		{"rope_store", attention("is_query ? args.q_norm : args.k_norm", "args.q_norm"), heads64, wrongValues},
+		{"rope_store", rope(attention("b * cosine + a * sine", "b * cosine - a * sine")), heads64, wrongValues},
+		{"rope_store", rope(attention("args.v_norm : args.k_norm", "args.v_norm : args.q_norm")), heads64, wrongValues},
+		{"rope_store", attention("args.rope_rows[head.token]", "head.position"), partial, wrongValues},
+		{"sum_squares", attention("+ head.index] = sum", "+ (head.index ^ 1)] = sum"), "wide norms without RoPE", wrongValues},
+		{"attend_tiles_small", attention("a.sinks[head]", "a.sinks[0]"), partial, wrongValues},
 		{"attend_tiles_small", sweep(attention("BLOCK - 1 > q.position)", "BLOCK - 1 > q.position + BLOCK)")), heads64, wrongValues},
 		{"attend_tiles_small", attention("if (!first) sums = stored;", ""), heads64, wrongValues},
 		{"attend_tiles_small", sweep(attention("first_scale);\n    __syncthreads();", "first_scale);")), heads64, "race on shared memory"},
@@ -92,7 +97,7 @@ func mistakes() []planted {
 		{"attend_splits_4", attention("q.kv_head * group + in_group", "q.kv_head + in_group"), heads64, wrongValues},
 		{"attend_splits_2", attention("{ attend_splits<TwoWarps>(args); }", "{ SplitArgs wrong = args; wrong.attend.cache.window /= 2; attend_splits<TwoWarps>(wrong); }"), window, wrongValues},
 		{"merge_splits", attention("1, count_splits(a.cache, token, 1))", "1, 1)"), heads64, wrongValues},
-		{"rope_store", fp8KV("attention.cu", attention("other - x[i]", "other + x[i]")), "FP8 KV, head size 64", wrongValues},
+		{"rope_store", fp8KV("rope.cuh", attention("other - x[i]", "other + x[i]")), "FP8 KV, head size 64", wrongValues},
 		{"attend_splits_4", fp8KV("sweep.cuh", llama("[scale % 16]", "[scale % 8]")), "FP8 KV, head size 128", wrongValues},
 
 		{"sample", sample("cut, top, row.top_k,", "cut, top, row.top_k + 8,"), "sampling", wrongTokens},
@@ -104,6 +109,7 @@ func mistakes() []planted {
 		{"route", routing("route_token(args, blockIdx.x)", "route_token(args, blockIdx.x / 2)"), mixture, wrongValues},
 		{"route_and_group", routing("if (!args.renormalize)", "if (false)"), mixture, wrongValues},
 		{"route_and_group", routing("rows += counts[expert];", "rows = counts[expert];"), mixture, wrongValues},
+		{"route_and_group", routing("args.choice_bias[expert] : 0.0f", "0.0f : 0.0f"), variedExperts, wrongValues},
 		{"group_by_expert", routing("first + done, min", "first + done % 128, min"), mixture, wrongValues},
 		{"expert_product_16x32", experts("pair += gridDim.x", "pair += 2 * gridDim.x"), mixture, wrongValues},
 		{"expert_product_32x64", experts("multiply_pair<Medium>(args, blockIdx.x)", "multiply_pair<Medium>(args, blockIdx.x | 1)"), mixture, wrongValues},
@@ -127,11 +133,11 @@ func runCheck(t *testing.T, name string) (kernelcheck.Result, error) {
 }
 
 func runCheckWith(opts cuda.Options, name string) (kernelcheck.Result, error) {
-	checks := slices.Concat(kernelcheck.All(), kernelcheck.FP8KV(), []kernelcheck.Check{kernelcheck.Packed(plantedEncoding())})
+	checks := slices.Concat(kernelcheck.All(), kernelcheck.FP8KV(), kernelcheck.For(everyVariant(), backend.KV16), []kernelcheck.Check{kernelcheck.Packed(plantedEncoding())})
 	check := checks[slices.IndexFunc(checks, func(c kernelcheck.Check) bool { return c.Name == name })]
 	return check.Run(
 		func() (backend.Device, error) { return cuda.New(opts) },
-		func() (backend.Device, error) { return cpu.New(cpu.Options{Threads: 1, Portable: true}) },
+		portableCPU,
 	)
 }
 
@@ -218,7 +224,7 @@ func TestEveryKernelHasAPlantedMistake(t *testing.T) {
 
 func TestAttentionThatVariesIsNoticed(t *testing.T) {
 	library, err := cudatest.New(t).Plant(t.TempDir(), cudatest.Mistake{
-		Source: kernels.Attention, HeadDim: 64, File: "attention.cu", Right: "1.0f / stats.y", Wrong: "1.001f / stats.y",
+		Source: kernels.Attention, HeadDim: 64, File: "attention.cu", Right: "stats.x, stats.y)", Wrong: "stats.x, 1.001f * stats.y)",
 	})
 	if err != nil {
 		t.Fatal(err)

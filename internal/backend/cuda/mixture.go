@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/baton-serving/baton/internal/backend"
@@ -37,17 +38,27 @@ func (d *Device) loadExpertKernels(experts int) error {
 // mixtureShape is all that a layer's launches and their speed depend on.
 type mixtureShape struct {
 	experts, topK, hidden, inner int
+	gated                        bool
 	gateUp, down                 backend.Encoding // if packed
 	held                         backend.Span     // the experts on this card
 }
 
 func shapeOfMixture(layer *backend.Mixture) mixtureShape {
-	down := layer.Down.(*experts)
+	gateUp, down := layer.GateUp.(*experts), layer.Down.(*experts)
 	count, _ := layer.Router.Shape()
 	return mixtureShape{
 		experts: count, topK: layer.TopK, hidden: down.out, inner: down.in, held: down.span(),
-		gateUp: layer.GateUp.(*experts).packing.encoding(), down: down.packing.encoding(),
+		gated: gateUp.out == 2*down.in, gateUp: gateUp.packing.encoding(), down: down.packing.encoding(),
 	}
+}
+
+func routerInput(src backend.Buffer, layer *backend.Mixture) *buffer {
+	return cmp.Or(layer.RouterInput, src).(*buffer)
+}
+
+// choosesByScores reports whether a layer's experts can be chosen by the router's product as it is.
+func choosesByScores(layer *backend.Mixture) bool {
+	return layer.Scoring == backend.SoftmaxScoring && layer.RouterBias == nil
 }
 
 // checkOffsets refuses operands that the 32-bit offsets of experts.cu would not reach.
@@ -71,6 +82,7 @@ func (s mixtureShape) mostTiles(tokens int, tiling kernels.ExpertTiling) int {
 // mixtureScratch is shared by all mixture-of-experts layers.
 type mixtureScratch struct {
 	scores  map[int]*buffer // by the number of experts
+	keys    nvidia.Ptr      // see RouteArgs in routing.cu
 	routing kernels.Routing
 	// These hold each assignment's results of the first product and of the second.
 	gated, outputs nvidia.Ptr
@@ -80,7 +92,7 @@ type mixtureScratch struct {
 // newMixtureScratch allocates for the largest of the surveyed layers, and adds the routers to the sites.
 func newMixtureScratch(a *allocator, s *survey) *mixtureScratch {
 	m := &mixtureScratch{scores: map[int]*buffer{}, tilings: map[mixtureShape]tilingTable{}}
-	var assignments, tiles, gated, outputs int
+	var keyBytes, assignments, tiles, gated, outputs int
 	for _, mix := range s.mixtures {
 		shape := shapeOfMixture(mix.layer)
 		if m.scores[shape.experts] == nil {
@@ -88,7 +100,12 @@ func newMixtureScratch(a *allocator, s *survey) *mixtureScratch {
 			scores.ptr = a.zeros(scores.bytes())
 			m.scores[shape.experts] = scores
 		}
-		s.sites = append(s.sites, site{m.scores[shape.experts], mix.src, mix.layer.Router.(*matrix)})
+		router := mix.layer.Router.(*matrix)
+		router.isRouter = true
+		s.sites = append(s.sites, site{m.scores[shape.experts], routerInput(mix.src, mix.layer), router})
+		if !choosesByScores(mix.layer) {
+			keyBytes = max(keyBytes, m.scores[shape.experts].bytes())
+		}
 		rows := s.limits.Tokens * shape.topK
 		assignments, tiles = max(assignments, rows), max(tiles, shape.mostTiles(s.limits.Tokens, kernels.SmallTiles))
 		gated, outputs = max(gated, rows*shape.inner), max(outputs, rows*shape.hidden)
@@ -99,6 +116,9 @@ func newMixtureScratch(a *allocator, s *survey) *mixtureScratch {
 		Tiles: a.memory(tiles * sizeOf[kernels.ExpertTile]()),
 	}
 	m.gated, m.outputs = a.zeros(2*gated), a.zeros(2*outputs)
+	if keyBytes > 0 {
+		m.keys = a.memory(keyBytes)
+	}
 	return m
 }
 
@@ -112,7 +132,7 @@ func (p *pass) Mix(dst, src backend.Buffer, layer *backend.Mixture) {
 // expertOutputs routes the tokens, and computes the output of each assignment to one of this card's experts.
 func (p *pass) expertOutputs(src backend.Buffer, layer *backend.Mixture) kernels.Routing {
 	m, shape := p.plan.mixture, shapeOfMixture(layer)
-	p.MatMul(m.scores[shape.experts], src, layer.Router, nil)
+	p.MatMul(m.scores[shape.experts], routerInput(src, layer), layer.Router, nil)
 	return p.runExperts(address(src), layer, m.tilings[shape].lookup(p.shape.tokens))
 }
 
@@ -123,14 +143,18 @@ func (p *pass) runExperts(src nvidia.Ptr, layer *backend.Mixture, tiling kernels
 	if shape.held.Count == 0 {
 		return routing
 	}
-	p.expertProduct(tiling, layer.GateUp.(*experts), tiling.Cols/2, kernels.ProductArgs{
+	p.expertProduct(tiling, layer.GateUp.(*experts), kernels.ProductArgs{
 		Routing: routing, Dst: m.gated, Src: src, SrcRows: routing.Tokens,
 		Out: int32(shape.inner), Chunks: int32(shape.hidden / kernels.Chunk),
-		Gated: 1, GELU: flag(layer.Activation == backend.GELUTanh),
+		Epilogue: kernels.Epilogue{
+			Bias: address(layer.GateUpBias), Gated: flag(shape.gated), Activated: 1, Activation: int32(layer.Activation),
+			Limit: layer.Clamp.Limit, Alpha: layer.Clamp.Alpha,
+		},
 	})
-	p.expertProduct(tiling, layer.Down.(*experts), tiling.Cols, kernels.ProductArgs{
+	p.expertProduct(tiling, layer.Down.(*experts), kernels.ProductArgs{
 		Routing: routing, Dst: m.outputs, Src: m.gated, SrcRows: routing.Order,
 		Out: int32(shape.hidden), Chunks: int32(shape.inner / kernels.Chunk),
+		Epilogue: kernels.Epilogue{Bias: address(layer.DownBias)},
 	})
 	return routing
 }
@@ -146,6 +170,11 @@ func (p *pass) route(layer *backend.Mixture, tiling kernels.ExpertTiling) kernel
 		Routing: routing, Scores: scores.ptr, Positions: in.at(in.positions),
 		Tokens: int32(tokens), Stride: int32(scores.stride()), Renormalize: flag(layer.Renormalize),
 		FirstHeld: int32(shape.held.First), Held: int32(shape.held.Count),
+		Bias: address(layer.RouterBias), ChoiceBias: address(layer.ChoiceBias), Scales: address(layer.ExpertScales),
+		Sigmoid: flag(layer.Scoring == backend.SigmoidScoring),
+	}
+	if !choosesByScores(layer) {
+		args.Keys = m.keys
 	}
 	if tokens <= kernels.GroupThreads/kernels.Warp {
 		launch(p, &programs.routeAndGroup, nvidia.Blocks(1), args)
@@ -160,7 +189,8 @@ func (p *pass) route(layer *backend.Mixture, tiling kernels.ExpertTiling) kernel
 const smallBlocksAtOnce = 4
 
 // expertProduct gives a block to each pair of a tile and a band of columns.
-func (p *pass) expertProduct(tiling kernels.ExpertTiling, weights *experts, bandWidth int, args kernels.ProductArgs) {
+func (p *pass) expertProduct(tiling kernels.ExpertTiling, weights *experts, args kernels.ProductArgs) {
+	bandWidth := tiling.Cols / int(1+args.Epilogue.Gated)
 	blocks := int(args.Routing.TileCount) * ceilDiv(int(args.Out), bandWidth)
 	if tiling == kernels.SmallTiles {
 		// One stream in a graph for eight uses an eighth of the tiles. Starting thousands of blocks
@@ -174,7 +204,7 @@ func (p *pass) expertProduct(tiling kernels.ExpertTiling, weights *experts, band
 	}
 	launch(p, &weights.packing.programs.forExperts(tiling).kernel, nvidia.Blocks(blocks), kernels.PackedProductArgs{
 		Routing: args.Routing, Matrix: weights.packed(), ExpertBytes: int64(weights.bytes()),
-		Dst: args.Dst, Src: args.Src, SrcRows: args.SrcRows, Out: args.Out, Gated: args.Gated, GELU: args.GELU,
+		Dst: args.Dst, Src: args.Src, SrcRows: args.SrcRows, Out: args.Out, Epilogue: args.Epilogue,
 	})
 }
 

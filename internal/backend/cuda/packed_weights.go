@@ -63,35 +63,47 @@ func (p *packing) takes(stored backend.Encoding) bool {
 	return stored == p.Encoding
 }
 
-// clearLastTile zeroes the rows with which a new packed matrix is padded.
-func (d *Device) clearLastTile(m *matrix) error {
-	if m.out%kernels.TileRows == 0 {
-		return nil
-	}
-	p := m.packing
-	return d.send(m.tile(m.out/kernels.TileRows), 1, p.TileBytes, 1, func(tile []byte, _ int) { p.Clear(tile) })
-}
-
 func (m *matrix) tile(i int) nvidia.Ptr { return m.ptr.Add(i * m.packing.TileBytes) }
 
-// uploadPacked queues the writing of rows to m, from row first on. Their Groups become those of all of m.
-func (d *Device) uploadPacked(m *matrix, first int, rows backend.Tensor) error {
-	if !m.packing.quantizes {
-		if err := kernels.CheckScales(rows); err != nil {
+// admit checks the scales of rows that are to be part of m. Their Groups become those of all of m.
+func (d *Device) admit(m *matrix, parts ...backend.Tensor) error {
+	if m.packing.quantizes {
+		return nil
+	}
+	for _, part := range parts {
+		if err := kernels.CheckScales(part); err != nil {
 			return err
 		}
 	}
 	if m.packing.Encoding.Reordered {
-		if err := d.uploadGroups(m, rows.Scales.Groups); err != nil {
-			return err
-		}
+		return d.uploadGroups(m, parts[0].Scales.Groups)
+	}
+	return nil
+}
+
+// uploadPackedParts fills a new packed matrix.
+func (d *Device) uploadPackedParts(m *matrix, parts []backend.Tensor) error {
+	if err := d.admit(m, parts...); err != nil {
+		return err
+	}
+	return d.uploadTiles(m, 0, parts...)
+}
+
+// uploadPacked queues the writing of rows to m, from row first on.
+func (d *Device) uploadPacked(m *matrix, first int, rows backend.Tensor) error {
+	if err := d.admit(m, rows); err != nil {
+		return err
 	}
 	for rows.Rows > 0 {
-		upload, count := d.uploadTiles, rows.Rows/kernels.TileRows*kernels.TileRows
+		var err error
+		count := rows.Rows / kernels.TileRows * kernels.TileRows
 		if within := first % kernels.TileRows; within > 0 || count == 0 {
-			upload, count = d.uploadIntoTile, min(rows.Rows, kernels.TileRows-within)
+			count = min(rows.Rows, kernels.TileRows-within)
+			err = d.uploadIntoTile(m, first, rows.Slice(0, count))
+		} else {
+			err = d.uploadTiles(m, first, rows.Slice(0, count))
 		}
-		if err := upload(m, first, rows.Slice(0, count)); err != nil {
+		if err != nil {
 			return err
 		}
 		first, rows = first+count, rows.Slice(count, rows.Rows-count)
@@ -109,11 +121,18 @@ func (d *Device) uploadGroups(m *matrix, groups []int32) error {
 	})
 }
 
-// uploadTiles is for rows that fill whole tiles.
-func (d *Device) uploadTiles(m *matrix, first int, rows backend.Tensor) error {
-	p := m.packing
-	return d.send(m.tile(first/kernels.TileRows), rows.Rows/kernels.TileRows, p.TileBytes, ceilDiv(packBytes, p.TileBytes), func(tiles []byte, tile int) {
-		p.putRows(tiles, 0, rows.Slice(tile*kernels.TileRows, len(tiles)/p.TileBytes*kernels.TileRows))
+// uploadTiles writes whole tiles, from row first on. Zeros follow the last part.
+func (d *Device) uploadTiles(m *matrix, first int, parts ...backend.Tensor) error {
+	p, all := m.packing, newStack(parts)
+	rows := all.ends[len(parts)-1]
+	return d.send(m.tile(first/kernels.TileRows), ceilDiv(rows, kernels.TileRows), p.TileBytes, ceilDiv(packBytes, p.TileBytes), func(tiles []byte, tile int) {
+		from, count := tile*kernels.TileRows, len(tiles)/p.TileBytes*kernels.TileRows
+		if from+count > rows {
+			p.Clear(tiles[len(tiles)-p.TileBytes:])
+		}
+		for at, slice := range all.rows(from, count) {
+			p.putRows(tiles, at, slice)
+		}
 	})
 }
 

@@ -87,9 +87,8 @@ func (p *pass) catchUp(ahead int) {
 }
 
 func (p *pass) Gate(dst, gateUp backend.Buffer, activation backend.Activation) {
-	grid := nvidia.Grid{X: p.rows(dst), Y: ceilDiv(dst.Cols(), kernels.RowThreads*kernels.Chunk), Z: 1}
-	launch(p, &p.device.programs.gate, grid, kernels.GateArgs{
-		Dst: address(dst), GateUp: address(gateUp), Cols: int32(dst.Cols()), GELU: flag(activation == backend.GELUTanh),
+	launch(p, &p.device.programs.gate, p.elementGrid(dst), kernels.GateArgs{
+		Dst: address(dst), GateUp: address(gateUp), Cols: int32(dst.Cols()), Activation: int32(activation),
 	})
 }
 

@@ -30,6 +30,7 @@ type plan struct {
 	graphs   map[int]nvidia.Graph // by bucket
 
 	partials    partials
+	squares     nvidia.Ptr // for wide norms
 	layerEvents [layersAhead + 1]nvidia.Event
 	slots       [stepsInFlight]slot
 	previous    *step
@@ -116,8 +117,12 @@ func (d *Device) allocScratch(p *plan) error {
 			return a.err
 		}
 	}
+	p.inputs.ropeTableRows = p.ropeTableRows
 	p.inputs.ptr = a.zeros(4 * p.inputs.words)
 	p.partials = newPartials(a.memory, p.inputs.slots, p.inputs.groups)
+	if p.squaresStride > 0 && !p.isRank {
+		p.squares = a.memory(4 * p.limits.Tokens * p.squaresStride)
+	}
 	resultBytes := p.limits.LogitRows * sizeOf[kernels.Sampled]()
 	p.sampler.results = a.zeros(resultBytes)
 	for i := range p.slots {

@@ -15,6 +15,7 @@ type programs struct {
 	addNorm                   nvidia.Kernel[kernels.NormArgs]
 	addBias                   nvidia.Kernel[kernels.BiasArgs]
 	gate                      nvidia.Kernel[kernels.GateArgs]
+	mapElements               nvidia.Kernel[kernels.ElementArgs]
 	selectRows                nvidia.Kernel[kernels.SelectArgs]
 	gatherPages, scatterPages nvidia.Kernel[kernels.MoveArgs]
 	fillProbe, compareProbe   nvidia.Kernel[kernels.ProbeArgs]
@@ -78,6 +79,7 @@ func (d *Device) loadRowKernels() error {
 	rows.find(&p.addNorm, "add_norm", kernels.RowThreads, kernels.ReduceSharedMemory)
 	rows.find(&p.addBias, "add_bias", kernels.RowThreads, 0)
 	rows.find(&p.gate, "gate", kernels.RowThreads, 0)
+	rows.find(&p.mapElements, "map_elements", kernels.RowThreads, 0)
 	rows.find(&p.selectRows, "select_rows", kernels.RowThreads, 0)
 	rows.find(&p.gatherPages, "gather_pages", kernels.RowThreads, 0)
 	rows.find(&p.scatterPages, "scatter_pages", kernels.RowThreads, 0)

@@ -13,7 +13,7 @@ import (
 // probes each whole matrix, just as a single card would, and every rank's algorithms must then give
 // its columns of that result. The digest is that of the whole results, and so is the same at every size.
 
-// groupSite is a use of a divided matrix. Its buffers are the lead's, with all their columns.
+// groupSite is a use of any matrix but a router. Its buffers are the lead's, with all their columns.
 type groupSite struct {
 	dst, src *buffer
 	weights  *groupMatrix

@@ -36,7 +36,7 @@ type mail struct {
 func newScript(g *Group) *script {
 	return &script{
 		group: g, stages: make([][]func(*rank, *pass), 1), plans: make([]*plan, len(g.ranks)), shapes: make([]shape, len(g.ranks)),
-		division: division{splits: map[*groupBuffer]backend.Split{}, vocab: math.MaxInt},
+		division: division{splits: map[*groupBuffer]backend.Split{}, vocab: math.MaxInt, squares: map[int]*groupBuffer{}},
 	}
 }
 
@@ -78,12 +78,12 @@ func (s *script) gather(dst *groupBuffer, parts []*buffer) {
 	}
 	s.endStage()
 
-	leadOnly := dst.copies[0].kind == backend.Scores
-	if s.splits[dst] = backend.Whole; leadOnly {
-		s.splits[dst] = backend.ByRows
+	isScores := dst.copies[0].kind == backend.Scores
+	if s.splits[dst] = backend.Whole; isScores {
+		s.splits[dst] = leadOnly
 	}
 	s.queue(func(r *rank, p *pass) {
-		if leadOnly && r.Index > 0 {
+		if isScores && r.Index > 0 {
 			return
 		}
 		args := kernels.GatherArgs{Dst: dst.copies[r.Index].ptr}

@@ -22,6 +22,10 @@ type survey struct {
 	mixtures []mixtureSite
 	states   *statePool // nil without recurrent layers
 	logits   *buffer
+	// ropeTableRows is the length of the shortest RoPE table, and 0 if there is none.
+	ropeTableRows int
+	// squaresStride is the largest of any layer with wide norms.
+	squaresStride int
 }
 
 type layerID struct{ group, layer int }
@@ -51,6 +55,9 @@ func (s *survey) fits(op string, like, operand backend.Buffer, isFloat bool, col
 	s.require(op, b.isFloat() == isFloat && b.cols == cols)
 }
 
+// hasLen is true of a nil vector too.
+func hasLen(v backend.Vector, length int) bool { return v == nil || v.Len() == length }
+
 func (s *survey) Embed(residual backend.Buffer, table backend.Matrix, _ float32) {
 	vocab, hidden := table.Shape()
 	s.fits("Embed", residual, residual, true, hidden)
@@ -74,7 +81,7 @@ func (s *survey) MatMul(dst, src backend.Buffer, w backend.Matrix, bias backend.
 	out, in := w.Shape()
 	s.fits("MatMul", dst, dst, dst.(*buffer).isFloat(), out)
 	s.fits("MatMul", dst, src, false, in)
-	s.require("MatMul", dst != src && (bias == nil || bias.Len() == out))
+	s.require("MatMul", dst != src && hasLen(bias, out))
 	s.sites = append(s.sites, site{dst.(*buffer), src.(*buffer), w.(*matrix)})
 }
 
@@ -85,23 +92,33 @@ func (s *survey) attention(op string, qkv backend.Buffer, layer *backend.Attenti
 	}
 	group := layerGroup{pool: pool, heads: layer.Heads}
 	s.groups[layer.Group] = cmp.Or(s.groups[layer.Group], group)
-	s.fits(op, qkv, qkv, false, (layer.Heads+2*pool.layout.KVHeads)*pool.layout.HeadDim)
+	s.fits(op, qkv, qkv, false, qkvHeads(layer)*pool.layout.HeadDim)
 	s.require(op, qkv.(*buffer).perToken() && s.groups[layer.Group] == group)
 	s.require(op, layer.Heads%pool.layout.KVHeads == 0 && layer.Layer < pool.layout.Layers)
 }
 
 func (s *survey) RopeStore(qkv backend.Buffer, layer *backend.Attention) {
 	s.attention("RopeStore", qkv, layer)
-	headDim := layer.Pool.Layout().HeadDim
-	s.require("RopeStore", layer.Rope.Len() >= s.limits.Context*headDim)
-	for _, weight := range []backend.Vector{layer.QNorm.Weight, layer.KNorm.Weight} {
-		s.require("RopeStore", weight == nil || weight.Len() == headDim)
+	layout, dim := layer.Pool.Layout(), ropeDim(layer)
+	if layer.Rope != nil {
+		rows := layer.Rope.Len() / dim
+		s.require("RopeStore", dim > 0 && dim%2 == 0 && dim <= layout.HeadDim && rows >= s.limits.Context)
+		s.ropeTableRows = min(cmp.Or(s.ropeTableRows, rows), rows)
 	}
-	s.layers = append(s.layers, layerID{layer.Group, layer.Layer})
+	queries, keys := layout.HeadDim, layout.HeadDim
+	if layer.WideNorms {
+		queries, keys = layer.Heads*queries, layout.KVHeads*keys
+		s.squaresStride = max(s.squaresStride, squaresStride(layer))
+	}
+	s.require("RopeStore", hasLen(layer.QNorm.Weight, queries) && hasLen(layer.KNorm.Weight, keys) && hasLen(layer.VNorm.Weight, layout.HeadDim))
+	if !layer.Borrows {
+		s.layers = append(s.layers, layerID{layer.Group, layer.Layer})
+	}
 }
 
 func (s *survey) Attend(dst, qkv backend.Buffer, layer *backend.Attention) {
 	s.attention("Attend", qkv, layer)
+	s.require("Attend", hasLen(layer.Sinks, layer.Heads))
 	s.fits("Attend", qkv, dst, false, layer.Heads*layer.Pool.Layout().HeadDim)
 }
 
@@ -111,13 +128,18 @@ func (s *survey) Gate(dst, gateUp backend.Buffer, _ backend.Activation) {
 }
 
 func (s *survey) Mix(dst, src backend.Buffer, layer *backend.Mixture) {
-	count, hidden := layer.Router.Shape()
+	count, routed := layer.Router.Shape()
 	gateUp, down := layer.GateUp.(*experts), layer.Down.(*experts)
+	hidden, gated := gateUp.in, shapeOfMixture(layer).gated
+	s.fits("Mix", dst, routerInput(src, layer), false, routed)
 	s.fits("Mix", dst, dst, false, hidden)
 	s.fits("Mix", dst, src, false, hidden)
 	s.require("Mix", dst.(*buffer).perToken() && gateUp.span() == down.span() && (down.count == count || s.isRank))
-	s.require("Mix", gateUp.in == hidden && gateUp.out == 2*down.in && down.out == hidden)
-	s.require("Mix", gateUp.packing == nil || down.in%kernels.TileRows == 0)
+	s.require("Mix", down.out == hidden && (gated || gateUp.out == down.in && layer.Clamp == backend.ClampedGate{}))
+	s.require("Mix", hasLen(layer.GateUpBias, gateUp.count*gateUp.out) && hasLen(layer.DownBias, down.count*down.out))
+	s.require("Mix", hasLen(layer.RouterBias, count) && hasLen(layer.ChoiceBias, count) && hasLen(layer.ExpertScales, count))
+	s.require("Mix", layer.ChoiceBias == nil || layer.Scoring == backend.SigmoidScoring)
+	s.require("Mix", gateUp.packing == nil || !gated || down.in%kernels.TileRows == 0)
 	s.require("Mix", layer.TopK >= 1 && layer.TopK <= min(count, kernels.Warp))
 	if s.err == nil {
 		s.err = shapeOfMixture(layer).checkOffsets(s.limits.Tokens)

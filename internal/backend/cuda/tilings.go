@@ -79,6 +79,9 @@ func (d *Device) chooseTiling(p *plan, site mixtureSite, tokens int) (kernels.Ex
 		output: p.mixture.outputs, outputBytes: 2 * tokens * s.topK * s.hidden,
 		scratch: p.mixture.gated, scratchBytes: 2 * tokens * s.topK * s.inner,
 	}
+	if !s.gated {
+		trial.name += ", ungated"
+	}
 	if s.held.Count < s.experts {
 		trial.name += fmt.Sprintf(", %d on the card", s.held.Count)
 	}

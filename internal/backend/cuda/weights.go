@@ -22,6 +22,8 @@ type matrix struct {
 	packing *packing
 	// share is set by a group's Prepare, if this is a rank's part of a larger matrix.
 	share share
+	// isRouter is set by Prepare.
+	isRouter bool
 }
 
 func (m *matrix) paddedRows() int { return roundUp(m.out, kernels.Chunk) }
@@ -302,21 +304,17 @@ func (d *Device) uploadFloats(dst nvidia.Ptr, values []float32) error {
 	return d.upload(dst, backend.F32, data, backend.F32)
 }
 
-// uploadParts fills a new matrix.
+// uploadParts fills a new matrix. Parts may be single rows, so a copy to the card spans many.
 func (d *Device) uploadParts(m *matrix, parts []backend.Tensor) error {
 	if m.packing != nil {
-		if err := d.clearLastTile(m); err != nil {
-			return err
-		}
+		return d.uploadPackedParts(m, parts)
 	}
-	first := 0
-	for _, part := range parts {
-		if err := d.uploadRows(m, first, part); err != nil {
-			return err
+	all, rowBytes := newStack(parts), 2*m.in
+	return d.send(m.ptr, m.out, rowBytes, ceilDiv(fillBytes, rowBytes), func(rows []byte, first int) {
+		for at, slice := range all.rows(first, len(rows)/rowBytes) {
+			convert(rows[at*rowBytes:][:slice.Rows*rowBytes], d.element, slice.Data, slice.DType)
 		}
-		first += part.Rows
-	}
-	return nil
+	})
 }
 
 func (d *Device) uploadRows(m *matrix, first int, rows backend.Tensor) error {

@@ -1,6 +1,7 @@
 package kernelcheck
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -17,7 +18,18 @@ type attention struct {
 	// transfer moves the prompt's KV to other pages before decoding.
 	transfer bool
 	kv       backend.KVType
+
+	// ropeDim is that of [backend.Attention], or noRope.
+	ropeDim int
+	// ropeOffset is the first sequence's. From that row on, the table has other frequencies.
+	ropeOffset int
+	// wide makes the norms of Q and K span all heads, which then differ in size.
+	wide, normedValues, sinks bool
+	// borrows watches a second layer, which reads the pages of the first.
+	borrows bool
 }
+
+const noRope = -1
 
 // FP8KV returns the checks of attention over an FP8 pool. They come after those of [All], on devices that do not quantize weights.
 func FP8KV() []Check {
@@ -43,7 +55,11 @@ func (a attention) run(r *rig) {
 	tables := slices.Collect(slices.Chunk(order, perTable))
 	pool := a.prepare(r, len(order))
 	sequence := func(table, start, length int) backend.Sequence {
-		return backend.Sequence{Start: start, Len: length, Pages: tables[table : table+1]}
+		s := backend.Sequence{Start: start, Len: length, Pages: tables[table : table+1]}
+		if table != 1 {
+			s.RopeOffset = a.ropeOffset
+		}
+		return s
 	}
 
 	tokens, end := r.randomTokens(a.prompt+1), int32(a.prompt)
@@ -81,10 +97,10 @@ func (a attention) runAfterPrefix(r *rig, full, free []int32) {
 	}
 	pages, tokens := [][]int32{append(table, free...)}, r.randomTokens(chunk)
 	prefilled := r.step(backend.Batch{
-		Tokens: tokens, Sequences: []backend.Sequence{{Start: a.prefix, Len: chunk, Pages: pages}}, LogitRows: []int32{0, chunk / 2, chunk - 1},
+		Tokens: tokens, Sequences: []backend.Sequence{{Start: a.prefix, Len: chunk, Pages: pages, RopeOffset: a.ropeOffset}}, LogitRows: []int32{0, chunk / 2, chunk - 1},
 	})
 	decoded := r.step(backend.Batch{
-		Tokens: tokens[chunk-1:], Sequences: []backend.Sequence{{Start: a.prefix + chunk - 1, Len: 1, Pages: pages}}, LogitRows: []int32{0},
+		Tokens: tokens[chunk-1:], Sequences: []backend.Sequence{{Start: a.prefix + chunk - 1, Len: 1, Pages: pages, RopeOffset: a.ropeOffset}}, LogitRows: []int32{0},
 	})
 	r.varies = r.varies || !slices.Equal(decoded, prefilled)
 }
@@ -94,41 +110,81 @@ const layerUnderTest = 1
 
 func (a attention) prepare(r *rig, pages int) backend.KVPool {
 	pool, err := r.device.NewKVPool(backend.KVLayout{Layers: 2, KVHeads: a.kvHeads, HeadDim: a.headDim, PageSize: a.pageSize, Window: a.window, Type: a.kv}, pages)
-	layer := &backend.Attention{
-		Heads: a.heads, Scale: float32(2 / math.Sqrt(float64(a.headDim))), Rope: r.vector(a.rope(r.limits.Context)),
-		Pool: keep(r, pool, err), Layer: layerUnderTest,
+	layer := a.layer(r, keep(r, pool, err))
+	x, input := r.signs()
+	cols := a.heads * a.headDim
+	store := func(layer *backend.Attention, kvHeads int) (backend.Buffer, func(backend.Ops)) {
+		qkvCols := cols + 2*kvHeads*a.headDim
+		w, qkv := r.splitMatrix(backend.ByHeads(a.heads, kvHeads), a.projection(r, qkvCols)), r.buffer(backend.Hidden, qkvCols)
+		return qkv, func(ops backend.Ops) {
+			ops.MatMul(qkv, x, w, nil)
+			ops.RopeStore(qkv, layer)
+		}
+	}
+	qkv, own := store(layer, a.kvHeads)
+	watched, borrow := *layer, func(backend.Ops) {}
+	if watched.Borrows = a.borrows; a.borrows {
+		qkv, borrow = store(&watched, 0)
+	}
+	y := r.buffer(backend.Hidden, cols)
+	r.watch(y, cols, func(ops backend.Ops) {
+		input(ops)
+		own(ops)
+		borrow(ops)
+		ops.Attend(y, qkv, &watched)
+	})
+	return pool
+}
+
+func (a attention) layer(r *rig, pool backend.KVPool) *backend.Attention {
+	layer := &backend.Attention{Heads: a.heads, Scale: float32(2 / math.Sqrt(float64(a.headDim))), Pool: pool, Layer: layerUnderTest}
+	if a.ropeDim != noRope {
+		layer.Rope, layer.RopeDim = r.vector(a.rope(a.ropeOffset+r.limits.Context)), a.ropeDim
 	}
 	if a.normed {
 		layer.QNorm, layer.KNorm = r.norm(a.headDim), r.norm(a.headDim)
 	}
-	x, input := r.signs()
-	qkvCols, cols := (a.heads+2*a.kvHeads)*a.headDim, a.heads*a.headDim
-	w, qkv, y := r.matrix(a.projection(r, qkvCols)), r.buffer(backend.Hidden, qkvCols), r.buffer(backend.Hidden, cols)
-	r.watch(y, cols, func(ops backend.Ops) {
-		input(ops)
-		ops.MatMul(qkv, x, w, nil)
-		ops.RopeStore(qkv, layer)
-		ops.Attend(y, qkv, layer)
-	})
-	return pool
+	if a.wide {
+		layer.QNorm, layer.KNorm, layer.WideNorms = r.norm(a.heads*a.headDim), r.norm(a.kvHeads*a.headDim), true
+	}
+	if a.normedValues {
+		layer.VNorm = r.norm(a.headDim)
+	}
+	if a.sinks {
+		layer.Sinks = r.vector(r.values(a.heads, func() float64 { return 4 + 4*r.random.Float64() })) // about as heavy as a context
+	}
+	return layer
 }
 
 // projection makes Q, K and V from signs. For FP8 they are exact in 16 bits, or else a device that
 // rounds them twice would now and then store another value, which is 6% or more away.
 func (a attention) projection(r *rig, cols int) backend.Tensor {
+	var values []float32
 	if a.kv == backend.KV16 {
-		return r.weights(cols, width, 1)
+		values = r.noise(cols*width, 1/math.Sqrt(width))
+	} else {
+		values = r.values(cols*width, func() float64 { return float64(r.random.IntN(7)-3) / 16 })
 	}
-	return tensor(r.values(cols*width, func() float64 { return float64(r.random.IntN(7)-3) / 16 }), width)
+	for i := range values {
+		if head := i / (a.headDim * width); a.wide && head%3 == 0 {
+			values[i] /= 4
+		}
+	}
+	return tensor(values, width)
 }
 
-func (a attention) rope(positions int) []float32 {
-	table, half := make([]float32, positions*a.headDim), a.headDim/2
+func (a attention) rope(rows int) []float32 {
+	dim := cmp.Or(a.ropeDim, a.headDim)
+	table, half := make([]float32, rows*dim), dim/2
 	for i := range half {
 		frequency := math.Pow(100, -float64(i)/float64(half))
-		for position := range positions {
-			sine, cosine := math.Sincos(float64(position) * frequency)
-			table[position*a.headDim+i], table[position*a.headDim+half+i] = float32(cosine), float32(sine)
+		for row := range rows {
+			angle := float64(row) * frequency
+			if row < a.ropeOffset {
+				angle /= 3
+			}
+			sine, cosine := math.Sincos(angle)
+			table[row*dim+i], table[row*dim+half+i] = float32(cosine), float32(sine)
 		}
 	}
 	return table

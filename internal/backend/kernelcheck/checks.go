@@ -72,13 +72,9 @@ func mixture(r *rig) {
 	r.limits.Tokens, r.limits.Context, r.limits.LogitRows = 140, 140, spreadRows
 	x, input := r.signs()
 	newLayer := func(count, topK, inner int) backend.Mixture {
-		load := func(out, in int) backend.ExpertMatrices {
-			m, err := r.device.LoadExperts(count, func(int) ([]backend.Tensor, error) { return []backend.Tensor{r.weights(out, in, 1)}, nil })
-			return keep(r, m, err)
-		}
 		router := r.weights(count, width, 1)
 		copy(router.Data[2*2*width:][:2*width], router.Data[2*1*width:])
-		return backend.Mixture{Router: r.matrix(router), GateUp: load(2*inner, width), Down: load(width, inner), TopK: topK}
+		return backend.Mixture{Router: r.matrix(router), GateUp: r.experts(count, 2*inner, width), Down: r.experts(count, width, inner), TopK: topK}
 	}
 	// The first is deep enough for a product to reuse its stages.
 	routed, weighed := newLayer(3, 2, 520), newLayer(70, 3, 24)

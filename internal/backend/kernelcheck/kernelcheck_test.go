@@ -18,7 +18,8 @@ func TestTheCPUKernelsPass(t *testing.T) {
 	for _, quantization := range []backend.Quantization{backend.QuantizeNone, backend.QuantizeInt8} {
 		checks := kernelcheck.All()
 		if quantization == backend.QuantizeNone {
-			checks = append(checks, kernelcheck.FP8KV()...)
+			uses := backend.Uses{HeadDims: []int{96, 512}, ElementOps: true, AttentionVariants: true, MixtureVariants: true}
+			checks = slices.Concat(checks, kernelcheck.FP8KV(), kernelcheck.For(uses, backend.KV16), kernelcheck.For(uses, backend.KVFP8))
 			for _, e := range slices.Concat(backend.PackedEncodings(backend.BF16, 8192), backend.PackedEncodings(backend.F16, 64)) {
 				checks = append(checks, kernelcheck.Packed(e))
 			}

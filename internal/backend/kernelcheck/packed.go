@@ -20,8 +20,8 @@ func packedProducts(r *rig, e backend.Encoding) {
 		return keep(r, m, err)
 	}
 	x, input := r.signsOf(hidden)
-	router, err := r.device.LoadMatrix(backend.Whole, r.weights(experts, hidden, 1))
-	layer := backend.Mixture{Router: keep(r, router, err), GateUp: load(2*inner, hidden), Down: load(hidden, inner), TopK: experts}
+	router := r.splitMatrix(backend.Whole, r.weights(experts, hidden, 1))
+	layer := backend.Mixture{Router: router, GateUp: load(2*inner, hidden), Down: load(hidden, inner), TopK: experts}
 	w, y, z := r.matrix(stack(out, hidden)...), r.buffer(backend.Hidden, hidden), r.buffer(backend.Hidden, out)
 	norm := r.norm(hidden)
 	norm.Epsilon = 1e-12 // the experts' results are small

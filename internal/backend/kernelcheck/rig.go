@@ -32,6 +32,8 @@ type rig struct {
 	device backend.Device
 	random *rand.Rand
 	limits backend.Limits
+	// finish, unless nil, works on the logits before they are emitted.
+	finish func(ops backend.Ops, logits backend.Buffer)
 	err    error
 }
 
@@ -78,7 +80,16 @@ func (r *rig) weights(out, in int, gain float64) backend.Tensor {
 }
 
 func (r *rig) matrix(parts ...backend.Tensor) backend.Matrix {
-	m, err := r.device.LoadMatrix(backend.ByRows, parts...)
+	return r.splitMatrix(backend.ByRows, parts...)
+}
+
+func (r *rig) splitMatrix(split backend.Split, parts ...backend.Tensor) backend.Matrix {
+	m, err := r.device.LoadMatrix(split, parts...)
+	return keep(r, m, err)
+}
+
+func (r *rig) experts(count, out, in int) backend.ExpertMatrices {
+	m, err := r.device.LoadExperts(count, func(int) ([]backend.Tensor, error) { return []backend.Tensor{r.weights(out, in, 1)}, nil })
 	return keep(r, m, err)
 }
 
@@ -138,6 +149,9 @@ func (r *rig) emit(x backend.Buffer, head backend.Tensor, forward func(backend.O
 		forward(ops)
 		ops.Select(selected, x)
 		ops.MatMul(logits, selected, w, nil)
+		if r.finish != nil {
+			r.finish(ops, logits)
+		}
 		ops.Emit(logits)
 	})
 }

@@ -33,6 +33,8 @@ type Options struct {
 	KV backend.KVType
 	// State is likewise the layout of the recurrent layers' pool, and zero if there is none.
 	State backend.StateLayout
+	// Uses are likewise the rarer operations to come.
+	Uses backend.Uses
 	// Eager and NoPeerAccess are those of [cuda.Options].
 	Eager, NoPeerAccess bool
 	// Log is told which kernels a GPU has chosen. It may be nil.

@@ -82,7 +82,7 @@ func (t Target) gpuOptions() cuda.Options {
 	return cuda.Options{
 		Cards: t.cards, LibraryPath: t.opts.CUDALibraryPath, CacheDir: t.opts.KernelCacheDir,
 		MemoryFraction: t.opts.MemoryFraction, Weights: t.opts.Weights, Quantization: t.opts.Quantization,
-		Encodings: t.opts.Encodings, KV: t.opts.KV, State: t.opts.State,
+		Encodings: t.opts.Encodings, KV: t.opts.KV, HeadDims: t.opts.Uses.HeadDims, State: t.opts.State,
 		Eager: t.opts.Eager, NoPeerAccess: t.opts.NoPeerAccess, Log: t.opts.Log,
 	}
 }
@@ -122,6 +122,7 @@ func (t Target) furtherChecks() (checks []kernelcheck.Check) {
 	if t.opts.KV == backend.KVFP8 {
 		checks = kernelcheck.FP8KV()
 	}
+	checks = append(checks, kernelcheck.For(t.opts.Uses, t.opts.KV)...)
 	if t.opts.State.Layers > 0 {
 		checks = append(checks, kernelcheck.Recurrent(t.opts.State)...)
 	}

@@ -9,11 +9,11 @@ import (
 	"github.com/baton-serving/baton/internal/backend/cuda/internal/kernels"
 )
 
-// packedScript builds the module of the kernel, for packed weights, FP8 KV or recurrent layers, that it is given the name of.
-// There are over a hundred such modules, so the stand-in runs it when it first misses one.
+// packedScript builds the module of the kernel, for packed weights, FP8 KV, a rare head size or recurrent layers, that
+// it is given the name of. There are over a hundred such modules, so the stand-in runs it when it first misses one.
 func (e Emulator) packedScript() string {
 	var cases strings.Builder
-	for _, module := range slices.Concat(packedModules(), kernels.FP8KVModules(), kernels.RecurrenceModules()) {
+	for _, module := range slices.Concat(packedModules(), kernels.FP8KVModules(), kernels.RareModules(), kernels.RecurrenceModules()) {
 		flags := strings.Join(slices.Concat(commonFlags(), kernelFlags(".", module, "-O2")), " ")
 		fmt.Fprintf(&cases, "*%s) link=%s; library='%s'; set -- %s ;;\n", module.Symbol(""), kernelLibrary(module), e.storedKernels(module, module.Files(), "-O2"), flags)
 	}

@@ -19,6 +19,20 @@ const (
 	ReduceSharedMemory = 32 * 8
 )
 
+// ElementOp is what map_elements makes of its operands.
+type ElementOp int32
+
+// The operations. ModulateRow has one gate for a whole row.
+const (
+	Copy ElementOp = iota
+	Sum
+	Scale
+	Activate
+	Modulate
+	ModulateRow
+	Cap
+)
+
 // Each of these has the layout of the struct of the same name in the sources, where its fields are explained.
 type (
 	EmbedArgs struct {
@@ -36,8 +50,19 @@ type (
 		Stride, IsFloat int32
 	}
 	GateArgs struct {
-		Dst, GateUp nvidia.Ptr
-		Cols, GELU  int32
+		Dst, GateUp      nvidia.Ptr
+		Cols, Activation int32
+	}
+	Operand struct {
+		Rows            nvidia.Ptr
+		Stride, IsFloat int32
+	}
+	ElementArgs struct {
+		Dst, A, B  Operand
+		Factor     nvidia.Ptr
+		Op         ElementOp
+		Activation int32
+		Limit      float32
 	}
 	SelectArgs struct {
 		Dst, Src, Rows nvidia.Ptr

@@ -5,99 +5,36 @@
 //   - A dealt tile has a thread block for each split, and merge_tiles finishes.
 //   - In decoding, each split of each token has a thread block, and merge_splits finishes.
 #include "sweep.cuh"
+#include "rope.cuh"
 
-struct RopeArgs {
-  Cache cache;
-  Element* qkv;
-  const float* rope;
-  const float *q_norm, *k_norm;  // may be null
-  float q_epsilon, k_epsilon;
-};
-
-constexpr int ROPE_WARPS = 4;
-constexpr int PER_LANE = HEAD_DIM / WARP;
-
-DEVICE void normalize_head(float (&x)[PER_LANE], const float* weight, float epsilon) {
-  float squares = 0.0f;
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) squares = fmaf(x[i], x[i], squares);
-  const float scale = rsqrtf(reduce_lanes(squares, Sum()) / HEAD_DIM + epsilon);
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) x[i] = x[i] * scale * weight[i * WARP + lane_index()];
-}
-
-DEVICE void rotate_head(float (&x)[PER_LANE], const float* angles) {
-#pragma unroll
-  for (int i = 0; i < PER_LANE / 2; i++) {
-    const float cosine = angles[i * WARP + lane_index()], sine = angles[HEAD_DIM / 2 + i * WARP + lane_index()];
-    const float a = x[i], b = x[i + PER_LANE / 2];
-    x[i] = a * cosine - b * sine;
-    x[i + PER_LANE / 2] = b * cosine + a * sine;
-  }
-}
-
-// spread_head multiplies a query or a key by a Hadamard matrix. That multiplies a score by HEAD_DIM,
-// which the two divide out between them.
-DEVICE void spread_head(float (&x)[PER_LANE], bool is_query) {
-#pragma unroll
-  for (int distance = 1; distance < WARP; distance *= 2) {
-#pragma unroll
-    for (int i = 0; i < PER_LANE; i++) {
-      const float other = __shfl_xor_sync(ALL_LANES, x[i], distance);
-      x[i] = lane_index() & distance ? other - x[i] : x[i] + other;
-    }
-  }
-#pragma unroll
-  for (int distance = 1; distance < PER_LANE; distance *= 2) {
-#pragma unroll
-    for (int i = 0; i < PER_LANE; i++) {
-      if (i & distance) continue;
-      const float a = x[i], b = x[i | distance];
-      x[i] = a + b, x[i | distance] = a - b;
-    }
-  }
-  constexpr float QUERY_PART = HEAD_DIM < 256 ? 8 : 16;
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) x[i] *= is_query ? 1 / QUERY_PART : QUERY_PART / HEAD_DIM;
-}
-
-DEVICE void store_fp8(const FP8Row& row, const float (&x)[PER_LANE]) {
-  unsigned peak = 0;
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) peak = Max()(peak, __float_as_uint(x[i]) & 0x7fffffffu);
-  peak = reduce_lanes(peak, Max());
-  const int scale = scale_for(peak);
-  if (lane_index() == 0) row.scales[row.scale] = peak > 0x7f800000u ? NAN_SCALE : scale;
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) row.elements[i * WARP + lane_index()] = round_to_fp8(x[i], scale);
-}
-
-// A warp has one Q, K or V head of one token.
-KERNEL(rope_store, ROPE_WARPS * WARP, RopeArgs) {
-  const Cache& cache = args.cache;
-  const int token = blockIdx.x, head = blockIdx.y * ROPE_WARPS + warp_index();
-  const int position = cache.positions[token];
-  if (position < 0 || head >= qkv_heads(cache)) return;
-  const bool is_query = head < cache.heads, is_value = head >= cache.heads + cache.kv_heads.value;
-
-  Element* row = args.qkv + ((Offset)token * qkv_heads(cache) + head) * HEAD_DIM;
+// In both of these, a warp has one Q, K or V head of one token.
+KERNEL(sum_squares, ROPE_WARPS * WARP, RopeArgs) {
+  const Head head(args);
+  if (!head.is_live() || head.is_value) return;
   float x[PER_LANE];
+  head.load(x);
+  const float sum = squares_of(x);
+  if (lane_index() == 0) args.squares.sums[(Offset)head.token * args.squares.stride + head.index] = sum;
+}
+
+KERNEL(rope_store, ROPE_WARPS * WARP, RopeArgs) {
+  const Head head(args);
+  if (!head.is_live()) return;
+  float x[PER_LANE];
+  head.load(x);
+  const HeadNorm norm(args, head, x);
 #pragma unroll
-  for (int i = 0; i < PER_LANE; i++) x[i] = widen(row[i * WARP + lane_index()]);
-  if (!is_value) {
-    const float* weight = is_query ? args.q_norm : args.k_norm;
-    if (weight) normalize_head(x, weight, is_query ? args.q_epsilon : args.k_epsilon);
-    rotate_head(x, args.rope + (Offset)position * HEAD_DIM);
-    if (KV_FP8) spread_head(x, is_query);
+  for (int i = 0; i < PER_LANE; i++) x[i] = norm.apply(x[i], i * WARP + lane_index());
+  if (!head.is_value && args.rope) {
+    const float* angles = args.rope + (Offset)args.rope_rows[head.token] * args.rope_dim;
+    if (PER_LANE % 2 == 0 && args.rope_dim == HEAD_DIM) {
+      rotate_head(x, angles);
+    } else {
+      rotate_part(x, angles, args.rope_dim, head, norm);
+    }
   }
-  if (!is_query) {
-    const int key = key_row(cache, place_of(cache, cache.tables[token], position), cache.kv_heads.remainder(head - cache.heads));
-    const int stored = is_value ? key + cache.page_size.value : key;
-    if (KV_FP8) return store_fp8(FP8Row(cache, stored), x);
-    row = cache.layer + (Offset)stored * HEAD_DIM;
-  }
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) row[i * WARP + lane_index()] = narrow(x[i]);
+  if (KV_FP8 && !head.is_value) spread_head(x, head.is_query);
+  store_head(args.cache, head, x);
 }
 
 // AttendArgs are what the kernels of all routes are given.
@@ -108,8 +45,14 @@ struct AttendArgs {
   // A slot holds the unnormalized result of some splits of one token.
   float* partial_sums;    // [slot, head, HEAD_DIM]
   Float2* partial_stats;  // [slot, head]: peak and mass
+  const float* sinks;     // of each head; may be null
   float scale;            // times log2(e)
 };
+
+// inverse_mass normalizes a head's result, once all splits are merged. A sink adds to the mass only here.
+DEVICE float inverse_mass(const AttendArgs& a, int head, float peak, float mass) {
+  return 1.0f / (a.sinks ? mass + exp2_fast(a.sinks[head] * LOG2_E - peak) : mass);
+}
 
 // queries_of takes the heads from head_block. A group of more than S::ROWS heads has several.
 template <class S>
@@ -159,7 +102,7 @@ DEVICE void store_output(const AttendArgs& a, const Queries& q, const typename S
     if (row >= q.rows) continue;
     const auto& s = total[i / 2];
     Element* out = a.dst + (Offset)q.index(a.cache, row, q.token, a.cache.heads) * HEAD_DIM + column;
-    const float inverse = 1.0f / s.mass[h];
+    const float inverse = inverse_mass(a, q.head + a.cache.group.remainder(row), s.peak[h], s.mass[h]);
 #pragma unroll
     for (int n = 0; n < S::COLUMNS / 8; n++) *(unsigned*)(out + n * 8) = pack(s.sum[n][2 * h] * inverse, s.sum[n][2 * h + 1] * inverse);
   }
@@ -171,16 +114,17 @@ template <class S>
 struct Totals {
   Float2 stats = {NO_PEAK, 0.0f};  // four lanes have the same rows, and the i-th keeps the peak and mass of the i-th
 
-  DEVICE Merger merge_stats(int i, float split_peak, float& split_mass) {
+  DEVICE Merger merge_stats(int i, float& split_peak, float& split_mass) {
     const int keeper = lane_index() / 4 * 4 + i;
     float peak = __shfl_sync(ALL_LANES, stats.x, keeper);
     const Merger merger(peak, split_peak);
     split_mass = merger.merged(__shfl_sync(ALL_LANES, stats.y, keeper), split_mass);
     if (lane_index() == keeper) stats = {peak, split_mass};
+    split_peak = peak;
     return merger;
   }
 
-  // merge adds a split, and replaces its sums and masses with the totals.
+  // merge adds a split, and replaces its sums, peaks and masses with the totals.
   DEVICE void merge(typename S::Result& split, bool first) {
 #pragma unroll
     for (int f = 0; f < S::FRAGMENTS; f++) {
@@ -246,7 +190,7 @@ DEVICE void attend_tile(const TileArgs& args) {
 // A lane has up to 64 sums in a small tile. In a large one it has twice as many, so that each
 // operand from shared memory serves more products.
 typedef Shape<4, 1, 1, HEAD_DIM < 128 ? HEAD_DIM : 128, 1> SmallTile;
-typedef Shape<4, HEAD_DIM < 256 ? 2 : 1, 1, HEAD_DIM, 1> LargeTile;
+typedef Shape<4, HEAD_DIM < 256 ? 2 : 1, 1, HEAD_DIM < 256 ? HEAD_DIM : 256, 1> LargeTile;
 
 KERNEL(attend_tiles_small, RESIDENT(SmallTile::THREADS, HEAD_DIM < 256 ? 3 : 2), TileArgs) { attend_tile<SmallTile>(args); }
 KERNEL(attend_tiles_large, RESIDENT(LargeTile::THREADS, 2), TileArgs) { attend_tile<LargeTile>(args); }
@@ -279,15 +223,24 @@ DEVICE void attend_splits(const SplitArgs& args) {
 }
 
 // The warps share out the copies and the output's columns. Four finish a split sooner, and two repeat
-// less of its scores.
-typedef Shape<1, 1, 4, HEAD_DIM / 4, 2> FourWarps;
-typedef Shape<1, 1, 2, HEAD_DIM / 2, 2> TwoWarps;
-
+// less of its scores. A warp takes whole runs of 16 columns, and at most 128. The largest heads have
+// one stage, since some cards give a block only 99 KiB.
+#if HEAD_DIM % 64 == 0
+typedef Shape<1, 1, 4, HEAD_DIM / 4, HEAD_DIM <= 256 ? 2 : 1> FourWarps;
 KERNEL(attend_splits_4, RESIDENT(FourWarps::THREADS, HEAD_DIM < 256 ? 4 : 2), SplitArgs) { attend_splits<FourWarps>(args); }
-KERNEL(attend_splits_2, RESIDENT(TwoWarps::THREADS, 4), SplitArgs) { attend_splits<TwoWarps>(args); }
+#endif
 
-// Partial is a thread's part of a slot. In the merging kernels grid y is the head, and a thread has
-// two of its columns.
+#if HEAD_DIM <= 256
+typedef Shape<1, 1, 2, HEAD_DIM / 2, 2> TwoWarps;
+KERNEL(attend_splits_2, RESIDENT(TwoWarps::THREADS, 4), SplitArgs) { attend_splits<TwoWarps>(args); }
+#endif
+
+// In the merging kernels grid y is the head, and a thread has two of its columns. A block is whole
+// warps, so some threads may have none.
+constexpr int MERGE_THREADS = (HEAD_DIM / 2 + WARP - 1) / WARP * WARP;
+DEVICE bool has_columns() { return MERGE_THREADS == HEAD_DIM / 2 || threadIdx.x < HEAD_DIM / 2; }
+
+// Partial is a thread's part of a slot.
 struct Partial {
   Float2 stats = {NO_PEAK, 0.0f}, sums = {0.0f, 0.0f};
 
@@ -325,7 +278,7 @@ struct Partial {
   }
 
   DEVICE void output(const AttendArgs& a, int token) const {
-    const float inverse = 1.0f / stats.y;
+    const float inverse = inverse_mass(a, blockIdx.y, stats.x, stats.y);
     *(unsigned*)(a.dst + column(a, token)) = pack(sums.x * inverse, sums.y * inverse);
   }
 };
@@ -337,23 +290,23 @@ DEVICE int count_splits(const Cache& cache, int token, int tokens) {
 }
 
 // Grid x is the token.
-KERNEL(merge_splits, HEAD_DIM / 2, SplitArgs) {
+KERNEL(merge_splits, MERGE_THREADS, SplitArgs) {
   const AttendArgs& a = args.attend;
   const int token = blockIdx.x, first = args.first_splits[token];
-  if (first < 0) return;
+  if (first < 0 || !has_columns()) return;
   Partial total;
   total.merge(a, first, 1, count_splits(a.cache, token, 1));
   total.output(a, token);
 }
 
 // Grid z is the tile, and x is the token in it.
-KERNEL(merge_tiles, HEAD_DIM / 2, TileArgs) {
+KERNEL(merge_tiles, MERGE_THREADS, TileArgs) {
   const AttendArgs& a = args.attend;
   const Round& round = args.round;
   const Tile tile = args.tiles[blockIdx.z];
   const int token = blockIdx.x, carry = tile.first_slot + token;
   const int left = count_splits(a.cache, tile.first_token, tile.tokens) - round.first_split;
-  if (token >= tile.tokens || left <= 0) return;
+  if (token >= tile.tokens || left <= 0 || !has_columns()) return;
   Partial total;
   if (round.first_split > 0) total.load(a, carry);
   total.merge(a, round.slot(tile, 0) + token, round.tokens, min(left, round.splits));

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/baton-serving/baton/internal/backend/cuda/internal/nvidia"
 )
@@ -22,6 +23,18 @@ func FP8KVModules() (all []Module) {
 	return all
 }
 
+// RareModules lists the modules of attention for the head sizes that few models have, over both types of pool.
+func RareModules() (all []Module) {
+	for _, dim := range HeadDims() {
+		for _, m := range []Module{{}, {F16: true}, {FP8KV: true}, {F16: true, FP8KV: true}} {
+			if m.Source, m.HeadDim = Attention, dim; !slices.Contains(CommonHeadDims(), dim) {
+				all = append(all, m)
+			}
+		}
+	}
+	return all
+}
+
 // AttentionShape is one of several kernels for the same work, which all give the same bits.
 // Its fields are those of Shape in sweep.cuh.
 type AttentionShape struct {
@@ -36,7 +49,7 @@ type AttentionShape struct {
 func TileShapes(headDim int) []AttentionShape {
 	small := AttentionShape{Name: "attend_tiles_small", headDim: headDim, rowWarps: 4, fragments: 1, columnWarps: 1, columns: min(headDim, 128), stages: 1, totals: true}
 	large := small
-	large.Name, large.columns = "attend_tiles_large", headDim
+	large.Name, large.columns = "attend_tiles_large", min(headDim, 256)
 	if headDim < 256 {
 		large.fragments = 2
 	}
@@ -48,8 +61,18 @@ func SplitShapes(headDim int) []AttentionShape {
 	four := AttentionShape{Name: "attend_splits_4", headDim: headDim, rowWarps: 1, fragments: 1, columnWarps: 4, columns: headDim / 4, stages: 2}
 	two := four
 	two.Name, two.columnWarps, two.columns = "attend_splits_2", 2, headDim/2
+	switch {
+	case headDim%64 != 0:
+		return []AttentionShape{two}
+	case headDim > 256:
+		four.stages = 1
+		return []AttentionShape{four}
+	}
 	return []AttentionShape{four, two}
 }
+
+// MergeThreads is the size of a block of the kernels that merge splits.
+func MergeThreads(headDim int) int { return ceilDiv(headDim/2, Warp) * Warp }
 
 // Threads is the size of a block.
 func (s AttentionShape) Threads() int { return s.rowWarps * s.columnWarps * Warp }
@@ -64,9 +87,11 @@ func (s AttentionShape) Parts() int { return s.headDim / (s.columnWarps * s.colu
 func (s AttentionShape) SharedMemory() int {
 	const block = Warp // positions
 	bytes := s.stages * block * 2 * (s.headDim + Chunk + s.columnWarps*s.columns + Chunk)
-	if s.fragments*s.columns == 256 { // the operands that do not fit the registers
-		bytes += ((s.fragments-1)*s.headDim/16 + 1) * 16 * s.Threads()
+	room := 24 // for the queries' operands, in registers
+	if s.fragments*s.columns == 256 {
+		room = 16/s.fragments - 1
 	}
+	bytes += max(0, s.fragments*s.headDim/16-room) * 16 * s.Threads()
 	if s.totals {
 		bytes += s.Rows() * s.columns * 4
 	}
@@ -88,18 +113,29 @@ type (
 	}
 	Cache struct {
 		Layer, Positions, Tables, Pages nvidia.Ptr
-		Heads, Window                   int32
+		Heads, Window, QKVHeads         int32
 		KVHeads, PageSize, Group        Divisor
 	}
+	Squares struct {
+		Sums                    nvidia.Ptr
+		Stride, RankStride      int32
+		Heads, KVHeads, Holders int32
+	}
+	Norm struct {
+		Weight  nvidia.Ptr
+		Epsilon float32
+	}
 	RopeArgs struct {
-		Cache                   Cache
-		QKV, Rope, QNorm, KNorm nvidia.Ptr
-		QEpsilon, KEpsilon      float32
+		Cache               Cache
+		QKV, Rope, RopeRows nvidia.Ptr
+		QNorm, KNorm, VNorm Norm
+		Squares             Squares
+		RopeDim             int32
 	}
 	AttendArgs struct {
-		Cache                               Cache
-		Dst, QKV, PartialSums, PartialStats nvidia.Ptr
-		Scale                               float32
+		Cache                                      Cache
+		Dst, QKV, PartialSums, PartialStats, Sinks nvidia.Ptr
+		Scale                                      float32
 	}
 	Round struct {
 		FirstSplit, Splits, Tokens int32

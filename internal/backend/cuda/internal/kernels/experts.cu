@@ -13,7 +13,7 @@ struct ProductArgs {
   const int* src_rows;   // for each place in the order
   const Chunk* weights;  // [expert, out, chunks]; if gated, [expert, gate and up, out, chunks]
   int out, chunks;
-  int gated, gelu;
+  Epilogue epilogue;
 };
 
 // A Tiling has a twin in experts.go. A stage holds DEPTH columns of ROWS inputs, and then of COLS
@@ -66,7 +66,7 @@ struct Stager {
   DEVICE Stager(const ProductArgs& args, const ExpertTile& tile, const Band& band) {
     chunks_left = args.chunks - my_chunk;
     rows_left = chunks_left > 0 ? tile.rows - my_row : 0;
-    const int chunk = min(my_chunk, args.chunks - 1), ups = args.gated ? args.out : 0;
+    const int chunk = min(my_chunk, args.chunks - 1), ups = args.epilogue.gated ? args.out : 0;
     src = (const char*)(args.src + chunk);
     weights = (const char*)(args.weights + (Offset)tile.expert * (args.out + ups) * args.chunks + chunk);
     // Rows past an edge stand for the last one. Their results are never stored.
@@ -204,17 +204,20 @@ DEVICE void multiply(const ProductArgs& args, const ExpertTile& tile, const Band
 
 // store writes a band of dst. Neighbouring threads have neighbouring chunks of a row.
 template <class T>
-DEVICE void store(const ProductArgs& args, int rows, const Band& band) {
+DEVICE void store(const ProductArgs& args, const ExpertTile& tile, const Band& band) {
   const ResultRow<T::COLS>* results = (const ResultRow<T::COLS>*)shared_memory();
   const unsigned across = band.width / CHUNK;
   const int column = threadIdx.x % across * CHUNK;
   if (band.first + column >= args.out) return;
 #pragma unroll 1
-  for (int row = threadIdx.x / across; row < rows; row += T::THREADS / across) {
+  for (int row = threadIdx.x / across; row < tile.rows; row += T::THREADS / across) {
     const Element* sums = results[row].sums + column;
     Element* to = args.dst + (Offset)results[row].assignment * args.out + band.first + column;
-    if (args.gated) {
-      gate_chunk(to, sums, sums + band.width, args.gelu);
+    if (args.epilogue.activated || args.epilogue.bias) {
+      float x[CHUNK];
+      load_chunk(x, sums);
+      args.epilogue.apply(x, tile.expert, args.out, band.first + column, [&](float(&up)[CHUNK]) { load_chunk(up, sums + band.width); });
+      store_chunk(to, x);
     } else {
       *(Chunk*)to = *(const Chunk*)sums;
     }
@@ -226,7 +229,7 @@ DEVICE void store(const ProductArgs& args, int rows, const Band& band) {
 // and an expert's tiles are neighbours too.
 template <class T>
 DEVICE bool multiply_pair(const ProductArgs& args, unsigned pair) {
-  const unsigned width = args.gated ? T::COLS / 2 : T::COLS, bands = (args.out + width - 1) / width;
+  const unsigned width = args.epilogue.gated ? T::COLS / 2 : T::COLS, bands = (args.out + width - 1) / width;
   if (pair >= args.routing.tile_count * bands) return false;
   const ExpertTile tile = args.routing.tiles[pair / bands];
   if (tile.rows == 0) return false;
@@ -238,7 +241,7 @@ DEVICE bool multiply_pair(const ProductArgs& args, unsigned pair) {
   } else {
     multiply<typename T::Half>(args, tile, band);  // an expert's last tile is seldom full
   }
-  store<T>(args, tile.rows, band);
+  store<T>(args, tile, band);
   return true;
 }
 

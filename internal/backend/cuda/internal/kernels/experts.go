@@ -43,7 +43,7 @@ func (t ExpertTiling) Threads() int { return t.warps * Warp }
 // SharedMemory is the size of a block's stages.
 func (t ExpertTiling) SharedMemory() int { return 2 * t.stages * (t.Rows + t.Cols) * t.depth }
 
-// Each of these has the layout of the struct of the same name in routing.cuh, routing.cu or
+// Each of these has the layout of the struct of the same name in routing.cuh, routing.cu, gate.cuh or
 // experts.cu, where its fields are explained.
 type (
 	ExpertTile struct {
@@ -55,16 +55,22 @@ type (
 		TileCount, TileRows                    int32
 	}
 	RouteArgs struct {
-		Routing                     Routing
-		Scores, Positions           nvidia.Ptr
-		Tokens, Stride, Renormalize int32
-		FirstHeld, Held             int32
+		Routing                              Routing
+		Scores, Positions                    nvidia.Ptr
+		Bias, ChoiceBias, Scales, Keys       nvidia.Ptr
+		Tokens, Stride, Renormalize, Sigmoid int32
+		FirstHeld, Held                      int32
+	}
+	Epilogue struct {
+		Bias                         nvidia.Ptr
+		Gated, Activated, Activation int32
+		Limit, Alpha                 float32
 	}
 	ProductArgs struct {
 		Routing                    Routing
 		Dst, Src, SrcRows, Weights nvidia.Ptr
 		Out, Chunks                int32
-		Gated, GELU                int32
+		Epilogue                   Epilogue
 	}
 	CombineArgs struct {
 		Routing      Routing

@@ -27,7 +27,10 @@ const (
 )
 
 // HeadDims lists the head sizes that attention is built for.
-func HeadDims() []int { return []int{64, 128, 256} }
+func HeadDims() []int { return []int{64, 96, 128, 256, 512} }
+
+// CommonHeadDims are those of [All].
+func CommonHeadDims() []int { return []int{64, 128, 256} }
 
 // Module is one source file compiled for one variant.
 type Module struct {
@@ -39,14 +42,14 @@ type Module struct {
 	KeyDim  int     // for Recurrence only
 }
 
-// All lists every module but those of [FP8KVModules], [RecurrenceModules] and [PackedModule], of which a model needs one or two.
+// All lists every module but those of [FP8KVModules], [RareModules], [RecurrenceModules] and [PackedModule], of which a model needs few.
 func All() []Module {
 	var all []Module
 	for _, f16 := range []bool{false, true} {
 		for _, source := range []string{Rows, Sample, Route, Experts, Gather} {
 			all = append(all, Module{Source: source, F16: f16})
 		}
-		for _, dim := range HeadDims() {
+		for _, dim := range CommonHeadDims() {
 			all = append(all, Module{Source: Attention, F16: f16, HeadDim: dim})
 		}
 	}

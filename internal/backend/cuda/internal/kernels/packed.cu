@@ -54,7 +54,8 @@ struct PackedProductArgs {
   const int* src_rows;  // for each place in the order; null in a dense product
   int rows;             // of a dense product
   int out;
-  int gated, gelu, is_float;
+  int is_float;
+  Epilogue epilogue;
 };
 
 // The most that every supported card gives a block.
@@ -221,6 +222,12 @@ DEVICE void multiply(const PackedProductArgs& args, const Work& work) {
   __syncthreads();
 }
 
+// round_chunk gives an epilogue the sums that experts.cu does, which keeps them as elements.
+DEVICE void round_chunk(float (&x)[CHUNK]) {
+#pragma unroll
+  for (int i = 0; i < CHUNK; i++) x[i] = widen(narrow(x[i]));
+}
+
 // store writes a band of dst. Neighbouring threads have neighbouring chunks of a row.
 template <class T>
 DEVICE void store(const PackedProductArgs& args, const Work& work) {
@@ -234,12 +241,12 @@ DEVICE void store(const PackedProductArgs& args, const Work& work) {
     const Offset to = (Offset)(args.src_rows ? args.routing.order[place] : place) * args.out + work.first + column;
     float x[CHUNK];
     load_chunk(x, results[row].sums + column);
-    if (args.gated) {
-      float up[CHUNK];
-      load_chunk(up, results[row].sums + column + work.width);
-      // Both are rounded first, as if they had been stored.
-#pragma unroll
-      for (int i = 0; i < CHUNK; i++) x[i] = activate(widen(narrow(x[i])), args.gelu) * widen(narrow(up[i]));
+    if (args.epilogue.activated || args.epilogue.bias) {
+      round_chunk(x);
+      args.epilogue.apply(x, work.rows.expert, args.out, work.first + column, [&](float(&up)[CHUNK]) {
+        load_chunk(up, results[row].sums + column + work.width);
+        round_chunk(up);
+      });
     }
     if (args.is_float) {
       store_chunk((float*)args.dst + to, x);
@@ -253,7 +260,7 @@ DEVICE void store(const PackedProductArgs& args, const Work& work) {
 // pairs run together and share operands through the L2 cache: an expert's inputs, or a dense layer's weights.
 template <class T>
 DEVICE bool multiply_pair(const PackedProductArgs& args, unsigned pair) {
-  const unsigned width = args.gated ? T::COLS / 2 : T::COLS, bands = (args.out + width - 1) / width, runs = args.routing.tile_count;
+  const unsigned width = args.epilogue.gated ? T::COLS / 2 : T::COLS, bands = (args.out + width - 1) / width, runs = args.routing.tile_count;
   if (pair >= runs * bands) return false;
   const int first_row = pair % runs * T::ROWS;
   Work work = {{0, first_row, min(T::ROWS, args.rows - first_row)}, (int)(pair / runs * width), (int)width};

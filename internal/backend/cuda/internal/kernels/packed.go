@@ -123,11 +123,12 @@ type (
 		Rows   int32
 	}
 	PackedProductArgs struct {
-		Routing              Routing
-		Matrix               PackedMatrix
-		ExpertBytes          int64
-		Dst, Src, SrcRows    nvidia.Ptr
-		Rows, Out            int32
-		Gated, GELU, IsFloat int32
+		Routing           Routing
+		Matrix            PackedMatrix
+		ExpertBytes       int64
+		Dst, Src, SrcRows nvidia.Ptr
+		Rows, Out         int32
+		IsFloat           int32
+		Epilogue          Epilogue
 	}
 )

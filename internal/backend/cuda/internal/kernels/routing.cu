@@ -6,10 +6,45 @@ struct RouteArgs {
   Routing routing;
   const float* scores;
   const int* positions;  // negative for padding
+  const float *bias, *choice_bias, *scales;  // of each expert; may be null
+  float* keys;  // like scores: what experts are chosen by, if that is not their scores; else null
   int tokens, stride;
-  int renormalize;
+  int renormalize, sigmoid;
   int first_held, held;  // the experts on this card, which tiles number from 0
 };
+
+// output_of is an expert's score with its bias, and then its sigmoid if that is how experts are weighed.
+DEVICE float output_of(const RouteArgs& args, const float* scores, int expert) {
+  const float score = args.bias ? scores[expert] + args.bias[expert] : scores[expert];
+  return args.sigmoid ? 1.0f / (1.0f + expf(-score)) : score;
+}
+
+// keys_of returns what a token's experts are chosen by. A lane may read only those of its own experts.
+DEVICE const float* keys_of(const RouteArgs& args, const float* scores, int token) {
+  if (!args.keys) return scores;
+  float* keys = args.keys + (Offset)token * args.stride;
+  for (int expert = lane_index(); expert < args.routing.expert_count; expert += WARP) {
+    keys[expert] = output_of(args, scores, expert) + (args.choice_bias ? args.choice_bias[expert] : 0.0f);
+  }
+  return keys;
+}
+
+// softmax_weight is that of the expert that this lane has chosen.
+DEVICE float softmax_weight(const RouteArgs& args, const float* keys, Rank mine) {
+  const float peak = value_of(__shfl_sync(ALL_LANES, mine, 0));
+  const float weight = lane_index() < args.routing.top_k ? expf(value_of(mine) - peak) : 0.0f;
+  float mass = weight;
+  if (!args.renormalize) {
+    mass = 0.0f;
+    for (int expert = lane_index(); expert < args.routing.expert_count; expert += WARP) mass += expf(keys[expert] - peak);
+  }
+  return weight / reduce_lanes(mass, Sum());
+}
+
+DEVICE float sigmoid_weight(const RouteArgs& args, const float* scores, Rank mine) {
+  const float weight = lane_index() < args.routing.top_k ? output_of(args, scores, index_of(mine)) : 0.0f;
+  return args.renormalize ? weight / (reduce_lanes(weight, Sum()) + 1e-20f) : weight;  // all may be 0
+}
 
 // A warp routes one token, and lane r keeps its r-th expert.
 DEVICE void route_token(const RouteArgs& args, int token) {
@@ -20,27 +55,21 @@ DEVICE void route_token(const RouteArgs& args, int token) {
     return;
   }
   const float* scores = args.scores + (Offset)token * args.stride;
+  const float* keys = keys_of(args, scores, token);
   Rank last = ~0ull, mine = 0;
   for (int rank = 0; rank < r.top_k; rank++) {
     Rank best = 0;
     for (int expert = lane; expert < r.expert_count; expert += WARP) {
-      const Rank candidate = rank_of(scores[expert], expert);
+      const Rank candidate = rank_of(keys[expert], expert);
       if (candidate < last && candidate > best) best = candidate;
     }
     last = reduce_lanes(best, Max());
     if (lane == rank) mine = last;
   }
-  const float peak = value_of(__shfl_sync(ALL_LANES, mine, 0));
-  const float weight = lane < r.top_k ? expf(value_of(mine) - peak) : 0.0f;
-  float mass = weight;
-  if (!args.renormalize) {
-    mass = 0.0f;
-    for (int expert = lane; expert < r.expert_count; expert += WARP) mass += expf(scores[expert] - peak);
-  }
-  mass = reduce_lanes(mass, Sum());
+  const float weight = args.sigmoid ? sigmoid_weight(args, scores, mine) : softmax_weight(args, keys, mine);
   if (lane < r.top_k) {
     r.experts[assignment] = index_of(mine);
-    r.weights[assignment] = weight / mass;
+    r.weights[assignment] = args.scales ? weight * args.scales[index_of(mine)] : weight;
   }
 }
 

@@ -97,7 +97,7 @@ struct GateArgs {
   Element* dst;
   const Element* gate_up;
   int cols;  // of dst
-  int gelu;
+  int activation;
 };
 
 // Rows are long and a decode step has few, so grid y shares out a row's chunks.
@@ -106,7 +106,64 @@ KERNEL(gate, THREADS, GateArgs) {
   if (column >= args.cols) return;
   const Offset row = (Offset)blockIdx.x * args.cols;
   const Element* gate = args.gate_up + 2 * row + column;
-  gate_chunk(args.dst + row + column, gate, gate + args.cols, args.gelu);
+  float x[CHUNK], up[CHUNK];
+  load_chunk(x, gate);
+  load_chunk(up, gate + args.cols);
+  gate_chunk(x, up, args.activation);
+  store_chunk(args.dst + row + column, x);
+}
+
+// Operand is a buffer of either type.
+struct Operand {
+  void* rows;
+  int stride, is_float;
+
+  DEVICE Offset at(int column) const { return (Offset)blockIdx.x * stride + column; }
+
+  DEVICE void load(float (&x)[CHUNK], int column) const {
+    if (is_float) return load_chunk(x, (const float*)rows + at(column));
+    load_chunk(x, (const Element*)rows + at(column));
+  }
+
+  DEVICE void store(int column, const float (&x)[CHUNK]) const {
+    if (is_float) return store_chunk((float*)rows + at(column), x);
+    store_chunk((Element*)rows + at(column), x);
+  }
+};
+
+// These are the values of ElementOp in args.go. 0 copies.
+constexpr int SUM = 1, SCALE = 2, ACTIVATE = 3, MODULATE = 4, MODULATE_ROW = 5, CAP = 6;
+
+struct ElementArgs {
+  Operand dst, a, b;  // b may have no rows
+  const float* factor;
+  int op, activation;
+  float limit;
+};
+
+DEVICE float map_element(const ElementArgs& args, float a, float b) {
+  switch (args.op) {
+    case SUM: return a + b;
+    case SCALE: return a * *args.factor;
+    case ACTIVATE: return activate(a, args.activation);
+    case MODULATE:
+    case MODULATE_ROW: return a * activate(b, args.activation);
+    case CAP: return args.limit * tanhf(a / args.limit);
+  }
+  return a;
+}
+
+// Its grid is that of gate.
+KERNEL(map_elements, THREADS, ElementArgs) {
+  const int column = (blockIdx.y * THREADS + threadIdx.x) * CHUNK;
+  if (column >= args.dst.stride) return;
+  const bool one_gate = args.op == MODULATE_ROW;
+  float a[CHUNK], b[CHUNK] = {};
+  args.a.load(a, column);
+  if (args.b.rows) args.b.load(b, one_gate ? 0 : column);
+#pragma unroll
+  for (int i = 0; i < CHUNK; i++) a[i] = map_element(args, a[i], one_gate ? b[0] : b[i]);
+  args.dst.store(column, a);
 }
 
 struct SelectArgs {

@@ -6,8 +6,6 @@ DEVICE int first_visible(const Cache& cache, int position) {
   return cache.window ? max(0, position - cache.window + 1) : 0;
 }
 
-DEVICE int qkv_heads(const Cache& cache) { return cache.heads + 2 * cache.kv_heads.value; }
-
 // Queries are the rows of a thread block: a group's heads for each of some adjacent tokens, or
 // a part of a larger group for one token.
 struct Queries {
@@ -39,9 +37,10 @@ struct Shape {
   static constexpr int ROWS = ROW_WARPS * FRAGMENTS * 16;
   static constexpr int OUT_DIM = COLUMN_WARPS * COLUMNS;  // if that is less than a head, grid z has the rest
   static constexpr int QK_PITCH = HEAD_DIM + CHUNK, V_PITCH = OUT_DIM + CHUNK;
-  // A lane has OPERANDS of the queries, and keeps KEPT of them in registers: all, unless it also has 128 sums.
+  // A lane has OPERANDS of the queries, and keeps KEPT of them in registers: at most 24, and fewer beside 128 sums.
   static constexpr int OPERANDS = FRAGMENTS * HEAD_DIM / 16;
-  static constexpr int KEPT = FRAGMENTS * COLUMNS < 256 ? OPERANDS : OPERANDS / FRAGMENTS - 1;
+  static constexpr int ROOM = FRAGMENTS * COLUMNS < 256 ? 24 : 16 / FRAGMENTS - 1;
+  static constexpr int KEPT = OPERANDS < ROOM ? OPERANDS : ROOM;
 
   typedef Softmax<COLUMNS> Result[FRAGMENTS];
 
@@ -69,7 +68,9 @@ DEVICE int copy_column() { return threadIdx.x % 8 * CHUNK; }
 template <int COLUMNS>
 DEVICE void copy_lines(Element* to, const Element* from) {
 #pragma unroll
-  for (int column = 0; column < COLUMNS; column += LINE) copy_async(to + column, from + column, true);
+  for (int column = 0; column < COLUMNS; column += LINE) {
+    if (column + LINE <= COLUMNS || column + copy_column() < COLUMNS) copy_async(to + column, from + column, true);
+  }
 }
 
 // Operands are a warp's queries, as the A operands of their products with K.
@@ -82,7 +83,7 @@ struct Operands {
 #pragma unroll
     for (int first = 0; first < S::ROWS; first += S::THREADS / 8) {
       const int row = first + copy_row();  // spare rows repeat the last
-      const Offset source = q.index(cache, min(row, q.rows - 1), q.token, qkv_heads(cache));
+      const Offset source = q.index(cache, min(row, q.rows - 1), q.token, cache.qkv_heads);
       copy_lines<HEAD_DIM>(tile + row * S::QK_PITCH + copy_column(), qkv + source * HEAD_DIM + copy_column());
     }
     commit_copies();
@@ -115,6 +116,7 @@ struct FP8Tile {
 
   static DEVICE int row(int first) { return first + threadIdx.x / ROW_THREADS; }
   static DEVICE int column() { return threadIdx.x % ROW_THREADS * PIECE; }
+  static DEVICE bool has_piece(int i) { return i + ROW_THREADS * PIECE <= COLUMNS || i + column() < COLUMNS; }
   static DEVICE Element* place(Element* tile, int first) { return tile + row(first) * (COLUMNS + CHUNK) + column(); }
 
   static DEVICE void copy(Element* tile, const Cache& cache, int first_column, int lane_source) {
@@ -124,7 +126,9 @@ struct FP8Tile {
       Element* to = place(tile, first);
       copy_async(to + CHUNK, source.scales + (source.scale & ~15), true);
 #pragma unroll
-      for (int i = 0; i < COLUMNS; i += ROW_THREADS * PIECE) copy_async(to + i, source.elements + first_column + column() + i, true);
+      for (int i = 0; i < COLUMNS; i += ROW_THREADS * PIECE) {
+        if (has_piece(i)) copy_async(to + i, source.elements + first_column + column() + i, true);
+      }
     }
   }
 
@@ -137,6 +141,7 @@ struct FP8Tile {
       const unsigned factor = factor_of(((const Byte*)(own + CHUNK))[scale % 16]);
 #pragma unroll
       for (int i = 0; i < COLUMNS; i += ROW_THREADS * PIECE) {
+        if (!has_piece(i)) continue;
         Chunk* piece = (Chunk*)(own + i);
         const Chunk bytes = piece[0];
         piece[0] = widen_fp8(bytes.pair[0], bytes.pair[1], factor);
