@@ -1,7 +1,7 @@
 # The CPU backend: generated kernels, their arm64 tests, and the engine benchmark.
 
 CI_TARGETS += test-avx2 test-arm64
-BENCH_TARGETS += bench-cpu bench-cpu-packed
+BENCH_TARGETS += bench-cpu bench-cpu-packed bench-cpu-families
 GENERATE_TARGETS += generate-kernels
 
 # The source tree of llama.cpp, and its programs compiled for this machine.
@@ -15,7 +15,7 @@ GGUF_DIR ?= bin/gguf/$(notdir $(CPU_BENCH_MODEL))
 CPU_BENCH_FLAGS ?=
 QEMU_ARM64 ?= qemu-aarch64
 
-.PHONY: generate-kernels test-avx2 test-arm64 bench-cpu bench-cpu-packed
+.PHONY: generate-kernels test-avx2 test-arm64 bench-cpu bench-cpu-packed bench-cpu-families
 
 KERNELS := ../../internal/backend/cpu/kernel
 
@@ -46,3 +46,27 @@ bench-cpu-packed: PACKED_GGUF_DIR ?= bin/gguf/llama-3.2-1b
 bench-cpu-packed: ## Measure FP8, INT4, two ranks and FP8 KV beside 16-bit weights and llama.cpp (needs 10 GB of memory)
 	$(PACKED_BENCH) --llama-bin '$(LLAMA_BIN)' --gguf $(PACKED_GGUF_DIR)
 	if grep -qs avx512 /proc/cpuinfo; then GODEBUG=cpu.avx512f=off $(PACKED_BENCH); fi
+
+# Each shape is a folder of tools/cpubench. Its random weights and their GGUF files share a folder here.
+SHAPES := hybrid mixture
+SHAPE_DIR ?= bin/shapes
+
+$(SHAPE_DIR)/%/model.safetensors: tools/cpubench/%/config.json | build
+	python3 -B tools/checkpoints/shape.py $(<D) "$$(bin/baton pull $(CPU_BENCH_MODEL))" $(@D)
+
+define shape_gguf
+$(SHAPE_DIR)/$1/%.gguf: $(SHAPE_DIR)/$1/model.safetensors
+	python3 $(LLAMA_CPP)/convert_hf_to_gguf.py $$(@D) $2 --outtype $$* --outfile $$@.partial
+	mv $$@.partial $$@
+endef
+$(eval $(call shape_gguf,hybrid,--no-mtp))
+$(eval $(call shape_gguf,mixture))
+
+SHAPE_FILES = $(foreach file,model.safetensors $(if $(LLAMA_BIN),bf16.gguf f16.gguf),$(SHAPES:%=$(SHAPE_DIR)/%/$(file)))
+
+bench-cpu-families: $(SHAPE_FILES) ## Measure a hybrid and a mixture of about 1B parameters beside llama.cpp (needs 13 GB of disk)
+	for shape in $(SHAPES); do \
+		echo "$$shape:"; \
+		go run ./tools/cpubench --model $(SHAPE_DIR)/$$shape --gguf $(SHAPE_DIR)/$$shape --llama-bin '$(LLAMA_BIN)' \
+			--only '^(Prefill of 1,024 tokens|Decode, one stream)$$' $(CPU_BENCH_FLAGS); \
+	done

@@ -65,6 +65,15 @@ func (e *engine) load(positions int) error {
 	if err := m.Attach(e.pools...); err != nil {
 		return err
 	}
+	if layout := e.checkpoint.StateLayout(); layout.Layers > 0 {
+		pool, err := e.device.NewStatePool(layout, 1)
+		if err != nil {
+			return err
+		}
+		if err := m.AttachState(pool); err != nil {
+			return err
+		}
+	}
 	m.Forward(&census{engine: e})
 	if err := e.device.Prepare(limits, m.Forward); err != nil {
 		return err
@@ -129,9 +138,10 @@ func (e *engine) measure(ctx context.Context, w workload) (float64, error) {
 func (e *engine) advance(from, to int) error {
 	for ; from < to; from += chunk {
 		n := min(chunk, to-from)
+		state := backend.State{Base: backend.BlockStart(max(0, from-1))}
 		batch := &backend.Batch{
 			Tokens:    randomTokens(n, e.checkpoint.Vocab),
-			Sequences: []backend.Sequence{{Start: from, Len: n, Pages: e.pages}},
+			Sequences: []backend.Sequence{{Start: from, Len: n, Pages: e.pages, State: state}},
 		}
 		if from+n == to {
 			batch.LogitRows = []int32{int32(n - 1)}
@@ -144,42 +154,3 @@ func (e *engine) advance(from, to int) error {
 	}
 	return nil
 }
-
-// census counts the arithmetic of a forward pass in place of doing it.
-type census struct {
-	engine   *engine
-	selected bool
-}
-
-func (c *census) MatMul(_, _ backend.Buffer, w backend.Matrix, _ backend.Vector) {
-	out, in := w.Shape()
-	if c.selected {
-		c.engine.headWeights += out * in
-	} else {
-		c.engine.layerWeights += out * in
-	}
-}
-
-func (c *census) Mix(_, _ backend.Buffer, layer *backend.Mixture) {
-	_, out, in := layer.Down.Shape()
-	c.engine.layerWeights += 3 * layer.TopK * out * in
-}
-
-func (c *census) Attend(dst, _ backend.Buffer, _ *backend.Attention) {
-	c.engine.queryWidth += dst.Cols()
-}
-
-func (c *census) Select(_, _ backend.Buffer)                   { c.selected = true }
-func (*census) Embed(backend.Buffer, backend.Matrix, float32)  {}
-func (*census) AddNorm(_, _, _ backend.Buffer, _ backend.Norm) {}
-func (*census) Normalize(backend.Buffer, backend.Norm)         {}
-func (*census) RopeStore(backend.Buffer, *backend.Attention)   {}
-func (*census) Gate(_, _ backend.Buffer, _ backend.Activation) {}
-func (*census) Emit(backend.Buffer)                            {}
-
-func (*census) Recur(_, _, _ backend.Buffer, _ *backend.Recurrence) {}
-func (*census) Sum(_, _, _ backend.Buffer)                          {}
-func (*census) Scale(backend.Buffer, backend.Vector)                {}
-func (*census) Activate(backend.Buffer, backend.Activation)         {}
-func (*census) Modulate(_, _ backend.Buffer, _ backend.Activation)  {}
-func (*census) Cap(backend.Buffer, float32)                         {}
