@@ -15,22 +15,26 @@ const (
 	finalNorm = "model.norm.weight"
 )
 
+// stackExperts moves the parts of 4 experts into one tensor.
+func stackExperts(f *folder, prefix, fused string, parts ...string) {
+	const experts = 4
+	var all safetensors.Tensor
+	for expert := range experts {
+		for _, part := range parts {
+			name := fmt.Sprintf("%s%d.%s.weight", prefix, expert, part)
+			t := f.tensors[name]
+			all.DType, all.Shape, all.Data = t.DType, []int{experts, len(parts) * t.Shape[0], t.Shape[1]}, append(all.Data, t.Data...)
+			delete(f.tensors, name)
+		}
+	}
+	f.tensors[prefix+fused] = all
+}
+
 func fuseExperts(f *folder) {
 	for _, layer := range []int{0, 2} {
 		prefix := fmt.Sprintf("model.layers.%d.mlp.experts.", layer)
-		fuse := func(fused string, shape []int, parts ...string) {
-			tensor := safetensors.Tensor{DType: "BF16", Shape: shape}
-			for expert := range shape[0] {
-				for _, part := range parts {
-					name := fmt.Sprintf("%s%d.%s.weight", prefix, expert, part)
-					tensor.Data = append(tensor.Data, f.tensors[name].Data...)
-					delete(f.tensors, name)
-				}
-			}
-			f.tensors[prefix+fused] = tensor
-		}
-		fuse("gate_up_proj", []int{4, 64, 64}, "gate_proj", "up_proj")
-		fuse("down_proj", []int{4, 64, 32}, "down_proj")
+		stackExperts(f, prefix, "gate_up_proj", "gate_proj", "up_proj")
+		stackExperts(f, prefix, "down_proj", "down_proj")
 	}
 }
 
