@@ -84,7 +84,7 @@ func (c *config) build(fetch fetcher) (*Model, plan) {
 	m.stages = slices.Concat(b.prologue, m.stages)
 	m.norm = c.finalNorm.load(b)
 
-	m.residual, m.normed, m.delta = b.residual(), b.buffer("normed", c.hidden), b.buffer("delta", c.hidden)
+	m.residual, m.normed, m.delta = b.residual(), b.normed(), b.buffer("delta", c.hidden)
 	m.selected, m.logits = b.bufferOf(backend.Selected, "selected", c.hidden), b.bufferOf(backend.Scores, "logits", c.vocab)
 
 	slices.SortStableFunc(b.groups, func(a, b *layerGroup) int { return cmp.Compare(a.window, b.window) })
@@ -132,6 +132,9 @@ func (b *builder) buffer(role string, cols int) backend.Buffer {
 func (b *builder) residual() backend.Buffer {
 	return b.bufferOf(backend.Residual, "residual", b.hidden)
 }
+
+// normed is the input of a layer's parts.
+func (b *builder) normed() backend.Buffer { return b.buffer("normed", b.hidden) }
 
 func (b *builder) bufferOf(kind backend.BufferKind, role string, cols int) backend.Buffer {
 	key := bufferRole{role, kind, cols}

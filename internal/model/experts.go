@@ -47,6 +47,20 @@ func (c *config) experts(prefix string, r routing, intermediate int, activation 
 	}
 }
 
+// parseSigmoidExperts reads the router that GLM and Nemotron have from DeepSeek.
+func (c *config) parseSigmoidExperts(k keys, prefix string, each mlp) experts {
+	r := parseRouting(k, "n_routed_experts", "num_local_experts")
+	r.scoring, r.renormalize = backend.SigmoidScoring, k.flag("norm_topk_prob")
+	r.factor = float32(k.positive("routed_scaling_factor"))
+	if k.count("topk_group") != k.count("n_group") {
+		k.refuse("topk_group", "routing to only some groups of experts is not supported; want n_group, which is %d", k.count("n_group"))
+	}
+	return experts{
+		routing: r, router: stacked(project(prefix+"gate", r.count, c.hidden)), choiceBias: prefix + "gate.e_score_correction_bias",
+		prefix: prefix + "experts.", each: each,
+	}
+}
+
 // of returns l as one expert has it.
 func (e experts) of(expert int, l linear) linear {
 	l.parts = slices.Clone(l.parts)

@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"testing"
 
-	cpubackend "github.com/baton-serving/baton/internal/backend/cpu"
+	cpudevice "github.com/baton-serving/baton/internal/backend/cpu"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 )
@@ -26,8 +26,7 @@ func TestFamiliesKeepTheirBitsUnderChunkingAndRanks(t *testing.T) {
 					t.Errorf("chunks of %d tokens change the bits", chunk)
 				}
 			}
-			ranks := must(cpubackend.New(cpubackend.Options{Ranks: 2, Threads: 2}))
-			defer ranks.Close()
+			ranks := cpuWith(t, cpudevice.Options{Ranks: 2, Threads: 2})
 			if !reflect.DeepEqual(modeltest.Score(t, ranks, c, tokens, 50), want) {
 				t.Error("two ranks change the bits")
 			}

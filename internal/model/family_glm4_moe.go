@@ -36,15 +36,8 @@ func parseGLM4MoE(k keys, c *config) {
 }
 
 func (c *config) parseGLMExperts(k keys, prefix string, activation backend.Activation) part {
-	r := parseRouting(k, "n_routed_experts", "num_local_experts")
-	r.scoring, r.renormalize = backend.SigmoidScoring, k.flag("norm_topk_prob")
-	r.factor = float32(k.positive("routed_scaling_factor"))
-	if k.count("topk_group") != k.count("n_group") {
-		k.refuse("topk_group", "routing to only some groups of experts is not supported; want n_group, which is %d", k.count("n_group"))
-	}
 	intermediate := parseExpertIntermediate(k)
-	routed := c.experts(prefix, r, intermediate, activation)
-	routed.choiceBias = prefix + "gate.e_score_correction_bias"
+	routed := c.parseSigmoidExperts(k, prefix, c.mlp("", intermediate, activation))
 
 	shared := k.between("n_shared_experts", 0, maxExperts)
 	if shared == 0 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend"
 	cpudevice "github.com/baton-serving/baton/internal/backend/cpu"
+	"github.com/baton-serving/baton/internal/hf/pyjson"
 	"github.com/baton-serving/baton/internal/hf/safetensors"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
@@ -33,7 +34,7 @@ func must[T any](value T, err error) T {
 }
 
 func object(text string) (values map[string]any) {
-	if err := json.Unmarshal([]byte(text), &values); err != nil {
+	if err := pyjson.Unmarshal([]byte(text), &values); err != nil {
 		panic(err)
 	}
 	return values

@@ -18,7 +18,6 @@ func TestSchemesThatCannotBeRunAreRefusedByName(t *testing.T) {
 		`"quant_method": "bitsandbytes"`: `quant_method is "bitsandbytes": Baton cannot run`,
 		`"load_in_4bit": true`:           `quant_method is "bitsandbytes"`,
 		`"quant_method": "gguf"`:         `quant_method is "gguf"`,
-		`"quant_method": "mxfp4"`:        `quant_method is "mxfp4": Baton cannot run gpt-oss's layout`,
 		`"bits": 4`:                      "quant_method is missing",
 
 		`"quant_method": "fp8", "fmt": "e5m2"`:              `fmt is "e5m2"`,

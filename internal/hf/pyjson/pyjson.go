@@ -3,7 +3,7 @@
 //
 // A number that is not finite becomes the object that transformers 5 saves for it, such as
 // {"__float__":"NaN"}. That is harmless under a key that nobody reads, and is no number to
-// whoever reads it.
+// whoever reads it without [Float].
 package pyjson
 
 import (
@@ -60,6 +60,15 @@ func Describe(err error, text []byte) error {
 func Show(value any) string {
 	text, _ := json.Marshal(value) // it came from JSON
 	return string(tagged.ReplaceAll(text, []byte("$1")))
+}
+
+// Float is the number, finite or not, that Unmarshal gave as value. It is NaN for anything else.
+func Float(value any) float64 {
+	number, err := strconv.ParseFloat(Show(value), 64)
+	if err != nil {
+		return math.NaN()
+	}
+	return number
 }
 
 func isNonFinite(word []byte) bool {

@@ -29,7 +29,9 @@ func Families() []string {
 		"gemma4", "gemma4-moe", "glm4-moe", "granite", "minimax-m2", "mistral3", "mixtral",
 		"phi3", "phi4-mini", "qwen2.5-vl", "qwen3-vl", "qwen3-vl-moe",
 
+		"gpt-oss", "gpt-oss-mxfp4",
 		// recurrent layers
+		"qwen3-next", "qwen3.5", "qwen3.5-moe", "nemotron-h", "nemotron-h-moe",
 	}
 }
 

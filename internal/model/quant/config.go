@@ -129,9 +129,9 @@ func parseMethod(text []byte, defaultMethod string) (*Config, error) {
 	case "auto-round", "auto_round", "intel/auto-round":
 		return parseAutoRound(text)
 	case "":
-		return nil, errors.New("quant_method is missing: want fp8, compressed-tensors, modelopt, gptq, awq or auto-round")
+		return nil, errors.New("quant_method is missing: want fp8, compressed-tensors, modelopt, gptq, awq, auto-round or mxfp4")
 	case "mxfp4":
-		return nil, unsupported("quant_method", method, "gpt-oss's layout of MXFP4")
+		return parseMXFP4(text)
 	default:
 		return nil, unsupported("quant_method", method, "this method")
 	}

@@ -19,7 +19,7 @@ const (
 // PlainName strips the prefixes that say which class of transformers saved a tensor or a layer.
 // This package takes layers by such names.
 func PlainName(stored string) string {
-	for _, prefix := range []string{"model.", "language_model.", "model."} {
+	for _, prefix := range []string{"backbone.", "model.", "language_model.", "model."} {
 		stored = strings.TrimPrefix(stored, prefix)
 	}
 	return stored
@@ -30,7 +30,7 @@ func spellings(layer string) []string {
 	if layer == headLayer {
 		return []string{layer, "language_model." + layer}
 	}
-	return []string{"model." + layer, "language_model.model." + layer, "model.language_model." + layer}
+	return []string{"model." + layer, "language_model.model." + layer, "model.language_model." + layer, "backbone." + layer}
 }
 
 // A matcher picks layers. A nil one picks none.
