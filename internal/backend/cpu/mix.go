@@ -10,7 +10,7 @@ import (
 
 // mixTokens is how many tokens go through the experts together. It bounds the
 // working memory, which has a row for each choice of each token.
-const mixTokens = 256
+const mixTokens = 512
 
 // mixer sorts the tokens' choices by expert, so that each expert is read once for
 // all of its tokens. As a job, it sums each token's weighted outputs.
@@ -23,6 +23,7 @@ type mixer struct {
 	top     []backend.TokenLogprob
 	biased  []float32 // a token's sigmoid weights, with the bias for choosing
 
+	scatter      scatterJob
 	dst, outputs grid
 }
 
@@ -74,9 +75,8 @@ func (p *pass) mixRows(dst, src, routed grid, layer *backend.Mixture) {
 	p.multiply(scores, routed, router, floats(layer.RouterBias))
 	m.kernels, m.topK, m.dst, m.outputs = p.kernels, layer.TopK, dst, sorted
 	m.route(scores, layer)
-	for i, c := range m.choices {
-		copy(sorted.row(c.row), src.row(i/m.topK))
-	}
+	m.scatter = scatterJob{sorted, src, m.choices}
+	p.team.runRows(&m.scatter, src.rows, src.cols*m.topK)
 	p.multiplyExperts(gateUp, sorted, layer.GateUp.(experts), floats(layer.GateUpBias))
 	p.applyGate(gated, gateUp, gating{layer.Activation, layer.Clamp})
 	p.multiplyExperts(sorted, gated, layer.Down.(experts), floats(layer.DownBias))
@@ -152,5 +152,18 @@ func (m *mixer) run(_ *scratch, from, to int) {
 		for _, c := range m.choices[token*m.topK:][:m.topK] {
 			m.kernels.Combine(sum, m.outputs.row(c.row), 1, c.weight)
 		}
+	}
+}
+
+// scatterJob copies each token to the rows of its choices.
+type scatterJob struct {
+	sorted, src grid
+	choices     []choice
+}
+
+func (j *scatterJob) run(_ *scratch, from, to int) {
+	topK := len(j.choices) / j.src.rows
+	for i := from * topK; i < to*topK; i++ {
+		copy(j.sorted.row(j.choices[i].row), j.src.row(i/topK))
 	}
 }
