@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/baton-serving/baton/internal/backend"
@@ -33,39 +32,9 @@ type builder struct {
 	recurrences []*backend.Recurrence
 }
 
-// plan is what a model needs apart from its weights.
-type plan struct {
-	// groups has the full-attention layers, if there are any, first.
-	groups   []*layerGroup
-	state    backend.StateLayout
-	buffers  []bufferRole
-	splits   []splitRows
-	mixtures []experts
-	// biasedKeys reports a layer that adds a bias to its keys, and does not normalize them afterwards.
-	biasedKeys bool
-}
-
-// layerGroup is the attention layers that share a KV pool.
-type layerGroup struct {
-	heads
-	group
-	layers int
-}
-
 type placedAttention struct {
 	*backend.Attention
 	group *layerGroup
-}
-
-type bufferRole struct {
-	role string
-	kind backend.BufferKind
-	cols int
-}
-
-type splitRows struct {
-	split backend.Split
-	rows  int
 }
 
 // build takes the two largest tensors first: a tensor is briefly in memory twice,
@@ -170,66 +139,3 @@ func (b *builder) addRecurrence(layout backend.StateLayout, layer *backend.Recur
 	b.state = layout
 	b.state.Layers = len(b.recurrences)
 }
-
-func (p plan) kvLayouts(pageSize int, kv backend.KVType) []backend.KVLayout {
-	var layouts []backend.KVLayout
-	for _, g := range p.groups {
-		layouts = append(layouts, backend.KVLayout{
-			Layers: g.layers, KVHeads: g.kv, HeadDim: g.dim, PageSize: pageSize, Window: g.window, Type: kv,
-		})
-	}
-	return layouts
-}
-
-func (p plan) bufferShapes(limits backend.Limits) []backend.BufferShape {
-	var shapes []backend.BufferShape
-	for _, b := range p.buffers {
-		shapes = append(shapes, backend.BufferShape{Kind: b.kind, Rows: bufferRows(b.kind, limits), Cols: b.cols})
-	}
-	return shapes
-}
-
-func bufferRows(kind backend.BufferKind, limits backend.Limits) int {
-	if kind == backend.Selected || kind == backend.Scores {
-		return limits.LogitRows
-	}
-	return limits.Tokens
-}
-
-// ropeValues is the size of the RoPE tables.
-func (p plan) ropeValues(context int) (values int64) {
-	for _, g := range p.groups {
-		values += int64(g.rope.tableRows(context) * g.rope.dim)
-	}
-	return values
-}
-
-func (m *Model) loadRope(positions int) error {
-	tables := map[string]backend.Vector{}
-	for _, attention := range m.attentions {
-		r := m.config.plan.groups[attention.Group].rope
-		if r.dim == 0 {
-			continue
-		}
-		key := fmt.Sprint(r.String(), r.dim)
-		if tables[key] == nil {
-			table, err := m.device.LoadVector(r.table(positions))
-			if err != nil {
-				return fmt.Errorf("load the RoPE table for %d positions: %w", positions, err)
-			}
-			tables[key] = table
-		}
-		attention.Rope = tables[key]
-	}
-	return nil
-}
-
-// noWeights is the fetcher that a plan is made with.
-type noWeights struct{}
-
-func (noWeights) table(weight) backend.Matrix                         { return nil }
-func (noWeights) matrix(backend.Split, stack) backend.Matrix          { return nil }
-func (noWeights) experts(int, func(int) stack) backend.ExpertMatrices { return nil }
-func (noWeights) vector(derivation, ...weight) backend.Vector         { return nil }
-func (noWeights) constant([]float32) backend.Vector                   { return nil }
-func (noWeights) buffer(backend.BufferKind, int) backend.Buffer       { return nil }

@@ -208,3 +208,23 @@ func (c *Checkpoint) loadWeights(device backend.Device, limits backend.Limits) (
 	m.Fingerprint = c.config.fingerprint(source.digest())
 	return m, nil
 }
+
+func (m *Model) loadRope(positions int) error {
+	tables := map[string]backend.Vector{}
+	for _, attention := range m.attentions {
+		r := m.config.plan.groups[attention.Group].rope
+		if r.dim == 0 {
+			continue
+		}
+		key := fmt.Sprint(r.String(), r.dim)
+		if tables[key] == nil {
+			table, err := m.device.LoadVector(r.table(positions))
+			if err != nil {
+				return fmt.Errorf("load the RoPE table for %d positions: %w", positions, err)
+			}
+			tables[key] = table
+		}
+		attention.Rope = tables[key]
+	}
+	return nil
+}

@@ -42,7 +42,7 @@ func qwen3VLMoE() family {
 			"decoder_sparse_step": 1, "num_experts_per_tok": 4, "norm_topk_prob": true,
 		},
 		parse: func(k keys, c *config) {
-			k.only("norm_topk_prob", true, "a router that does not renormalize, which transformers' for this model always does,")
+			k.only("norm_topk_prob", true, "in this model, a router that does not renormalize")
 			parseQwen3MoE(qwen3VLText(k), c)
 		},
 	}.multimodal("qwen3_vl_moe", "Qwen3VLMoeForConditionalGeneration", "visual.")
