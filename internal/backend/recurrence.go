@@ -70,7 +70,7 @@ func (l StateLayout) Channels() int { return 2*l.KeyDim + l.Values() }
 // HeadBytes is one key head's part of a slot in one layer. In an order that is the device's own, it has:
 //
 //   - S before the first token of a block, in float32
-//   - k, u and the decay since the block's start for each of its tokens, in float32
+//   - k, u and a decay for each of its tokens, in float32
 //   - the convolution's inputs for those tokens and for the ConvWidth-1 before, in 16 bits
 func (l StateLayout) HeadBytes() int {
 	state := l.KeyDim * l.Values()

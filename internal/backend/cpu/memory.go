@@ -96,5 +96,11 @@ func view[T float32 | uint16 | int16](memory []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(memory))), len(memory)/int(unsafe.Sizeof(element)))
 }
 
+// bytesOf undoes view.
+func bytesOf[T float32 | uint16](values []T) []byte {
+	var element T
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(element)))
+}
+
 func ceilDiv(n, unit int) int { return (n + unit - 1) / unit }
 func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }

@@ -44,7 +44,8 @@ type recurJob struct {
 	// shared has a keyBlock for each segment and key head.
 	shared  []float32
 	memory  workspace
-	written []int32 // the slots that the step writes
+	zeros   []float32 // the bias of a convolution that has none
+	written []int32   // the slots that the step writes
 }
 
 func (p *pass) Recur(dst, inputs, rates backend.Buffer, layer *backend.Recurrence) {
@@ -57,6 +58,9 @@ func (p *pass) Recur(dst, inputs, rates backend.Buffer, layer *backend.Recurrenc
 	}
 	if p.err = j.checkStates(p.batch.Sequences); p.err != nil {
 		return
+	}
+	if j.convBias == nil {
+		j.convBias = sized(&j.zeros, j.KeyHeads*j.Channels())
 	}
 	memory, err := j.memory.reserve(4 * roundSegments * j.KeyHeads * j.keyBlockSize())
 	if j.shared, p.err = view[float32](memory), err; err != nil {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cpu/kernel"
@@ -59,23 +60,12 @@ func (j *recurJob) convolve(dst []float32, history []uint16, s *segment, keyHead
 	for i := range s.tokens() {
 		k.Narrow(nth(history, j.ConvWidth-1+s.first+i, count), j.inputs.row(s.row + i)[column:])
 	}
-	dst = dst[:s.tokens()*count]
 	for i := range s.tokens() {
-		sums := nth(dst, i, count)
-		if j.convBias != nil {
-			copy(sums, j.convBias[channel:])
-		} else {
-			clear(sums)
-		}
-		for tap := range j.ConvWidth {
-			k.AddTap(sums, j.conv[tap*j.KeyHeads*channels+channel:], history[(s.first+i+tap)*count:])
-		}
+		k.Convolve(nth(dst, i, count), j.convBias[channel:], j.conv[channel:], j.KeyHeads*channels, history[(s.first+i)*count:], j.ConvWidth)
 	}
 	for i := range s.tokens() {
-		for rest := nth(dst, i, count); len(rest) > 0; {
-			piece := rest[:min(len(rest), pieceCols)]
+		for piece := range slices.Chunk(nth(dst, i, count), pieceCols) {
 			k.Gate(piece, piece, ones, 1, 0)
-			rest = rest[len(piece):]
 		}
 	}
 }
@@ -98,8 +88,13 @@ func (j *recurJob) scanKeys(index, head int) {
 	state := j.enter(s,
 		func(slot int32) headState { return j.pool.keyHead(j.layer.Layer, slot, head) },
 		func(state headState) { copy(keys.lastKeys, state.block) })
+	j.kernels.Prefetch(bytesOf(state.block))
+	if head+1 < j.KeyHeads && s.opens() {
+		j.prefetchHistory(j.pool.keyHead(j.layer.Layer, s.State.Slot, head+1).history, s, 2*dim)
+	}
 	j.convolve(keys.rows, state.history, s, head, 0, 2*dim)
 	for i := range s.tokens() {
+		j.prefetchRow(&j.inputs, s, i, head*j.groupCols(), 2*dim)
 		q, k := nth(keys.rows, 2*i, dim), nth(keys.rows, 2*i+1, dim)
 		if j.layer.Rule == backend.GatedDelta {
 			j.toLength(q, 1/math.Sqrt(float64(dim)))
@@ -147,11 +142,20 @@ func (j *recurJob) scanValues(own *scanScratch, index, head int) {
 		func(slot int32) headState { return j.pool.valueHead(j.layer.Layer, slot, head) },
 		func(state headState) { j.fold(own, &state, keys.lastKeys) })
 	firstChannel := 2*j.KeyDim + head%j.pool.sharing*dim
+	column := keyHead*j.groupCols() + firstChannel
+	gates := column + j.pool.sharing*dim
 	j.convolve(own.values, state.history, s, keyHead, firstChannel, dim)
 	j.probe(own.reads, s, &keys, kernel.Panelled(state.base, j.KeyDim, dim), dim)
 
+	if head+1 < j.ValueHeads && s.opens() {
+		j.prefetchValueHead(s, head+1)
+	}
+
 	decayRate := math.Exp(float64(floats(j.layer.LogDecay)[head]))
 	for i := range s.tokens() {
+		j.prefetchRow(&j.inputs, s, i, column, dim)
+		j.prefetchRow(&j.inputs, s, i, gates, dim)
+		j.prefetchRow(&j.dst, s, i, head*dim, dim)
 		t, rates, query := s.first+i, j.rates.row(s.row+i), i*j.probes()
 		v, u, out := nth(own.values, i, dim), nth(state.block, t, dim), nth(own.reads, query, dim)
 		step := j.stepSize(rates[head] + floats(j.layer.StepBias)[head])
@@ -167,7 +171,7 @@ func (j *recurJob) scanValues(own *scanScratch, index, head int) {
 		}
 		j.addEarlier(own, out, kept, 1, nth(keys.scores, query, scanBlock)[:t+1], state.block)
 	}
-	j.finish(own, s, head, keyHead*j.groupCols()+firstChannel+j.pool.sharing*dim)
+	j.finish(own, s, head, gates)
 }
 
 func (j *recurJob) stepSize(rate float32) float64 {

@@ -21,7 +21,8 @@ func (g *generator) avx2() {
 	g.vectors()
 	g.multiplyAdds()
 	g.accumulate("accumulateAsm")
-	g.addTap()
+	g.convolve()
+	g.prefetch()
 }
 
 // A full tile takes all sixteen registers: twelve sums, the two halves of a line

@@ -63,7 +63,7 @@ func (g *generator) accumulate(name string) {
 
 // linkLines adds the products of the rows of src with depth lines of weights to sums.
 func (g *generator) linkLines(sums [][2]reg.VecVirtual, line, panelBytes reg.Register) {
-	const ahead = layout.StreamAhead / 4
+	const ahead = 1 << 10 // bytes
 	src := newStrided(base("src"), byteStride("srcStride", 2), len(sums))
 	depth, stride := integer("depth"), byteStride("weightStride", 2)
 	for _, n := range []int{4, 1} {
@@ -87,13 +87,40 @@ func (g *generator) linkLines(sums [][2]reg.VecVirtual, line, panelBytes reg.Reg
 	}
 }
 
-func (g *generator) addTap() {
-	TEXT("addTapAsm", NOSPLIT, "func(sums, weight []float32, halves []uint16)")
-	g.each(together, []string{"sums", "weight", "halves"}, func(_ int, v []Mem) {
-		sum, x := g.load(v[0]), g.vector()
-		VCVTPH2PS(v[2], x)
-		VFMADD231PS(v[1], x, sum)
-		VMOVUPS(sum, v[0])
+func (g *generator) convolve() {
+	TEXT("convolveAsm", NOSPLIT, "func(dst, bias, weights []float32, weightStride int, halves []uint16, taps int)")
+	weightStride, rowStride := byteStride("weightStride", 2), length("dst")
+	ADDQ(rowStride, rowStride)
+	g.eachGroup(together, []string{"dst", "bias", "weights", "halves"}, func(group [][]Mem) {
+		var sums []reg.VecVirtual
+		for _, v := range group {
+			sums = append(sums, g.load(v[1]))
+		}
+		weights, row := GP64(), GP64()
+		LEAQ(group[0][2], weights)
+		LEAQ(group[0][3], row)
+		g.countDown(integer("taps"), 1, func() {
+			for i, sum := range sums {
+				x := g.vector()
+				VCVTPH2PS(at(row, i*g.vectorBytes/2), x)
+				VFMADD231PS(at(weights, i*g.vectorBytes), x, sum)
+			}
+			ADDQ(weightStride, weights)
+			ADDQ(rowStride, row)
+		})
+		for i, v := range group {
+			VMOVUPS(sums[i], v[0])
+		}
 	})
 	leave()
+}
+
+func (g *generator) prefetch() {
+	TEXT("prefetchAsm", NOSPLIT, "func(x []byte)")
+	line := base("x")
+	g.countDown(length("x"), cacheLine, func() {
+		PREFETCHT1(at(line, 0))
+		ADDQ(U8(cacheLine), line)
+	})
+	RET()
 }

@@ -42,7 +42,8 @@ func main() {
 	g.exponentials()
 	g.conversions()
 	g.accumulate()
-	g.addTap()
+	g.convolve()
+	g.prefetch()
 	if err := os.WriteFile(*out, g.text.Bytes(), 0o644); err != nil {
 		log.Fatal(err)
 	}

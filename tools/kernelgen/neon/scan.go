@@ -35,14 +35,37 @@ func (g *generator) accumulate() {
 	})
 }
 
-func (g *generator) addTap() {
-	g.function("addTap", "sums[] weight[] halves[]")
-	halves := g.base("halves")
-	g.each([]string{"sums", "weight"}, 1, func(vector) {
-		const sum, weight, x = 0, 1, 2
-		g.emit("FMOVD.P %d(%s), F%d", vectorBytes/2, halves, x)
-		g.do(fcvtl, x, x)
-		g.do(fmla, sum, weight, x)
+func (g *generator) convolve() {
+	g.function("convolve", "dst[] bias[] weights[] weightStride halves[] taps")
+	weights, weightStride, halves, rowStride := g.base("weights"), g.byteStride("weightStride", 2), g.base("halves"), g.length("dst")
+	g.emit("LSL $1, %s", rowStride)
+	g.each([]string{"dst", "bias"}, 1, func(vector) {
+		const sum, bias, weight, x = 0, 1, 2, 3
+		g.move(sum, bias)
+		g.scope(func() {
+			tap, row := g.value("%s", weights), g.value("%s", halves)
+			g.countDown(g.integer("taps"), 1, func() {
+				g.load(weight, tap, 0)
+				g.emit("FMOVD (%s), F%d", row, x)
+				g.do(fcvtl, x, x)
+				g.do(fmla, sum, weight, x)
+				g.emit("ADD %s, %s", weightStride, tap)
+				g.emit("ADD %s, %s", rowStride, row)
+			})
+		})
+		g.emit("ADD $%d, %s", vectorBytes, weights)
+		g.emit("ADD $%d, %s", vectorBytes/2, halves)
+	})
+	g.emit("RET")
+}
+
+func (g *generator) prefetch() {
+	const cacheLine = 64
+	g.function("prefetch", "x[]")
+	line := g.base("x")
+	g.countDown(g.length("x"), cacheLine, func() {
+		g.emit("PRFM (%s), PLDL2KEEP", line)
+		g.emit("ADD $%d, %s", cacheLine, line)
 	})
 	g.emit("RET")
 }

@@ -128,8 +128,11 @@ type Vectors struct {
 	Rotate func(x, y, cos, sin []float32)
 	// Narrow converts to F16, saturating at the largest finite value.
 	Narrow func(dst []uint16, x []float32)
-	// AddTap adds weight × x to sums, where x is F16. It is one tap of a convolution.
-	AddTap func(sums, weight []float32, x []uint16)
+	// Convolve sets dst to bias plus the products of taps rows of weights with as many rows of x, which is F16.
+	// The rows of x are as long as dst.
+	Convolve func(dst, bias, weights []float32, weightStride int, x []uint16, taps int)
+	// Prefetch asks for x to be brought into the cache, and does not wait for it.
+	Prefetch func(x []byte)
 	// Quantize rounds a×x to the nearest integer.
 	Quantize func(dst []int16, x []float32, a float32)
 }

@@ -235,6 +235,13 @@ func compareVectors(t *testing.T, best, reference *Set, tolerance float64) {
 			y[len(x)/2] = float32(math.Inf(-1))
 			return []float32{v.Exp(x, y, largest(y), 0.7)}
 		},
+		"Convolve": func(v *Set, x, y, z []float32) []float32 {
+			const taps = 3
+			halves := make([]uint16, taps*len(x))
+			narrowAll(halves, normals(newRand(), len(halves), 1))
+			v.Convolve(x, y, z, 2, halves, taps)
+			return nil
+		},
 		"Above": func(v *Set, x, y, _ []float32) []float32 {
 			sum, count := v.Above(x, append(slices.Clone(x), y[0])[0])
 			return []float32{sum, count}

@@ -10124,29 +10124,75 @@ store1:
 done171:
 	RET
 
-TEXT ·addTapAsm(SB), NOSPLIT, $0-72
-	MOVD halves_base+48(FP), R0
-	MOVD sums_base+0(FP), R1
-	MOVD weight_base+24(FP), R2
-	MOVD sums_len+8(FP), R3
-	SUBS $8, R3
+TEXT ·convolveAsm(SB), NOSPLIT, $0-112
+	MOVD weights_base+48(FP), R0
+	MOVD weightStride+72(FP), R1
+	LSL $2, R1
+	MOVD halves_base+80(FP), R2
+	MOVD dst_len+8(FP), R3
+	LSL $1, R3
+	MOVD dst_base+0(FP), R4
+	MOVD bias_base+24(FP), R5
+	MOVD dst_len+8(FP), R6
+	SUBS $8, R6
 	BLT done173
 loop173:
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVD.P 8(R0), F2
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
-	FMOVQ.P F0, 16(R1)
-	ADD $16, R2
-	FMOVQ 0(R1), F0
-	FMOVQ 0(R2), F1
-	FMOVD.P 8(R0), F2
-	WORD $0x0e217842 // fcvtl v2.4s, v2.4h
-	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
-	FMOVQ.P F0, 16(R1)
-	ADD $16, R2
-	SUBS $8, R3
+	FMOVQ 0(R5), F1
+	VMOV V1.B16, V0.B16
+	MOVD R0, R7
+	MOVD R2, R8
+	MOVD taps+104(FP), R9
+	SUBS $1, R9
+	BLT done174
+loop174:
+	FMOVQ 0(R7), F2
+	FMOVD (R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x4e23cc40 // fmla v0.4s, v2.4s, v3.4s
+	ADD R1, R7
+	ADD R3, R8
+	SUBS $1, R9
+	BGE loop174
+done174:
+	ADD $16, R0
+	ADD $8, R2
+	FMOVQ.P F0, 16(R4)
+	ADD $16, R5
+	FMOVQ 0(R5), F1
+	VMOV V1.B16, V0.B16
+	MOVD R0, R7
+	MOVD R2, R8
+	MOVD taps+104(FP), R9
+	SUBS $1, R9
+	BLT done175
+loop175:
+	FMOVQ 0(R7), F2
+	FMOVD (R8), F3
+	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	WORD $0x4e23cc40 // fmla v0.4s, v2.4s, v3.4s
+	ADD R1, R7
+	ADD R3, R8
+	SUBS $1, R9
+	BGE loop175
+done175:
+	ADD $16, R0
+	ADD $8, R2
+	FMOVQ.P F0, 16(R4)
+	ADD $16, R5
+	SUBS $8, R6
 	BGE loop173
 done173:
+	RET
+
+TEXT ·prefetchAsm(SB), NOSPLIT, $0-24
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R1
+	SUBS $64, R1
+	BLT done176
+loop176:
+	PRFM (R0), PLDL2KEEP
+	ADD $64, R0
+	SUBS $64, R1
+	BGE loop176
+done176:
 	RET

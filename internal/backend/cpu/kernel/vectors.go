@@ -7,7 +7,7 @@ func portableVectors() Vectors {
 		Combine: combine, Scale: scale, Weigh: weigh,
 		SumSquares: sumSquares, Max: largest, MaxAbs: largestAbs,
 		Exp: exp, Above: above, Gate: gated, Sigmoid: sigmoid, Clamp: clamp, Rotate: rotate,
-		Narrow: narrowAll, AddTap: addTap, Quantize: quantize,
+		Narrow: narrowAll, Quantize: quantize, Convolve: convolve, Prefetch: func([]byte) {},
 	}
 }
 
@@ -109,9 +109,17 @@ func narrowAll(dst []uint16, x []float32) {
 	}
 }
 
-func addTap(sums, weight []float32, x []uint16) {
-	for i := range sums {
-		sums[i] += weight[i] * widen(x[i])
+func convolve(dst, bias, weights []float32, weightStride int, x []uint16, taps int) {
+	convolveFrom(0, dst, bias, weights, weightStride, x, taps)
+}
+
+func convolveFrom(first int, dst, bias, weights []float32, weightStride int, x []uint16, taps int) {
+	for i := first; i < len(dst); i++ {
+		sum := bias[i]
+		for tap := range taps {
+			sum += weights[tap*weightStride+i] * widen(x[tap*len(dst)+i])
+		}
+		dst[i] = sum
 	}
 }
 
