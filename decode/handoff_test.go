@@ -133,12 +133,12 @@ func (p pair) split(ctx context.Context, a *batonv1.Attempt) (fromPrefill, fromD
 }
 
 func TestSplitEqualsUnsplit(t *testing.T) {
-	for _, model := range []string{"llama", "mistral", "gemma3"} {
+	for _, model := range []string{"llama", "mistral", "gemma3", "qwen3.5", "phi3"} {
 		t.Run(model, func(t *testing.T) {
 			p := startPair(t, model)
 			var requests sync.WaitGroup
 			defer requests.Wait()
-			for _, length := range []int{1, 8, 9, 25, 131} {
+			for _, length := range []int{1, 8, 9, 25, 61, 131} {
 				requests.Go(func() {
 					salt := fmt.Sprint(length)
 					want := must(p.generate(t.Context(), attempt("local"+salt, "local"+salt, length, 6), ""))

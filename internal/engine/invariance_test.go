@@ -52,6 +52,8 @@ func randomSetup(random *rand.Rand, model string, pageSize int) setup {
 		windowTokens: []int{96, 160, 1024}[random.IntN(3)],
 		speculate:    random.IntN(5),
 		pipelined:    random.IntN(2) == 0,
+		slots:        []int{1, 3, 8, 40}[random.IntN(4)],
+		interval:     []int{16, 32, 0}[random.IntN(3)],
 	}
 }
 
@@ -100,12 +102,12 @@ func serveAll(t *testing.T, random *rand.Rand, p, d *Engine, attempts []*batonv1
 }
 
 func TestTheSameTokensHoweverTheyWereComputed(t *testing.T) {
-	trials := 12
+	trials := 9
 	if testing.Short() {
 		trials = 2
 	}
 	var total Stats
-	for seed, model := range []string{"llama", "qwen3", "qwen3-moe", "mistral", "gemma3"} {
+	for seed, model := range []string{"llama", "qwen3", "qwen3-moe", "mistral", "gemma3", "qwen3.5", "nemotron-h", "phi3"} {
 		random := rand.New(rand.NewPCG(uint64(seed), 2))
 		attempts := mixedAttempts(random)
 		reference := setup{model: model}.start(t)
@@ -139,6 +141,8 @@ func TestGenerationsThatOutgrowThePoolAreRetractedAndUnchanged(t *testing.T) {
 		{model: "llama", poolTokens: 256},
 		{model: "llama", poolTokens: 256, pipelined: true, speculate: 3, chunk: 7},
 		{model: "gemma3", poolTokens: 256, windowTokens: 256, pageSize: 4, pipelined: true},
+		{model: "qwen3.5", poolTokens: 256, interval: 32, pipelined: true, speculate: 3},
+		{model: "nemotron-h", poolTokens: 256, slots: 6, chunk: 7},
 	} {
 		reference, e := setup{model: s.model}.start(t), s.build(t)
 		var attempts []*batonv1.Attempt

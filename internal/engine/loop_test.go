@@ -8,7 +8,7 @@ import (
 
 func TestADecodeStepAllocatesNothing(t *testing.T) {
 	const window, windows = 20, 19 // a window has so many steps that it takes a new page
-	for _, s := range []setup{{}, {pipelined: true}, {model: "gemma3"}, {speculate: 2}} {
+	for _, s := range []setup{{}, {pipelined: true}, {model: "gemma3"}, {speculate: 2}, {model: "qwen3.5", pipelined: true}} {
 		// Buffers double now and then as the sequences grow, so the quietest window counts.
 		var memory runtime.MemStats
 		steps, fewest, measured := 0, uint64(math.MaxUint64), make(chan uint64, 1)

@@ -111,9 +111,9 @@ func (m *evenMask) Answer() ([][]uint32, bool, error) { return m.sets, true, nil
 
 func TestLateMasksAndOfflineNeighboursChangeNoToken(t *testing.T) {
 	var total Stats
-	for seed := range uint64(8) {
+	for seed := range uint64(9) {
 		random := rand.New(rand.NewPCG(seed, 3))
-		model := []string{"llama", "gemma3"}[seed%2]
+		model := []string{"llama", "gemma3", "qwen3.5"}[seed%3]
 		attempts, reference, e := mixedAttempts(random), setup{model: model}.start(t), randomSetup(random, model, 4).build(t)
 		var jobs []*Job
 		for _, attempt := range attempts {

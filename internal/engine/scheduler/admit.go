@@ -144,7 +144,11 @@ func (s *Scheduler) admit(b *Batch, c *class) {
 func (s *Scheduler) readmit(b *Batch, c *class) {
 	for len(c.retracted) > 0 {
 		q := c.retracted[0]
-		if !s.hasSlot(q) || !b.hasRoomForPrefill() || !s.canHaveState(q) || !s.canHavePages(q) || !s.displaceFor(q) {
+		if !s.canHaveState(q) {
+			s.block(q, NoState)
+			return
+		}
+		if !s.hasSlot(q) || !b.hasRoomForPrefill() || !s.canHavePages(q) || !s.displaceFor(q) {
 			return
 		}
 		c.retracted = slices.Delete(c.retracted, 0, 1)

@@ -87,6 +87,9 @@ func (w *world) changed(q *Sequence) {
 	if q.Role == Prefill || q.steps > 0 || q.lease != nil {
 		w.Fatalf("retracted a sequence of role %d in %d launched steps", q.Role, q.steps)
 	}
+	if q.Obstacle() == NoState {
+		return // it was retracted before, and now waits for a slot
+	}
 	if q.Obstacle() == NoBudget && q.Length == w.config.LongAfter+1 {
 		w.outgrown++
 		return
