@@ -54,7 +54,11 @@ func (m Metrics) Sum(family string, labels ...string) float64 {
 // WorkerClean says what a worker still holds.
 func (m Metrics) WorkerClean() error {
 	m.t.Helper()
-	return errors.Join(m.zero("baton_kv_tokens", "state=used"), m.zero("baton_queue_requests"), m.zero("baton_running_requests"))
+	held := errors.Join(m.zero("baton_kv_tokens", "state=used"), m.zero("baton_queue_requests"), m.zero("baton_running_requests"))
+	if m.Families["baton_state_slots"] != nil {
+		return errors.Join(held, m.zero("baton_state_slots", "state=used"))
+	}
+	return held
 }
 
 // RouterClean says what a router still counts as under way.

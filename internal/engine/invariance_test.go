@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/baton-serving/baton/internal/model/modeltest"
 	batonv1 "github.com/baton-serving/baton/proto/baton/v1"
 )
 
@@ -102,12 +103,20 @@ func serveAll(t *testing.T, random *rand.Rand, p, d *Engine, attempts []*batonv1
 }
 
 func TestTheSameTokensHoweverTheyWereComputed(t *testing.T) {
-	trials := 9
-	if testing.Short() {
-		trials = 2
+	// These differ in what the engine does for them. The other families get one trial each.
+	models := []string{"llama", "qwen3", "qwen3-moe", "mistral", "gemma3", "qwen3.5", "nemotron-h", "phi3"}
+	var others []string
+	if !testing.Short() {
+		others = slices.DeleteFunc(modeltest.Families(), func(name string) bool { return slices.Contains(models, name) })
 	}
 	var total Stats
-	for seed, model := range []string{"llama", "qwen3", "qwen3-moe", "mistral", "gemma3", "qwen3.5", "nemotron-h", "phi3"} {
+	for seed, model := range slices.Concat(models, others) {
+		trials := 9
+		if seed >= len(models) {
+			trials = 1
+		} else if testing.Short() {
+			trials = 2
+		}
 		random := rand.New(rand.NewPCG(uint64(seed), 2))
 		attempts := mixedAttempts(random)
 		reference := setup{model: model}.start(t)

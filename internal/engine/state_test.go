@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"sync"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -56,6 +57,30 @@ func TestStateIsSentOnceBesideThePagesThatDecodeLacks(t *testing.T) {
 		got := must(split(patient(t), p, d, greedy(prompt(1, 40), 20)))
 		if want := pages*pageBytes + state.Layers*state.SlotBytes(); int(got.GetTransfer().GetBytes()) != want {
 			t.Errorf("moved %d bytes, want %d", got.GetTransfer().GetBytes(), want)
+		}
+	}
+}
+
+func TestImportedStateSurvivesRetraction(t *testing.T) {
+	for _, s := range []setup{
+		{model: "qwen3.5", poolTokens: 256, slots: 3, speculate: 3},
+		{model: "nemotron-h", poolTokens: 256, pageSize: 32, pipelined: true},
+	} {
+		p, d := s.start(t), s.build(t)
+		var clients sync.WaitGroup
+		for seed := range uint64(3) {
+			attempt := scored(prompt(seed, 5), 100)
+			want := answer(generate(t, p, attempt))
+			clients.Go(func() {
+				if got, err := split(patient(t), p, d, attempt); err != nil || !proto.Equal(answer(got), want) {
+					t.Errorf("%+v: got %v and %v, want %v", s, got.GetTokens(), err, want.GetTokens())
+				}
+			})
+		}
+		await(t, d, "all imported", func(s Stats) bool { return s.Waiting == 3 })
+		run(t, d)
+		if clients.Wait(); d.Stats().RetractedRequests == 0 {
+			t.Errorf("%+v: nothing was retracted", s)
 		}
 	}
 }

@@ -77,7 +77,7 @@ type Scheduler struct {
 	prefills []*Sequence
 	// skips counts the batches in a row that had no chunk of the oldest online prefill.
 	skips int
-	// yielding says that offline work sits this step out, so that it can then be retracted.
+	// withheld says that offline work sits this step out, so that it can then be retracted.
 	withheld bool
 
 	arrivals uint64
