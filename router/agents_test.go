@@ -172,6 +172,13 @@ func TestMediaAreRefusedByNameInEveryAPI(t *testing.T) {
 			}
 		}
 	}
+	for _, key := range []string{"image_url", "image", "video_url", "input_audio"} {
+		untyped := []obj{{"role": "user", "content": []obj{{key: "data:,"}}}}
+		c.post(chatPath, obj{"messages": untyped}).refused(400, key, "not supported")
+	}
+	for _, field := range []string{"image_data", "audio_data", "video_data"} {
+		c.post("/generate", obj{"text": "?", field: "data:,"}).refused(400, field, "not supported")
+	}
 }
 
 func TestMessagesOutOfTurnAreJoinedForATemplateThatRefusesThem(t *testing.T) {

@@ -127,8 +127,7 @@ func checkContent(message fields) {
 			return
 		}
 		part := message.open(indexed("content", i), element)
-		part.require("type")
-		kind := part.text("type", maxNameBytes)
+		kind := partKind(part)
 		if kind != "text" && kind != "refusal" {
 			name := message.path(indexed("content", i))
 			part.fail(Unsupported(name, fmt.Sprintf("%s: content of type %q", name, Clip(kind))))
@@ -137,6 +136,19 @@ func checkContent(message fields) {
 			part.invalid(kind, "must be a string")
 		}
 	}
+}
+
+// partKind also knows media by their keys alone, as vLLM and Qwen's clients write them.
+func partKind(part fields) string {
+	if !part.has("type") {
+		for _, key := range []string{"image_url", "image", "video_url", "video", "audio_url", "input_audio", "audio"} {
+			if part.has(key) {
+				return key
+			}
+		}
+	}
+	part.require("type")
+	return part.text("type", maxNameBytes)
 }
 
 func checkCalls(message fields, budget *valueBudget) {
