@@ -25,7 +25,8 @@ func (w *worker) limitedByState(r *request) bool {
 	case w.stateSlots() == 0 || !w.couldDecode(r):
 		return false
 	case w.hasFewerSlotsThanBatch():
-		return w.lacksState() || w.sequences() >= w.usableSlots(r)
+		// The router's own count can be the higher one, while it relays the ends of streams.
+		return w.lacksState() || w.sequences() >= w.usableSlots(r) || !w.hasSlot(r)
 	}
 	return w.lacksState() && w.sequences() < w.usableSlots(r)
 }

@@ -33,6 +33,17 @@ func TestAWorkerWithFreePagesAndNoSlotOfStateIsFull(t *testing.T) {
 	}
 }
 
+func TestAStreamThatIsStillBeingRelayedKeepsTheBlameOnState(t *testing.T) {
+	r := newRig(t, Config{}, 0, 1).withState(1)
+	first := r.place(Request{Tokens: 1})
+	r.FirstToken(r.time, first.ID)
+	r.report("d0", &batonv1.LoadReport{SeenAttempts: []string{first.ID}}) // the worker has finished it
+	r.submit(Request{Tokens: 1})
+	if got := r.decide(); len(got) > 0 || r.Obstacle() != stage.StateSlots {
+		t.Errorf("a second request led to %+v, and waits for %q", got, r.Obstacle())
+	}
+}
+
 func TestRequestsOutsideTheBatchHoldSlotsOfState(t *testing.T) {
 	r := newRig(t, Config{AlwaysSplit: true}, 2, 2).withState(4)
 	r.report("p0", &batonv1.LoadReport{Queues: &batonv1.Queues{Inflight: 4}})

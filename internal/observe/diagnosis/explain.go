@@ -57,7 +57,8 @@ func (f *facts) reason(b Bottleneck) (because, remedy string) {
 		return f.poolReason("prefill KV pool", f.prefill, "add a prefill worker")
 	case StateSlots:
 		because = "the slots of recurrent state are all taken"
-		if slots := f.decode.StateSlots; slots > 0 {
+		// SGLang may hold several slots for one request.
+		if slots := f.decode.StateSlots; slots > 0 && f.server.blames {
 			because = "recurrent state has room for only " + plural(slots, "request", "requests")
 		}
 		return because, addDecode + " or raise --max-mamba-cache-size (if it is set) or --mamba-full-memory-ratio"

@@ -33,7 +33,11 @@ sglang:mamba_available_tokens{model_name="m"} 0
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := FromPage(p); err != nil || got.Diagnosis.Bottleneck != StateSlots || got.Pools[0].KVUsage != 0.1 {
+	got, err := FromPage(p)
+	if err != nil || got.Diagnosis.Bottleneck != StateSlots || got.Pools[0].KVUsage != 0.1 {
 		t.Errorf("got %+v, %v", got, err)
+	}
+	if summary := got.Diagnosis.Summary; !strings.Contains(summary, "slots of recurrent state are all taken") {
+		t.Errorf("30 slots hold 10 requests here, but the summary is %q", summary)
 	}
 }
