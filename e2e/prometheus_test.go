@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
+	"github.com/baton-serving/baton/internal/model/modeltest"
 	"github.com/baton-serving/baton/internal/observe/metrics"
 )
 
@@ -170,11 +171,12 @@ func awaitNumbers(t *testing.T, prometheus string, absent *regexp.Regexp) {
 
 func TestEveryPanelAndRuleFindsSeriesOnARealPrometheus(t *testing.T) {
 	c := harness.New(t)
+	c.Model = modeltest.Dir("qwen3.5") // so that the panels of recurrent state have series too
 	p, d, r := c.Prefill(), c.Decode("--speculative-ngram=3"), c.Router("--slo-ttft=5s", "--slo-tpot=200ms")
 	pages := []string{r.URL + "/metrics", p.MetricsURL, d.MetricsURL}
 	prometheus := startPrometheus(t, pages...)
 	keepBusy(t, r)
-	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(gpu_|cuda_|state_|access_file_|engine_info|engine_needs_|stage_derived_)`))
+	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(gpu_|cuda_|access_file_|engine_info|engine_needs_|stage_derived_)`))
 
 	for _, page := range pages {
 		promtool := exec.Command("promtool", "check", "metrics")

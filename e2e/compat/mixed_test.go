@@ -48,6 +48,26 @@ func sampled(seed, tokens int) harness.JSON {
 	})
 }
 
+func TestTheReleasesRouterServesAHybridModelWhoseSlotsItDoesNotKnow(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.Model = modeltest.Dir("qwen3.5")
+	c.Prefill("--max-mamba-cache-size=2")
+	c.Decode("--max-mamba-cache-size=2")
+	own := c.Router()
+	c.Binary = release.binary
+	old := c.Router()
+	var pending []*harness.Pending
+	for seed := range 6 {
+		pending = append(pending, old.Begin(t.Context(), sampled(seed, 20)))
+	}
+	for seed, p := range pending {
+		got, err := p.Result()
+		must(t, err)
+		sameAnswer(t, own.Complete(sampled(seed, 20)), got, true)
+	}
+}
+
 // A golden hash could be edited along with the kernel. The release's own binary cannot.
 func TestEachArchitecturePairsWithTheReleaseAndGivesItsBits(t *testing.T) {
 	t.Parallel()

@@ -9,6 +9,8 @@ import (
 
 	"github.com/baton-serving/baton/internal/backend/kernelcheck"
 	"github.com/baton-serving/baton/internal/cli/doctor"
+	"github.com/baton-serving/baton/internal/cli/fit"
+	"github.com/baton-serving/baton/internal/cli/fit/fittest"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 	"github.com/baton-serving/baton/internal/worker"
 )
@@ -41,6 +43,26 @@ func TestWhatWouldStopAWorkerIsAnError(t *testing.T) {
 	} {
 		if err := doctor.Run(t.Context(), &strings.Builder{}, cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestEveryFamilyIsPlannedFromItsConfigurationAlone(t *testing.T) {
+	for _, name := range modeltest.Families() {
+		dir := t.TempDir()
+		if err := os.Symlink(filepath.Join(modeltest.Dir(name), "config.json"), filepath.Join(dir, "config.json")); err != nil {
+			t.Fatal(err)
+		}
+		var out strings.Builder
+		cfg := worker.Config{Model: dir, LoadFormat: "dummy", MaxMambaCacheSize: 7}
+		if err := doctor.Plan(t.Context(), &out, cfg, fit.Like(fittest.H100, 1)); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+		hybrid := strings.HasPrefix(name, "qwen3.5") || strings.HasPrefix(name, "nemotron-h") || name == "qwen3-next"
+		for _, part := range []string{"for each request or snapshot", " + 7", "at most that many requests"} {
+			if strings.Contains(out.String(), part) != hybrid {
+				t.Errorf("%s: only a hybrid model's report has %q:\n%s", name, part, &out)
+			}
 		}
 	}
 }
