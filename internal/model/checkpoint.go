@@ -210,21 +210,16 @@ func (c *Checkpoint) loadWeights(device backend.Device, limits backend.Limits) (
 }
 
 func (m *Model) loadRope(positions int) error {
-	tables := map[string]backend.Vector{}
-	for _, attention := range m.attentions {
-		r := m.config.plan.groups[attention.Group].rope
-		if r.dim == 0 {
-			continue
+	for _, r := range m.config.plan.ropes() {
+		table, err := m.device.LoadVector(r.table(positions))
+		if err != nil {
+			return fmt.Errorf("load the RoPE table for %d positions: %w", positions, err)
 		}
-		key := fmt.Sprint(r.String(), r.dim)
-		if tables[key] == nil {
-			table, err := m.device.LoadVector(r.table(positions))
-			if err != nil {
-				return fmt.Errorf("load the RoPE table for %d positions: %w", positions, err)
+		for _, attention := range m.attentions {
+			if m.config.plan.groups[attention.Group].rope.equal(r) {
+				attention.Rope = table
 			}
-			tables[key] = table
 		}
-		attention.Rope = tables[key]
 	}
 	return nil
 }

@@ -44,6 +44,7 @@ func families() []family {
 		glm4MoE(),
 		gptOSS(),
 		granite(),
+		graniteHybrid(),
 		llama(),
 		miniMaxM2(),
 		mistral(),

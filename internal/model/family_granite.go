@@ -15,13 +15,7 @@ func granite() family {
 
 // parseGranite reads Llama with four constants.
 func parseGranite(k keys, c *config) {
-	c.embedScale = float32(k.positive("embedding_multiplier"))
-	// The head has no bias, so dividing its input divides the logits.
-	c.finalNorm = c.norm("norm", c.hidden)
-	c.finalNorm.factor = float32(1 / k.positive("logits_scaling"))
-	h := parseHeads(k, c.hidden)
-	h.scale = float32(k.positive("attention_multiplier"))
-	factor := float32(k.positive("residual_multiplier"))
+	h, factor := c.parseGraniteConstants(k)
 	intermediate, activation := parseIntermediate(k), parseActivation(k, "hidden_act")
 	for i, g := range c.parseOneWindow(k, c.parseRope(k, h.dim), 0) {
 		prefix := layerPrefix(i)
@@ -29,6 +23,17 @@ func parseGranite(k keys, c *config) {
 			scaled{c.attention(prefix+"self_attn.", h, g).withBias(k.flag("attention_bias")), factor},
 			scaled{c.mlp(prefix+"mlp.", intermediate, activation).withBias(k.flag("mlp_bias")), factor})
 	}
+}
+
+// parseGraniteConstants scales the embedding, the logits and the heads' scores, and gives the factor for each part's output.
+func (c *config) parseGraniteConstants(k keys) (h heads, factor float32) {
+	c.embedScale = float32(k.positive("embedding_multiplier"))
+	// The head has no bias, so dividing its input divides the logits.
+	c.finalNorm = c.norm("norm", c.hidden)
+	c.finalNorm.factor = float32(1 / k.positive("logits_scaling"))
+	h = parseHeads(k, c.hidden)
+	h.scale = float32(k.positive("attention_multiplier"))
+	return h, float32(k.positive("residual_multiplier"))
 }
 
 // scaled multiplies the output of a part.

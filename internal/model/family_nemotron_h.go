@@ -1,11 +1,9 @@
 package model
 
 import (
-	"math"
 	"strings"
 
 	"github.com/baton-serving/baton/internal/backend"
-	"github.com/baton-serving/baton/internal/hf/pyjson"
 )
 
 // Each layer of Nemotron-H is one part: Mamba-2, attention without RoPE, an MLP or experts.
@@ -42,7 +40,7 @@ func parseNemotronH(k keys, c *config) {
 		only := branch{norm: c.norm(layerPrefix(i)+"norm", c.hidden)}
 		switch layerType {
 		case linearAttention:
-			only.part = c.parseMamba2(k, prefix)
+			only.part = c.parseNemotronMamba(k, prefix)
 		case fullAttention:
 			only.part = c.attention(prefix, parseHeads(k, c.hidden), group{})
 		case mlpLayer:
@@ -88,46 +86,16 @@ func olderKey(k keys, key, older string) string {
 	return key
 }
 
-func (c *config) parseMamba2(k keys, prefix string) recurrence {
+func (c *config) parseNemotronMamba(k keys, prefix string) recurrence {
 	requireSiLU(k, "mamba_hidden_act")
 	l := layoutKeys{
 		keyHeads: olderKey(k, "n_groups", "mamba_n_groups"), valueHeads: "mamba_num_heads",
 		keyDim: "ssm_state_size", valueDim: "mamba_head_dim", convWidth: olderKey(k, "conv_kernel", "mamba_d_conv"),
 	}.parse(k)
-
-	// in_proj has z, x, B, C and dt, and the convolution has x, B and C.
-	values, keyValues := l.ValueHeads*l.ValueDim, l.KeyHeads*l.KeyDim
-	from := func(first int) offsets { return offsets{v: first, k: first + values, q: first + values + keyValues} }
-	firstRate := 2*values + 2*keyValues
-	all, biased := project(prefix+"in_proj", firstRate+l.ValueHeads, c.hidden), k.flag("use_bias")
-	r := recurrence{
-		rule: backend.Mamba2, layout: l, prefix: prefix, channels: from(0), epsilon: c.epsilon,
-		inputs:     byKeyHead(l, all, from(values), all).withBias(biased),
-		rates:      stacked(all.rows(firstRate, l.ValueHeads)).withBias(biased),
-		output:     stacked(project(prefix+"out_proj", c.hidden, values)).withBias(biased),
-		convBiased: k.flag(olderKey(k, "use_conv_bias", "mamba_conv_bias")),
-	}
+	r := c.mamba2(prefix, l, k.flag("use_bias"))
+	r.convBiased = k.flag(olderKey(k, "use_conv_bias", "mamba_conv_bias"))
 	r.minStep, r.maxStep = parseStepLimits(k, olderKey(k, "time_step_limit", "mamba_dt_limit"))
 	return r
-}
-
-// parseStepLimits gives 0 for no limit.
-func parseStepLimits(k keys, key string) (minStep, maxStep float32) {
-	if !k.has(key) {
-		return 0, 0
-	}
-	low, high := math.NaN(), math.NaN()
-	if limits := k.list(key); len(limits) == 2 {
-		low, high = pyjson.Float(limits[0]), pyjson.Float(limits[1])
-	}
-	if ordered := low < math.MaxFloat32 && low <= high && high >= math.SmallestNonzeroFloat32; !ordered {
-		k.refuse(key, "want a lower and a positive upper limit, such as [0.0, Infinity]")
-		return 0, 0
-	}
-	if high >= math.MaxFloat32 {
-		high = 0
-	}
-	return float32(max(low, 0)), float32(high)
 }
 
 func parseUngatedMLP(k keys, prefix string, width, intermediate int) mlp {

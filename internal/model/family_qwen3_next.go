@@ -59,7 +59,8 @@ func (c *config) parseQwenHybrid(k keys, inputs deltaInputs, feedForward func(la
 		keyHeads: "linear_num_key_heads", valueHeads: "linear_num_value_heads",
 		keyDim: "linear_key_head_dim", valueDim: "linear_value_head_dim", convWidth: "linear_conv_kernel_dim",
 	}.parse(k)
-	for i, attends := range parseQwenAttends(k, len(c.layers)) {
+	atIntervals := func(layer int) bool { return (layer+1)%k.count("full_attention_interval") == 0 }
+	for i, attends := range parseAttending(k, len(c.layers), atIntervals) {
 		prefix := layerPrefix(i)
 		var mixer part
 		if attends {
@@ -69,22 +70,6 @@ func (c *config) parseQwenHybrid(k keys, inputs deltaInputs, feedForward func(la
 		}
 		c.layers[i] = c.preNormLayer(prefix, mixer, feedForward(i, prefix+"mlp."))
 	}
-}
-
-// parseQwenAttends reports which layers have attention.
-func parseQwenAttends(k keys, layers int) []bool {
-	attends, types := make([]bool, layers), parseLayerTypes(k, layers)
-	for i := range attends {
-		switch {
-		case types == nil:
-			attends[i] = (i+1)%k.count("full_attention_interval") == 0
-		case modernLayerType(types[i]) == fullAttention:
-			attends[i] = true
-		case modernLayerType(types[i]) != linearAttention:
-			k.refuse("layer_types", "want full_attention or linear_attention for layer %d", i)
-		}
-	}
-	return attends
 }
 
 // gatedAttention has a q_proj in which each head's query is followed by its output gate.

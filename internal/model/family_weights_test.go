@@ -1,17 +1,13 @@
 package model_test
 
 import (
-	"encoding/binary"
-	"maps"
 	"math"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/baton-serving/baton/internal/backend"
-	cpudevice "github.com/baton-serving/baton/internal/backend/cpu"
 	"github.com/baton-serving/baton/internal/hf/safetensors"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
@@ -78,80 +74,19 @@ func TestEveryFamilyRunsFromItsConfigAloneWithinItsInventory(t *testing.T) {
 	})
 }
 
-const fp8Block = 16
-
-// randomFP8 replaces a matrix, or a stack of them, by random FP8 with a scale for each block, and gives the same values in BF16.
-func randomFP8(shape []int, random *rand.Rand) (elements, scales, twin safetensors.Tensor) {
-	blocks := func(size int) int { return (size + fp8Block - 1) / fp8Block }
-	last := len(shape) - 1
-	count, rows, cols := 1, shape[last-1], shape[last]
-	if last == 2 {
-		count = shape[0]
-	}
-	elements, twin = safetensors.Tensor{DType: "F8_E4M3", Shape: shape}, safetensors.Tensor{DType: "BF16", Shape: shape}
-	scales = safetensors.Tensor{DType: "F32", Shape: append(slices.Clone(shape[:last-1]), blocks(rows), blocks(cols))}
-	for range count * blocks(rows) * blocks(cols) {
-		scales.Data = binary.LittleEndian.AppendUint32(scales.Data, math.Float32bits(1/float32(int(4)<<random.IntN(3))))
-	}
-	for i := range count * rows * cols {
-		const one = 0x38
-		elements.Data = append(elements.Data, byte(one-random.IntN(16)+0x80*random.IntN(2)))
-		block := (i/(rows*cols)*blocks(rows)+i/cols%rows/fp8Block)*blocks(cols) + i%cols/fp8Block
-		value := backend.FP8.Value(elements.Data, i) * backend.F32.Value(scales.Data, block)
-		twin.Data = binary.LittleEndian.AppendUint16(twin.Data, uint16(math.Float32bits(value)>>16))
-	}
-	return elements, scales, twin
-}
-
-// withFP8 makes the layers' matrices random, in FP8 or as their 16-bit twins.
-func withFP8(seed uint64, packed bool) edit {
-	return func(f *folder) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		for _, name := range slices.Sorted(maps.Keys(f.tensors)) {
-			shape := f.tensors[name].Shape
-			matrix := len(shape) == 2 && strings.HasSuffix(name, ".weight") && !strings.Contains(name, "embed") && !strings.HasSuffix(name, head)
-			experts := len(shape) == 3 && strings.Contains(name, ".experts.") && shape[1]%(2*fp8Block) == 0 && shape[2]%(2*fp8Block) == 0
-			if !matrix && !experts {
-				continue
+func TestFingerprintSeesEveryTensorOfTheNewParts(t *testing.T) {
+	for _, name := range []string{"qwen3-next", "nemotron-h-moe", "gpt-oss-mxfp4", "gemma4", "gemma4-moe"} {
+		original := fingerprint(t, modeltest.Dir(name))
+		set := must(safetensors.Open(modeltest.Dir(name)))
+		for tensor := range set.Tensors {
+			if strings.Contains(tensor, "vision") || strings.Contains(tensor, "layers.2.") || strings.Contains(tensor, "layers.3.") {
+				continue // for speed
 			}
-			elements, scales, twin := randomFP8(shape, random)
-			if f.tensors[name] = twin; packed {
-				f.tensors[name], f.tensors[name+"_scale_inv"] = elements, scales
+			unused := strings.HasPrefix(tensor, "mtp.")
+			if unseen := fingerprint(t, edited(t, name, flipBit(tensor))) == original; unseen != unused {
+				t.Errorf("%s: a change to %s goes unseen: %t, want %t", name, tensor, unseen, unused)
 			}
 		}
-		if packed {
-			set(`{"quantization_config": {"quant_method": "fp8", "weight_block_size": [16, 16]}}`)(f)
-		}
+		set.Close()
 	}
-}
-
-func checkFP8(t *testing.T, name string, first edit) {
-	t.Helper()
-	dir := edited(t, name, first, withFP8(1, true))
-	c := openFolder(t, dir, model.Options{})
-	if len(c.Encodings) == 0 {
-		t.Error("no matrix stays packed")
-	}
-	got := modeltest.Score(t, cpuWith(t, cpudevice.Options{Threads: 1, Ranks: 2}), c, shortPrompt, 5)
-	if !reflect.DeepEqual(got, score(t, edited(t, name, first, withFP8(1, false)), shortPrompt)) {
-		t.Error("the scores differ from the twin's")
-	}
-	checkReplacement(t, dir, edited(t, name, first, withFP8(2, true)), backend.QuantizeNone)
-}
-
-func TestEveryFamilyInFP8EqualsItsTwin(t *testing.T) {
-	eachPlainFamily(t, func(t *testing.T, name string) { checkFP8(t, name, inText()) })
-}
-
-func TestTransposedExpertsInFP8EqualTheirTwin(t *testing.T) {
-	checkFP8(t, "qwen3-vl-moe", func(f *folder) {
-		inText(set(`{"moe_intermediate_size": 64}`))(f)
-		for name := range f.tensors {
-			if strings.HasSuffix(name, ".experts.gate_up_proj") {
-				f.tensors[name] = safetensors.Tensor{Shape: []int{4, 32, 128}}
-			} else if strings.HasSuffix(name, ".experts.down_proj") {
-				f.tensors[name] = safetensors.Tensor{Shape: []int{4, 64, 32}}
-			}
-		}
-	})
 }

@@ -1,6 +1,10 @@
 package model
 
-import "github.com/baton-serving/baton/internal/backend"
+import (
+	"slices"
+
+	"github.com/baton-serving/baton/internal/backend"
+)
 
 // plan is what a model needs apart from its weights.
 type plan struct {
@@ -57,10 +61,20 @@ func bufferRows(kind backend.BufferKind, limits backend.Limits) int {
 	return limits.Tokens
 }
 
+// ropes lists the encodings that need a table. Groups with the same one share it.
+func (p plan) ropes() (ropes []rope) {
+	for _, g := range p.groups {
+		if g.rope.dim > 0 && !slices.ContainsFunc(ropes, g.rope.equal) {
+			ropes = append(ropes, g.rope)
+		}
+	}
+	return ropes
+}
+
 // ropeValues is the size of the RoPE tables.
 func (p plan) ropeValues(context int) (values int64) {
-	for _, g := range p.groups {
-		values += int64(g.rope.tableRows(context) * g.rope.dim)
+	for _, r := range p.ropes() {
+		values += int64(r.tableRows(context) * r.dim)
 	}
 	return values
 }

@@ -86,6 +86,22 @@ func modernLayerType(entry any) any {
 	return entry
 }
 
+// parseAttending reports which layers have attention and not a recurrence: as layer_types lists them, or else by the family's rule.
+func parseAttending(k keys, layers int, attends func(layer int) bool) []bool {
+	attending, types := make([]bool, layers), parseLayerTypes(k, layers)
+	for i := range attending {
+		switch {
+		case types == nil:
+			attending[i] = attends(i)
+		case modernLayerType(types[i]) == fullAttention:
+			attending[i] = true
+		case modernLayerType(types[i]) != linearAttention:
+			k.refuse("layer_types", "want full_attention or linear_attention for layer %d", i)
+		}
+	}
+	return attending
+}
+
 func (r recurrence) load(b *builder) step {
 	l := r.layout
 	project := r.inputs.loadSplit(b, backend.ByGroups(l.KeyHeads))

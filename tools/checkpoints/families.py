@@ -479,6 +479,26 @@ FAMILIES = {
             "model.norm.weight": 128.0,
         },
     ),
+    # transformers' default, with attention in one layer and constants that are not 1.
+    "granite-hybrid": Family(
+        "GraniteMoeHybridForCausalLM",
+        {
+            "model_type": "granitemoehybrid",
+            **shape(32, 2, intermediate_size=24, head_dim=64),
+            "attention_multiplier": 0.1,
+            "embedding_multiplier": 3,
+            "layer_types": ["mamba", "attention"],
+            "logits_scaling": 1.5,
+            "mamba_d_state": 32,
+            "mamba_expand": 4,
+            "mamba_n_groups": 2,
+            "mamba_n_heads": 4,
+            "num_local_experts": 4,
+            "residual_multiplier": 0.5,
+            "shared_intermediate_size": 16,
+            "tie_word_embeddings": True,
+        },
+    ),
     "mistral3": Family(
         "Mistral3ForConditionalGeneration",
         {

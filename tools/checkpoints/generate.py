@@ -235,6 +235,7 @@ def load(source: str | Path, dtype: torch.dtype) -> Any:
         source,
         dtype=dtype,
         attn_implementation="eager",
+        use_kernels=False,
         output_loading_info=True,
         **options,
     )

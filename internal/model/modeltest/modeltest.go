@@ -21,8 +21,8 @@ func Names() []string {
 	}
 }
 
-// Families lists the later checkpoints. Each has a published configuration, shrunk, and the
-// published tensor names.
+// Families lists the later checkpoints. Each has a published configuration or transformers' default, shrunk,
+// and the published tensor names.
 func Families() []string {
 	return []string{
 		// attention in every layer
@@ -31,7 +31,7 @@ func Families() []string {
 
 		"gpt-oss", "gpt-oss-mxfp4",
 		// recurrent layers
-		"qwen3-next", "qwen3.5", "qwen3.5-moe", "nemotron-h", "nemotron-h-moe",
+		"qwen3-next", "qwen3.5", "qwen3.5-moe", "nemotron-h", "nemotron-h-moe", "granite-hybrid",
 	}
 }
 
