@@ -66,16 +66,17 @@ func (e *Engine) newJob(request Request, role scheduler.Role) *Job {
 	room := min(maxLength, j.arrived+answerRoom)
 	tokens := append(make([]int32, 0, room), attempt.GetTokens()...)
 	hashes := pagehash.Extend(make([]uint64, 0, room/e.pageSize()), attempt.GetCacheSalt(), tokens, e.pageSize())
-	resumed := j.arrived > int(attempt.GetPromptLength())
+	resumed := j.arrived - int(attempt.GetPromptLength())
 	j.sequence = scheduler.Sequence{
 		Role:      role,
 		Key:       kvcache.Key{Salt: attempt.GetCacheSalt(), Tokens: tokens, Hashes: hashes},
 		Length:    j.arrived,
+		Resumed:   resumed,
 		MaxLength: maxLength,
 		Priority:  attempt.GetPriority(),
 		Offline:   attempt.GetOffline(),
 		Yields:    attempt.GetYields(),
-		Score:     attempt.GetSampling().GetPromptLogprobs() && role != scheduler.Decode && !resumed,
+		Score:     attempt.GetSampling().GetPromptLogprobs() && role != scheduler.Decode && resumed == 0,
 		Owner:     j,
 	}
 	j.sampler = newSampler(attempt, e.config.Limits.Vocab)

@@ -48,6 +48,18 @@ func TestAHybridsSecondTurnGoesOnFromASnapshot(t *testing.T) {
 	}
 }
 
+func TestAResumedAnswerKeepsASnapshotAtTheEndOfItsPrompt(t *testing.T) {
+	e := setup{model: "nemotron-h", interval: 32}.start(t)
+	question := prompt(1, 200)
+	resumed := greedy(question, 1001)
+	resumed.Tokens = slices.Concat(question, prompt(2, 1000)) // reasoning, which the next turn drops
+	generate(t, e, resumed)
+	next := greedy(slices.Concat(question[:196], prompt(3, 20)), 1)
+	if cached := generate(t, e, next).GetCachedTokens(); cached != 176 {
+		t.Errorf("%d tokens were cached, want 176", cached)
+	}
+}
+
 func TestStateIsSentOnceBesideThePagesThatDecodeLacks(t *testing.T) {
 	s := setup{model: "qwen3.5", chunk: 16, slots: 1}
 	p, d := s.start(t), s.start(t)

@@ -165,7 +165,7 @@ func (s *Scheduler) Add(q *Sequence) error {
 		return ErrQueueFull
 	}
 	s.arrivals++
-	q.arrival, q.prompt = s.arrivals, q.Length
+	q.arrival, q.firstLength = s.arrivals, q.Length
 	s.setRope(q)
 	counts := make([]int, 2*len(s.groups))
 	q.charged, q.quote.shared = counts[:len(s.groups)], counts[len(s.groups):]

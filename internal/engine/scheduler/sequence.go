@@ -49,6 +49,8 @@ type Sequence struct {
 	Key kvcache.Key
 	// Length is the number of tokens so far. The scheduler advances it.
 	Length int
+	// Resumed is how many of the tokens at Add are the answer of an earlier attempt.
+	Resumed int
 	// MaxLength is the Length at which the sequence ends. Add sets it for role Prefill.
 	MaxLength int
 	// Priority orders the queue, lowest first.
@@ -85,8 +87,8 @@ type Sequence struct {
 	quote   quote
 	// recurrent is set anew whenever the sequence gets pages.
 	recurrent recurrentState
-	// prompt is the Length at Add.
-	prompt int
+	// firstLength is the Length at Add.
+	firstLength int
 	// ropeLimit is the Length beyond which the KV so far is of no use.
 	ropeLimit int
 

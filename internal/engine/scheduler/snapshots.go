@@ -33,7 +33,10 @@ func (s *Scheduler) SnapshotInterval() int {
 func (p *statePool) alignDown(position int) int { return position / p.alignment * p.alignment }
 
 // nextTurn is the position from which the next turn of a chat is sure to go on.
-func (s *Scheduler) nextTurn(q *Sequence) int { return s.state.alignDown(max(0, q.prompt-turnMargin)) }
+func (s *Scheduler) nextTurn(q *Sequence) int {
+	prompt := q.firstLength - q.Resumed
+	return s.state.alignDown(max(0, prompt-turnMargin))
+}
 
 // branchSnapshot is where the next request that leaves the cached pages at the same place should go on, or 0.
 func (s *Scheduler) branchSnapshot(match kvcache.Match) int {
@@ -48,7 +51,7 @@ func (s *Scheduler) snapshotRank(q *Sequence, position int) (rank kvcache.Rank, 
 	switch position {
 	case s.nextTurn(q), q.recurrent.branch:
 		return q.bestRank(), true
-	case s.state.alignDown(q.prompt - 1): // serves the same prompt again, as for its other choices
+	case s.state.alignDown(q.firstLength - 1): // serves the same prompt again, as for its other choices
 		if q.Role == Decode {
 			return q.bestRank(), true // an import has no earlier state
 		}
