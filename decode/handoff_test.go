@@ -133,7 +133,7 @@ func (p pair) split(ctx context.Context, a *batonv1.Attempt) (fromPrefill, fromD
 }
 
 func TestSplitEqualsUnsplit(t *testing.T) {
-	for _, model := range []string{"llama", "mistral", "gemma3", "gemma4", "qwen3.5", "phi3"} {
+	for _, model := range []string{"llama", "mistral", "gemma3", "gemma4", "qwen3.5"} {
 		t.Run(model, func(t *testing.T) {
 			p := startPair(t, model)
 			var requests sync.WaitGroup

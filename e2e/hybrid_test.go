@@ -47,6 +47,15 @@ func salted(request harness.JSON, salt string) harness.JSON {
 // repetitive asks for an answer that mostly repeats itself, so that guesses both hit and miss.
 func repetitive() harness.JSON { return harness.JSON{"logit_bias": harness.JSON{"7": 40, "8": 38}} }
 
+// lastNewToken is the latest at which a gate can hold an answer, since it stops at a token's first occurrence.
+func lastNewToken(answer harness.Answer) int32 {
+	last := len(answer.Tokens) - 1
+	for slices.Index(answer.Tokens, answer.Tokens[last]) < last {
+		last--
+	}
+	return answer.Tokens[last]
+}
+
 func stateSlots(w *harness.Worker, state string) float64 {
 	return w.Metrics().Sum("baton_state_slots", "state="+state)
 }
@@ -198,7 +207,7 @@ func TestAHybridWithOneSlotSurvivesAQueueAndFaults(t *testing.T) {
 
 	t.Log("the decode worker dies")
 	d.Stop()
-	doomed, gate := h.Gated(want.Tokens[40], oneSlot)
+	doomed, gate := h.Gated(lastNewToken(want), oneSlot)
 	pending = h.r.Begin(t.Context(), request)
 	harness.Await(t, "the answer is held up", gate.Holding)
 	h.Decode(oneSlot)

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
@@ -19,11 +18,7 @@ func TestAnAnswerThatCrossesTheLimitOfLongRopeSurvivesAFailover(t *testing.T) {
 	alone.Stop()
 
 	c.Prefill("--chunked-prefill-size=7")
-	last := len(want.Tokens) - 1
-	for slices.Index(want.Tokens, want.Tokens[last]) < last {
-		last-- // a gate stops at a token's first occurrence
-	}
-	doomed, gate := c.Gated(want.Tokens[last])
+	doomed, gate := c.Gated(lastNewToken(want))
 	pending := r.Begin(t.Context(), request)
 	harness.Await(t, "the answer is past the limit", func() bool { return gate.Holding() && pending.Received() > before+1 })
 	c.Decode()
