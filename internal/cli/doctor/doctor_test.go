@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -58,7 +59,7 @@ func TestEveryFamilyIsPlannedFromItsConfigurationAlone(t *testing.T) {
 		if err := doctor.Plan(t.Context(), &out, cfg, fit.Like(fittest.H100, 1)); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
-		hybrid := strings.HasPrefix(name, "qwen3.5") || strings.HasPrefix(name, "nemotron-h") || name == "qwen3-next"
+		hybrid := regexp.MustCompile(`qwen3\.5|qwen3-next|nemotron-h|hybrid`).MatchString(name)
 		for _, part := range []string{"for each request or snapshot", " + 7", "at most that many requests"} {
 			if strings.Contains(out.String(), part) != hybrid {
 				t.Errorf("%s: only a hybrid model's report has %q:\n%s", name, part, &out)
