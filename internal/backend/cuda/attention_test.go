@@ -25,20 +25,23 @@ type chunkCase struct {
 	heads, kvHeads, headDim int
 	pageSize, window        int
 	prefix, tokens          int
-	// released is the hash of what the kernels of release 3e08e8c make of it.
+	sinks                   bool
+	// released is the hash of what the kernels of release 3e08e8c make of it, or else the first that served it.
 	released string
 }
 
 func chunkCases() []chunkCase {
 	return []chunkCase{
-		{backend.BF16, 8, 2, 128, 16, 0, 1001, 41, "dfb261ee68c96a4b"},
-		{backend.F16, 7, 1, 128, 5, 600, 1270, 23, "90a78480a13170e9"},
-		{backend.BF16, 1, 1, 128, 1, 0, 450, 140, "e6b5ce77ce571f27"},
-		{backend.BF16, 6, 2, 64, 48, 0, 750, 50, "1083f609c61fee79"},
-		{backend.F16, 130, 1, 64, 256, 530, 800, 9, "9a3a7c6196baab60"},
-		{backend.BF16, 2, 1, 64, 4, 7, 200, 90, "86192e72bb05d04d"},
-		{backend.BF16, 4, 2, 256, 32, 0, 760, 35, "27f322003783fcd4"},
-		{backend.F16, 17, 1, 256, 3, 520, 770, 10, "5e90795e6ad7107e"},
+		{backend.BF16, 8, 2, 128, 16, 0, 1001, 41, false, "dfb261ee68c96a4b"},
+		{backend.F16, 7, 1, 128, 5, 600, 1270, 23, false, "90a78480a13170e9"},
+		{backend.BF16, 1, 1, 128, 1, 0, 450, 140, false, "e6b5ce77ce571f27"},
+		{backend.BF16, 6, 2, 64, 48, 0, 750, 50, false, "1083f609c61fee79"},
+		{backend.F16, 130, 1, 64, 256, 530, 800, 9, false, "9a3a7c6196baab60"},
+		{backend.BF16, 2, 1, 64, 4, 7, 200, 90, false, "86192e72bb05d04d"},
+		{backend.BF16, 4, 2, 256, 32, 0, 760, 35, false, "27f322003783fcd4"},
+		{backend.F16, 17, 1, 256, 3, 520, 770, 10, false, "5e90795e6ad7107e"},
+		{backend.BF16, 12, 1, 96, 16, 0, 760, 20, true, "f465f23b8981b885"},
+		{backend.BF16, 8, 1, 512, 16, 0, 765, 10, true, "a878cfce4f118f64"},
 	}
 }
 
@@ -68,6 +71,13 @@ func (c chunkCase) prepareWith(t *testing.T, sequences int, fill func(*attending
 
 	random := rand.New(rand.NewPCG(1, 2))
 	layer := &backend.Attention{Heads: c.heads, Scale: float32(2 / math.Sqrt(float64(c.headDim))), Pool: fill(a, random)}
+	if c.sinks {
+		sinks := make([]float32, c.heads)
+		for i := range sinks {
+			sinks[i] = float32(4 + i)
+		}
+		layer.Sinks = must(d.LoadVector(sinks))
+	}
 	qkv := must(d.NewBuffer(backend.Hidden, c.tokens, (c.heads+2*c.kvHeads)*c.headDim)).(*buffer)
 	a.dst = must(d.NewBuffer(backend.Hidden, c.tokens, c.heads*c.headDim)).(*buffer)
 	logits := must(d.NewBuffer(backend.Scores, 1, 1))
@@ -162,7 +172,11 @@ func (a *attending) attend(length int) string {
 
 // steer makes the emulated card choose the kernels at one index of their lists.
 func steer(t *testing.T, headDim, index int) (tiles, splits string) {
-	tiles, splits = kernels.TileShapes(headDim)[index].Name, kernels.SplitShapes(headDim)[index].Name
+	forSplits := kernels.SplitShapes(headDim)
+	tiles, splits = kernels.TileShapes(headDim)[index].Name, forSplits[index%len(forSplits)].Name
+	if headDim > 256 && index > 0 {
+		t.Setenv("STANDIN_SHARED_BYTES", fmt.Sprint(163<<10)) // an A100's
+	}
 	t.Setenv("STANDIN_TIMES", tiles+":1,"+splits+":1")
 	return tiles, splits
 }

@@ -44,6 +44,7 @@ func TestEveryRouteOverFP8HasTheBitsOfItsTwinIn16(t *testing.T) {
 		{element: backend.BF16, heads: 4, kvHeads: 2, headDim: 64, pageSize: 48, prefix: 530, tokens: 20},
 		{element: backend.F16, heads: 7, kvHeads: 1, headDim: 128, pageSize: 5, window: 600, prefix: 790, tokens: 12},
 		{element: backend.BF16, heads: 2, kvHeads: 2, headDim: 256, pageSize: 1, prefix: 520, tokens: 10},
+		{element: backend.BF16, heads: 6, kvHeads: 1, headDim: 96, pageSize: 7, prefix: 520, tokens: 10},
 	} {
 		want := c.prepareWith(t, 1, fp8Pool(backend.KV16)).attend(c.tokens)
 		for variant := range kernels.TileShapes(c.headDim) {

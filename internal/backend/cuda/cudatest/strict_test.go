@@ -84,7 +84,7 @@ func TestTheStandInRefusesWhatACardWould(t *testing.T) {
 		"a copy past the end":         {func(b *bench) error { return b.stream.Upload(b.memory.Add(1), b.pinned) }, "in_bounds"},
 		"a copy from pageable memory": {func(b *bench) error { return b.stream.Upload(b.memory, make([]byte, 8)) }, "in_bounds"},
 		"too tall a grid":             {func(b *bench) error { return b.launch(nvidia.Grid{X: 1, Y: 65536, Z: 1}, b.memory) }, "65535"},
-		"too much shared memory":      {func(b *bench) error { return b.gate.Find(b.module, "gate_bf16", 256, 100<<10) }, "MAX_SHARED"},
+		"too much shared memory":      {func(b *bench) error { return b.gate.Find(b.module, "gate_bf16", 256, 100<<10) }, "USUAL_SHARED"},
 		"too many threads":            {func(b *bench) error { return b.launchAs("gate_bf16", 512) }, "max_threads"},
 		"another kernel's arguments":  {func(b *bench) error { return b.launchAs("embed_bf16", 256) }, "args_size"},
 		"a kernel of another module":  {func(b *bench) error { return b.gate.Find(b.module, "gate_f16", 256, 0) }, "image"},

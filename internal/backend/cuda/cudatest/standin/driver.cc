@@ -182,7 +182,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   IN_CONTEXT;
   REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && (unsigned)value <= MAX_SHARED);
-  REQUIRE(value <= setting("STANDIN_SHARED_BYTES", MAX_SHARED));
+  REQUIRE(value <= setting("STANDIN_SHARED_BYTES", USUAL_SHARED));
   return function->max_shared = value, CUDA_SUCCESS;
 }
 

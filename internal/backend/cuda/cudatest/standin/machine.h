@@ -12,8 +12,9 @@
 
 namespace standin {
 
-// The least shared memory of any supported card: that of compute capability 8.6 and 8.9.
-constexpr unsigned MAX_SHARED = 99 * 1024;
+// A block's shared memory is the least of any supported card, that of compute capability 8.6 and 8.9,
+// unless STANDIN_SHARED_BYTES says otherwise. It can be raised to an A100's.
+constexpr unsigned USUAL_SHARED = 99 * 1024, MAX_SHARED = 163 * 1024;
 
 extern std::mutex lock;
 

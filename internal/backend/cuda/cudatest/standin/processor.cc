@@ -49,7 +49,7 @@ struct Copy {
 };
 
 struct Thread {
-  void* stack;
+  void* stack;  // null before it has paused
   Stop stop;
   unsigned long long value;
   const void* input;
@@ -85,20 +85,38 @@ void fault(const char* what, uintptr_t address = 0) {
   switch_stack(&threads[threadIdx.x].stack, scheduler);
 }
 
+void start_thread();
+
+// resume runs the thread threadIdx.x, and gives it a stack if it has not started.
+void resume(void** from) {
+  void* stack = threads[threadIdx.x].stack;
+  if (!stack) {
+    void** top = (void**)(stacks + (threadIdx.x + 1) * STACK);
+    top[-2] = (void*)start_thread;  // where switch_stack returns to, above six registers
+    stack = top - 8;
+  }
+  switch_stack(from, stack);
+}
+
 // pause stops this thread and runs the next ready lane of its warp, or else the scheduler.
 void pause(Stop stop) {
   Thread& self = threads[threadIdx.x];
   self.stop = stop;
   while (++threadIdx.x % WARP != 0) {
-    if (threads[threadIdx.x].stop == READY) return switch_stack(&self.stack, threads[threadIdx.x].stack);
+    if (threads[threadIdx.x].stop == READY) return resume(&self.stack);
   }
   switch_stack(&self.stack, scheduler);
 }
 
+// A lane that exits leaves its stack to the next, if that has not started. So a kernel that never waits hardly switches.
 void start_thread() {
-  kernel->run(arguments);
-  if (!threads[threadIdx.x].copies.empty()) fault("exit with asynchronous copies in flight");
-  pause(EXITED);
+  for (;; threadIdx.x++) {
+    kernel->run(arguments);
+    Thread& self = threads[threadIdx.x];
+    if (!self.copies.empty()) fault("exit with asynchronous copies in flight");
+    if ((threadIdx.x + 1) % WARP == 0 || (&self + 1)->stack) pause(EXITED);
+    self.stop = EXITED;
+  }
 }
 
 void touch_shared(uintptr_t address, size_t size, bool write, int thread) {
@@ -187,7 +205,7 @@ void run_warp(Thread* lanes) {
     Thread* first = std::find_if(lanes, lanes + WARP, [](Thread& t) { return t.stop == READY; });
     if (first == lanes + WARP) return;
     threadIdx.x = first - threads;
-    switch_stack(&scheduler, first->stack);
+    resume(&scheduler);
     if (failure[0] || std::all_of(lanes, lanes + WARP, [](Thread& t) { return t.stop <= AT_BARRIER; })) return;
     const Stop stop = lanes->stop;
     if (std::any_of(lanes, lanes + WARP, [=](Thread& t) { return t.stop != stop; })) {
@@ -203,9 +221,7 @@ void run_warp(Thread* lanes) {
 void run_block(unsigned count) {
   memset(shared, 0xff, shared_span.end - shared_span.begin);
   for (unsigned t = 0; t < count; t++) {
-    void** top = (void**)(stacks + (t + 1) * STACK);
-    top[-2] = (void*)start_thread;  // where switch_stack returns to, above six registers
-    threads[t].stack = top - 8;
+    threads[t].stack = nullptr;
     threads[t].stop = READY;
     threads[t].copies.clear();
   }

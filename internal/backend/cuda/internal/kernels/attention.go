@@ -88,7 +88,7 @@ func (s AttentionShape) SharedMemory() int {
 	const block = Warp // positions
 	bytes := s.stages * block * 2 * (s.headDim + Chunk + s.columnWarps*s.columns + Chunk)
 	room := 24 // for the queries' operands, in registers
-	if s.fragments*s.columns == 256 {
+	if s.fragments*s.columns > 128 {
 		room = 16/s.fragments - 1
 	}
 	bytes += max(0, s.fragments*s.headDim/16-room) * 16 * s.Threads()

@@ -32,13 +32,21 @@ func loadNVRTC(t *testing.T, major int) *nvidia.NVRTC {
 	return nvrtc
 }
 
+func kernelCount(m kernels.Module) int {
+	count := strings.Count(kernels.Files()[m.Source+".cu"], "\nKERNEL(")
+	if m.Source == kernels.Attention { // not every head size has both kernels for splits
+		count -= 2 - len(kernels.SplitShapes(m.HeadDim))
+	}
+	return count
+}
+
 // Local memory, by a spill or by an array that is indexed at run time, would cripple a kernel.
 func TestEveryVariantCompilesIntoRegisters(t *testing.T) {
 	usage := regexp.MustCompile(`Function properties for (\w+)\n.*?(\d+ bytes stack frame.*)\n.*Used (\d+) registers`)
 	for _, target := range []struct{ cuda, arch int }{{13, 80}, {13, 89}, {13, 90}, {13, 100}, {13, 120}, {12, 90}} {
 		compiler := kernels.Compiler{NVRTC: loadNVRTC(t, target.cuda), Arch: target.arch}
 		modules := kernels.All()
-		for _, module := range kernels.FP8KVModules() {
+		for _, module := range append(kernels.FP8KVModules(), kernels.RareModules()...) {
 			// These are slow to compile, so the oldest and the commonest card stand for all.
 			if target.cuda == 13 && (target.arch == 80 && !module.F16 || target.arch == 90 && module.F16) {
 				modules = append(modules, module)
@@ -57,7 +65,7 @@ func TestEveryVariantCompilesIntoRegisters(t *testing.T) {
 					t.Fatalf("%v\n%s", err, log)
 				}
 				reports := usage.FindAllStringSubmatch(log, -1)
-				if want := strings.Count(kernels.Files()[module.Source+".cu"], "\nKERNEL("); len(reports) != want {
+				if want := kernelCount(module); len(reports) != want {
 					t.Fatalf("ptxas reported on %d of %d kernels:\n%s", len(reports), want, log)
 				}
 				for _, report := range reports {

@@ -37,9 +37,9 @@ struct Shape {
   static constexpr int ROWS = ROW_WARPS * FRAGMENTS * 16;
   static constexpr int OUT_DIM = COLUMN_WARPS * COLUMNS;  // if that is less than a head, grid z has the rest
   static constexpr int QK_PITCH = HEAD_DIM + CHUNK, V_PITCH = OUT_DIM + CHUNK;
-  // A lane has OPERANDS of the queries, and keeps KEPT of them in registers: at most 24, and fewer beside 128 sums.
+  // A lane has OPERANDS of the queries, and keeps KEPT of them in registers: at most 24, and fewer beside over 64 sums.
   static constexpr int OPERANDS = FRAGMENTS * HEAD_DIM / 16;
-  static constexpr int ROOM = FRAGMENTS * COLUMNS < 256 ? 24 : 16 / FRAGMENTS - 1;
+  static constexpr int ROOM = FRAGMENTS * COLUMNS <= 128 ? 24 : 16 / FRAGMENTS - 1;
   static constexpr int KEPT = OPERANDS < ROOM ? OPERANDS : ROOM;
 
   typedef Softmax<COLUMNS> Result[FRAGMENTS];
