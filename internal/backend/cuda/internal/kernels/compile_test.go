@@ -57,6 +57,10 @@ func TestEveryVariantCompilesIntoRegisters(t *testing.T) {
 			all := backend.PackedEncodings(backend.BF16, 128)
 			modules = append(modules, kernels.PackedModule(all[4]), kernels.PackedModule(all[6]), kernels.PackedModule(all[8]))
 		}
+		if target.cuda == 13 && target.arch <= 90 {
+			// These are the key sizes of published models.
+			modules = append(modules, kernels.Module{Source: kernels.Recurrence, KeyDim: 128, F16: target.arch == 89}, kernels.Module{Source: kernels.Recurrence, KeyDim: 256})
+		}
 		for _, module := range modules {
 			t.Run(fmt.Sprintf("cuda%d/sm_%d/%s", target.cuda, target.arch, module), func(t *testing.T) {
 				t.Parallel()

@@ -5,7 +5,7 @@
 #include "scan.cuh"
 
 // prepare_blocks works on a key head (y) of a place (z). Thread block 0 in x has q and k, and the others share out v.
-KERNEL(prepare_blocks, RESIDENT(THREADS, 4), RecurArgs) {
+KERNEL(prepare_blocks, RESIDENT(THREADS, 3), RecurArgs) {
   const Place place = args.places[blockIdx.z];
   if (place.run < 0) return;
   BlockSite site = {args.runs[place.run], (int)blockIdx.z, (int)blockIdx.y, 0, place.snapshot};
