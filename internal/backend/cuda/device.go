@@ -112,18 +112,24 @@ func New(opts Options) (*Device, error) {
 	return d, nil
 }
 
-// Precompile builds all the kernels that a device with these options can need, on all cores.
-// Without it, a device builds those that it needs one by one.
+// Precompile builds all the kernels that a device with these options can need, on all cores, and
+// refuses heads that have none. Without it, a device builds those that it needs one by one.
 func Precompile(opts Options) error {
 	d, _, err := configure(opts)
 	if err != nil {
+		return err
+	}
+	if err := checkHeadDims(opts.HeadDims...); err != nil {
 		return err
 	}
 	modules := kernels.All()
 	if opts.KV == backend.KVFP8 {
 		modules = append(modules, kernels.FP8KVModules()...)
 	}
-	if kernels.CheckState(opts.State) == nil { // NewStatePool refuses any other
+	if opts.State.Layers > 0 {
+		if err := checkState(opts.State); err != nil {
+			return err
+		}
 		modules = append(modules, d.recurrenceModule(opts.State))
 	}
 	for _, m := range kernels.RareModules() {

@@ -32,14 +32,23 @@ type kvPool struct {
 
 // NewKVPool implements [backend.Device].
 func (d *Device) NewKVPool(layout backend.KVLayout, pages int) (backend.KVPool, error) {
-	if !slices.Contains(kernels.HeadDims(), layout.HeadDim) {
-		return nil, fmt.Errorf("the model has attention heads of size %d, and the GPU kernels serve %v: use --device cpu", layout.HeadDim, kernels.HeadDims())
+	if err := checkHeadDims(layout.HeadDim); err != nil {
+		return nil, err
 	}
 	p := &kvPool{device: d, layout: layout, pages: pages, direct: layout.PageBytes() >= directBytes}
 	return p, d.call(func() (err error) {
 		p.ptr, err = d.alloc(layout.Layers*pages*layout.PageBytes(), "the KV pool (lower --max-total-tokens)")
 		return err
 	})
+}
+
+func checkHeadDims(dims ...int) error {
+	for _, dim := range dims {
+		if !slices.Contains(kernels.HeadDims(), dim) {
+			return fmt.Errorf("the model has attention heads of size %d, and the GPU kernels serve %v: use --device cpu", dim, kernels.HeadDims())
+		}
+	}
+	return nil
 }
 
 func (p *kvPool) Layout() backend.KVLayout { return p.layout }

@@ -61,8 +61,11 @@ func choosesByScores(layer *backend.Mixture) bool {
 	return layer.Scoring == backend.SoftmaxScoring && layer.RouterBias == nil
 }
 
-// checkOffsets refuses operands that the 32-bit offsets of experts.cu would not reach.
-func (s mixtureShape) checkOffsets(tokens int) error {
+// check refuses more choices than a warp has lanes, and operands that the 32-bit offsets of experts.cu would not reach.
+func (s mixtureShape) check(tokens int) error {
+	if s.topK > kernels.Warp {
+		return fmt.Errorf("the model sends each token to %d experts, and the GPU kernels serve up to %d: use --device cpu", s.topK, kernels.Warp)
+	}
 	const limit = 1 << 32
 	if 2*2*s.inner*s.hidden >= limit {
 		return fmt.Errorf("experts of %d×%d are too large for the GPU kernels", s.inner, s.hidden)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/baton-serving/baton/e2e/harness"
 	"github.com/baton-serving/baton/internal/backend"
 	"github.com/baton-serving/baton/internal/backend/cuda"
 )
@@ -41,10 +42,32 @@ func TestWhatCannotBeLoadedIsOneSentence(t *testing.T) {
 	d := openGPU(t, backend.BF16)
 	_, err := d.NewKVPool(backend.KVLayout{Layers: 32, KVHeads: 8, HeadDim: 128, PageSize: 16}, 1000)
 	wantSentence(t, err, "too little memory for the KV pool (lower --max-total-tokens): 2000 MiB more is needed and 256 of 256 MiB is free")
-	_, err = d.NewKVPool(backend.KVLayout{Layers: 1, KVHeads: 1, HeadDim: 96, PageSize: 16}, 1)
-	wantSentence(t, err, "heads of size 96")
+	_, err = d.NewKVPool(backend.KVLayout{Layers: 1, KVHeads: 1, HeadDim: 80, PageSize: 16}, 1)
+	wantSentence(t, err, "heads of size 80")
 	_, err = d.LoadMatrix(backend.ByRows, floats(make([]float32, 12), 12))
 	wantSentence(t, err, "width 12")
+}
+
+func TestUnservedHeadsAreRefusedBeforeAnythingIsCompiled(t *testing.T) {
+	for want, opts := range map[string]cuda.Options{
+		"attention heads of size 80": {HeadDims: []int{64, 80}},
+		"keys of size 24":            {State: backend.StateLayout{Layers: 1, KeyHeads: 1, ValueHeads: 1, KeyDim: 24, ValueDim: 16, ConvWidth: 4}},
+	} {
+		opts.LibraryPath = options(t).LibraryPath
+		err := cuda.Precompile(opts)
+		wantSentence(t, err, want)
+		wantSentence(t, err, "use --device cpu")
+	}
+}
+
+func TestTooManyExpertsForATokenAreRefusedByName(t *testing.T) {
+	c := dummyOf(t, "qwen3-moe", backend.KV16, harness.JSON{"num_experts": 40, "num_experts_per_tok": 33})
+	d, limits := openGPU(t, backend.BF16), backend.Limits{Tokens: 1, Sequences: 1, LogitRows: 1, Context: 16, Vocab: c.Vocab}
+	m := must(c.Load(d, limits))
+	if err := m.Attach(must(d.NewKVPool(c.KVLayouts(16)[0], 1))); err != nil {
+		t.Fatal(err)
+	}
+	wantSentence(t, d.Prepare(limits, m.Forward), "each token to 33 experts, and the GPU kernels serve up to 32")
 }
 
 func TestFreeMemoryIsAShareOfTheWholeCard(t *testing.T) {

@@ -26,8 +26,8 @@ func (d *Device) NewStatePool(layout backend.StateLayout, slots int) (backend.St
 
 // newStateShare allocates some key heads of each slot.
 func (d *Device) newStateShare(whole backend.StateLayout, slots int, heads backend.Span) (*statePool, error) {
-	if err := kernels.CheckState(whole); err != nil {
-		return nil, fmt.Errorf("%w: use --device cpu", err)
+	if err := checkState(whole); err != nil {
+		return nil, err
 	}
 	p := &statePool{device: d, layout: whole, firstHead: heads.First, allHeads: whole.KeyHeads, slots: slots}
 	p.layout.KeyHeads, p.layout.ValueHeads = heads.Count, heads.Count*whole.ValueHeads/whole.KeyHeads
@@ -35,6 +35,13 @@ func (d *Device) newStateShare(whole backend.StateLayout, slots int, heads backe
 		p.ptr, err = d.alloc(whole.Layers*slots*p.layout.SlotBytes(), "the recurrent layers' state (lower --max-running-requests)")
 		return err
 	})
+}
+
+func checkState(layout backend.StateLayout) error {
+	if err := kernels.CheckState(layout); err != nil {
+		return fmt.Errorf("%w: use --device cpu", err)
+	}
+	return nil
 }
 
 func (p *statePool) Layout() backend.StateLayout { return p.layout }

@@ -140,9 +140,9 @@ func (s *survey) Mix(dst, src backend.Buffer, layer *backend.Mixture) {
 	s.require("Mix", hasLen(layer.RouterBias, count) && hasLen(layer.ChoiceBias, count) && hasLen(layer.ExpertScales, count))
 	s.require("Mix", layer.ChoiceBias == nil || layer.Scoring == backend.SigmoidScoring)
 	s.require("Mix", gateUp.packing == nil || !gated || down.in%kernels.TileRows == 0)
-	s.require("Mix", layer.TopK >= 1 && layer.TopK <= min(count, kernels.Warp))
+	s.require("Mix", layer.TopK >= 1 && layer.TopK <= count)
 	if s.err == nil {
-		s.err = shapeOfMixture(layer).checkOffsets(s.limits.Tokens)
+		s.err = shapeOfMixture(layer).check(s.limits.Tokens)
 	}
 	s.mixtures = append(s.mixtures, mixtureSite{src.(*buffer), layer})
 }
