@@ -63,7 +63,11 @@ func mistakes() []planted {
 		m.Packing = kernels.PackedModule(plantedEncoding()).Packing
 		return m
 	}
+	recurrence := func(file, right, wrong string) cudatest.Mistake {
+		return cudatest.Mistake{Source: kernels.Recurrence, KeyDim: mixerLayout().KeyDim, File: file, Right: right, Wrong: wrong}
+	}
 	int4 := plantedEncoding().String()
+	const delta, mamba = "gated delta rule, heads of 16×16", "Mamba-2, heads of 16×16"
 	const norm, heads64, mixture = "embedding and RMSNorm", "attention, head size 64", "mixture of experts"
 	const longPrefix, window = "attention after a long prefix", "sliding-window attention"
 	const partial, variedExperts = "partial RoPE, sinks and borrowed pages", "biased, clamped and ungated experts"
@@ -119,6 +123,11 @@ func mistakes() []planted {
 		{"expert_product_128x256", experts("multiply_pair<Wide>(args, blockIdx.x)", "multiply_pair<Wide>(args, blockIdx.x | 1)"), theChooser, ""},
 		{"combine_experts", routing("r.weights[assignment], sum", "r.weights[first], sum"), mixture, wrongValues},
 
+		{"prepare_blocks", recurrence("blocks.cuh", "site.snapshot >= 0 && t > -args.conv_width", "site.snapshot >= 0 && t > -2"), delta, wrongValues},
+		{"scan_delta", recurrence("scan.cuh", "fmaf(-c.key_decay[t], recalled.at[n][odd], pair.x)", "pair.x"), delta, wrongValues},
+		{"scan_mamba", recurrence("scan.cuh", "decay = c.block_decay", "decay = 1.0f"), mamba, wrongValues},
+		{"finish_rows", recurrence("recurrence.cu", "if (!args.delta) x[j] *=", "if (false) x[j] *="), mamba, wrongValues},
+
 		{"unpack", packed("unit * UNIT_STEPS + step); });", "unit * UNIT_STEPS); });"), int4, wrongValues},
 		{"packed_product_16x32", packed("pair += gridDim.x", "pair += 2 * gridDim.x"), int4, wrongValues},
 		{"packed_product_32x64", packed("<Medium>(args, blockIdx.x)", "<Medium>(args, blockIdx.x | 1)"), int4, wrongValues},
@@ -133,7 +142,8 @@ func runCheck(t *testing.T, name string) (kernelcheck.Result, error) {
 }
 
 func runCheckWith(opts cuda.Options, name string) (kernelcheck.Result, error) {
-	checks := slices.Concat(kernelcheck.All(), kernelcheck.FP8KV(), kernelcheck.For(everyVariant(), backend.KV16), []kernelcheck.Check{kernelcheck.Packed(plantedEncoding())})
+	checks := slices.Concat(kernelcheck.All(), kernelcheck.FP8KV(), kernelcheck.For(everyVariant(), backend.KV16),
+		kernelcheck.Recurrent(mixerLayout()), []kernelcheck.Check{kernelcheck.Packed(plantedEncoding())})
 	check := checks[slices.IndexFunc(checks, func(c kernelcheck.Check) bool { return c.Name == name })]
 	return check.Run(
 		func() (backend.Device, error) { return cuda.New(opts) },

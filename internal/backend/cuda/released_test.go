@@ -49,3 +49,13 @@ func TestReleasedKVFormatKeepsItsBytes(t *testing.T) {
 func TestFP8KVKeepsItsBits(t *testing.T) {
 	golden.LogitsWithKV(t, underName{openGPU(t, backend.BF16), "cuda/sm9.0/bf16"}, "gemma3", backend.KVFP8)
 }
+
+// Between them, these use every operation that release 3e08e8c lacks.
+func TestLaterFamiliesKeepTheirBits(t *testing.T) {
+	for checkpoint, check := range map[string]func(*testing.T, backend.Device, string){
+		"gemma4": golden.Logits, "gpt-oss": golden.Logits, "minimax-m2": golden.Logits,
+		"qwen3-next": golden.LogitsAndState, "nemotron-h-moe": golden.LogitsAndState,
+	} {
+		t.Run(checkpoint, func(t *testing.T) { check(t, underName{openGPU(t, backend.BF16), "cuda/sm9.0/bf16"}, checkpoint) })
+	}
+}

@@ -43,6 +43,15 @@ func TestRareOperationsMatchTheReference(t *testing.T) {
 	}
 }
 
+// These are the numbers of Nemotron 3 Super.
+func TestRoutingAmongManyExpertsMatchesTheReference(t *testing.T) {
+	opts := options(t)
+	result, err := kernelcheck.Experts(512, 22).Run(func() (backend.Device, error) { return cuda.New(opts) }, portableCPU)
+	if err != nil || result.Varies || result.Error > 0.02 {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}
+
 // Of four ranks, two hold each KV head.
 func TestRanksGiveTheBitsOfOneCardInRareOperations(t *testing.T) {
 	for _, check := range kernelcheck.For(everyVariant(), backend.KV16) {

@@ -31,9 +31,14 @@ func For(uses backend.Uses, kv backend.KVType) (checks []Check) {
 		checks = append(checks, Check{"partial RoPE, sinks and borrowed pages", partial.run}, Check{"wide norms without RoPE", wide.run})
 	}
 	if uses.MixtureVariants {
-		checks = append(checks, Check{"biased, clamped and ungated experts", mixtureVariants})
+		checks = append(checks, Experts(40, 3))
 	}
 	return checks
+}
+
+// Experts checks the variants of a mixture, of which one chooses topK of count experts.
+func Experts(count, topK int) Check {
+	return Check{"biased, clamped and ungated experts", func(r *rig) { mixtureVariants(r, count, topK) }}
 }
 
 // elementOps mixes buffers of both widths.
@@ -64,8 +69,8 @@ func elementOps(r *rig) {
 }
 
 // mixtureVariants has a layer like gpt-oss's, and one like Nemotron's, whose router has an input of its own.
-func mixtureVariants(r *rig) {
-	const few, many, inner, routed = 5, 40, 24, 48
+func mixtureVariants(r *rig, many, topK int) {
+	const few, inner, routed = 5, 24, 48
 	r.limits.Tokens, r.limits.LogitRows = 40, spreadRows
 	x, input := r.signs()
 	other, otherInput := r.signsOf(routed)
@@ -75,7 +80,7 @@ func mixtureVariants(r *rig) {
 		Down: r.experts(few, width, inner), DownBias: r.vector(r.noise(few*width, 0.5)),
 	}
 	ungated := backend.Mixture{
-		Router: r.splitMatrix(backend.Whole, r.weights(many, routed, 1)), RouterInput: other, TopK: 3, Renormalize: true,
+		Router: r.splitMatrix(backend.Whole, r.weights(many, routed, 1)), RouterInput: other, TopK: topK, Renormalize: true,
 		Scoring: backend.SigmoidScoring, ChoiceBias: r.vector(r.noise(many, 0.3)),
 		ExpertScales: r.vector(r.values(many, func() float64 { return 0.5 + 2*r.random.Float64() })),
 		GateUp:       r.experts(many, inner, width), Activation: backend.ReLUSquared, Down: r.experts(many, width, inner),

@@ -190,9 +190,10 @@ func kernelFlags(standin string, module kernels.Module, optimization string) []s
 
 // Mistake is an edit to one kernel source.
 type Mistake struct {
-	// Source, HeadDim, FP8KV and Packing name the BF16 module to build; File, which it includes or is, has Right once.
+	// Source, HeadDim, KeyDim, FP8KV and Packing name the BF16 module to build; File, which it includes or is, has Right once.
 	Source       string
 	HeadDim      int
+	KeyDim       int
 	FP8KV        bool
 	Packing      kernels.Packing
 	File         string
@@ -201,7 +202,7 @@ type Mistake struct {
 
 // Plant builds a module with a mistake into dir, and returns the value of STANDIN_KERNELS that selects it.
 func (e Emulator) Plant(dir string, m Mistake) (string, error) {
-	module := kernels.Module{Source: m.Source, HeadDim: m.HeadDim, FP8KV: m.FP8KV, Packing: m.Packing}
+	module := kernels.Module{Source: m.Source, HeadDim: m.HeadDim, KeyDim: m.KeyDim, FP8KV: m.FP8KV, Packing: m.Packing}
 	files := module.Files()
 	if count := strings.Count(files[m.File], m.Right); count != 1 {
 		return "", fmt.Errorf("%s has %q %d times, want once", m.File, m.Right, count)
