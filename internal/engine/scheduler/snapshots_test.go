@@ -97,9 +97,10 @@ func TestASecondTurnComputesAtMostOneIntervalAgain(t *testing.T) {
 				c.serve(role, prompt, answer)
 				// A template writes the prompt's end anew, or the answer is tokenized differently.
 				from, to := max(0, length-turnMargin), length+len(answer)-1
-				if role == Prefill {
+				switch role {
+				case Prefill:
 					to = length
-				} else if role == Decode {
+				case Decode:
 					from = length + c.s.SnapshotInterval() // the prefill worker has what is before
 				}
 				all := slices.Concat(prompt, answer)
