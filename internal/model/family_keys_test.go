@@ -126,6 +126,7 @@ func TestSpellingsOfAFamilyAreOneModel(t *testing.T) {
 			unset("hybrid_override_pattern", "num_hidden_layers", "time_step_limit"), replaceInNames("backbone.", "model."),
 			set(`{"layers_block_type": ["mamba", "mlp", "linear_attention", "attention", "mlp"]}`),
 		}},
+		{"as transformers 5.9 saves it", "nemotron-h", []edit{replaceInNames(".embeddings.", ".embedding.")}},
 		{"a list of layers", "qwen3-next", []edit{
 			unset("full_attention_interval"), set(`{"layer_types": ["linear_attention", "linear_attention", "full_attention"]}`),
 		}},

@@ -27,7 +27,7 @@ func nemotronH() family {
 }
 
 func parseNemotronH(k keys, c *config) {
-	c.respell = strings.NewReplacer("embeddings.", "embed_tokens.")
+	c.respell = strings.NewReplacer("embeddings.", "embed_tokens.", "embedding.", "embed_tokens.")
 	c.epsilon = float32(k.positive("layer_norm_epsilon"))
 	c.finalNorm = c.norm("norm_f", c.hidden)
 	c.tied, c.headOptional = false, c.tied // transformers never ties this family's head
