@@ -133,16 +133,18 @@ func TestMixedClusters(t *testing.T) {
 			}
 
 			// A worker of the other version takes over from each, as in a rolling upgrade.
+			joinPrefill := m.with(!isOld("prefill")).Standby(discovery.Prefill, roomy)
+			joinDecode := m.with(!isOld("decode")).Standby(discovery.Decode, roomy)
 			p.KV.HoldAfter(5000)
 			pending := m.router.Begin(t.Context(), sampled(4, short))
 			harness.Await(t, "the transfer is under way", func() bool { return p.KV.Stats().Holding })
-			nextPrefill := m.with(!isOld("prefill")).Prefill(roomy)
+			nextPrefill := joinPrefill()
 			m.check(sampled(4, short), m.kill(p, pending), route{nextPrefill.ID, d.ID, true})
 
 			d.Control.HoldAfter(pastOneMessage)
 			pending = m.router.Begin(t.Context(), sampled(5, long))
 			harness.Await(t, "the stream is under way", func() bool { return d.Control.Stats().Holding && pending.Received() > 1 })
-			nextDecode := m.with(!isOld("decode")).Decode(roomy)
+			nextDecode := joinDecode()
 			m.check(sampled(5, long), m.kill(d, pending), route{nextPrefill.ID, nextDecode.ID, true})
 			m.AwaitClean()
 		})

@@ -162,6 +162,16 @@ func (c *Cluster) Proxied(role discovery.Role, flags ...string) *Worker {
 	return c.admit(w)
 }
 
+// Standby starts a worker that routers learn of only when join is called, so that a slow start races no timeout.
+func (c *Cluster) Standby(role discovery.Role, flags ...string) (join func() *Worker) {
+	c.t.Helper()
+	w := c.Stranger(role, append(flags, flag("cluster", discovery.NewID(role)))...)
+	return func() *Worker {
+		c.registerWhileAlive(w, "")
+		return c.admit(w)
+	}
+}
+
 // Restart kills a proxied prefill worker and puts another behind the same proxies. The old
 // record stays, as it would for the rest of its lease.
 func (c *Cluster) Restart(old *Worker) *Worker {
