@@ -71,13 +71,13 @@ func (l StateLayout) Channels() int { return 2*l.KeyDim + l.Values() }
 //
 //   - S before the first token of a block, in float32
 //   - k, u and a decay for each of its tokens, in float32
-//   - the convolution's inputs for those tokens and for the ConvWidth-1 before, in 16 bits
+//   - the convolution's inputs for those tokens and for the ConvWidth-1 before, with room for float32
 func (l StateLayout) HeadBytes() int {
 	state := l.KeyDim * l.Values()
 	block := ScanBlock * (l.KeyDim + l.Values() + l.ValueHeads/l.KeyHeads)
 	history := (l.ConvWidth - 1 + ScanBlock) * l.Channels()
 	const line = 64
-	return (4*(state+block) + 2*history + line - 1) / line * line
+	return (4*(state+block+history) + line - 1) / line * line
 }
 
 // SlotBytes is the size of one slot in one layer. It holds the key heads one after another.

@@ -75,14 +75,10 @@ func (g *scanRig) prepare(t *testing.T) *scanRig {
 // operands are the rows of inputs and of rates for the tokens of one sequence.
 type operands struct{ inputs, rates [][]float32 }
 
-// draw returns random operands whose inputs are exact in F16.
+// draw returns random operands.
 func (g *scanRig) draw(r *rand.Rand, tokens int) (o operands) {
 	for range tokens {
-		inputs := normals(r, g.inputs.Cols())
-		for i, value := range inputs {
-			inputs[i] = float32(int(value*128)) / 128
-		}
-		o.inputs, o.rates = append(o.inputs, inputs), append(o.rates, normals(r, g.rates.Cols()))
+		o.inputs, o.rates = append(o.inputs, normals(r, g.inputs.Cols())), append(o.rates, normals(r, g.rates.Cols()))
 	}
 	return o
 }

@@ -53,12 +53,12 @@ func (j *recurJob) probe(dst []float32, s *segment, keys *keyBlock, weights kern
 }
 
 // convolve adds some of a key head's channels, from first on, to their history, and sets rows of dst to their
-// convolution and SiLU. A token's own input is read back as F16, as it will be by the tokens after it.
-func (j *recurJob) convolve(dst []float32, history []uint16, s *segment, keyHead, first, count int) {
+// convolution and SiLU.
+func (j *recurJob) convolve(dst []float32, history []float32, s *segment, keyHead, first, count int) {
 	k, channels := j.kernels, j.Channels()
 	column, channel := keyHead*j.groupCols()+first, keyHead*channels+first
 	for i := range s.tokens() {
-		k.Narrow(nth(history, j.ConvWidth-1+s.first+i, count), j.inputs.row(s.row + i)[column:])
+		copy(nth(history, j.ConvWidth-1+s.first+i, count), j.inputs.row(s.row + i)[column:])
 	}
 	for i := range s.tokens() {
 		k.Convolve(nth(dst, i, count), j.convBias[channel:], j.conv[channel:], j.KeyHeads*channels, history[(s.first+i)*count:], j.ConvWidth)

@@ -18,6 +18,6 @@ func (j *recurJob) prefetchValueHead(s *segment, head int) {
 	j.kernels.Prefetch(bytesOf(state.decays))
 }
 
-func (j *recurJob) prefetchHistory(history []uint16, s *segment, count int) {
+func (j *recurJob) prefetchHistory(history []float32, s *segment, count int) {
 	j.kernels.Prefetch(bytesOf(history[s.first*count : (j.ConvWidth-1+s.end)*count]))
 }

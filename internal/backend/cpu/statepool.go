@@ -14,7 +14,7 @@ const scanBlock = backend.ScanBlock
 //	keys    float32  [KeyDim, scanBlock]
 //	u       float32  [value head][scanBlock, ValueDim]
 //	decays  float32  [value head][scanBlock]
-//	history F16      [ConvWidth-1 + scanBlock, 2 × KeyDim], and then [value head][ConvWidth-1 + scanBlock, ValueDim]
+//	history float32  [ConvWidth-1 + scanBlock, 2 × KeyDim], and then [value head][ConvWidth-1 + scanBlock, ValueDim]
 //
 // Rows and columns past the block's last token may hold any bits.
 type statePool struct {
@@ -49,16 +49,16 @@ type headState struct {
 	// decays has the factor by which each token shrinks S. A key head has none.
 	decays []float32
 	// history has a row of the convolution's inputs for each of the block's tokens, after those that the first needs.
-	history []uint16
+	history []float32
 }
 
-// parts returns the two types of values in a key head's part of a slot.
-func (p *statePool) parts(layer int, slot int32, keyHead int) (states, block []float32, history []uint16) {
+// parts returns the three kinds of values in a key head's part of a slot.
+func (p *statePool) parts(layer int, slot int32, keyHead int) (states, block, history []float32) {
 	l, values := &p.layout, p.sharing*p.layout.ValueDim
 	memory := p.from(layer)[p.shards.offset(slot, keyHead):][:p.headBytes]
 	blockAt := 4 * l.KeyDim * values
 	historyAt := blockAt + 4*scanBlock*(l.KeyDim+values+p.sharing)
-	return view[float32](memory[:blockAt]), view[float32](memory[blockAt:historyAt]), view[uint16](memory[historyAt:])
+	return view[float32](memory[:blockAt]), view[float32](memory[blockAt:historyAt]), view[float32](memory[historyAt:])
 }
 
 func (p *statePool) historyRows() int { return p.layout.ConvWidth - 1 + scanBlock }

@@ -88,10 +88,10 @@ func (g *generator) linkLines(sums [][2]reg.VecVirtual, line, panelBytes reg.Reg
 }
 
 func (g *generator) convolve() {
-	TEXT("convolveAsm", NOSPLIT, "func(dst, bias, weights []float32, weightStride int, halves []uint16, taps int)")
+	TEXT("convolveAsm", NOSPLIT, "func(dst, bias, weights []float32, weightStride int, x []float32, taps int)")
 	weightStride, rowStride := byteStride("weightStride", 2), length("dst")
-	ADDQ(rowStride, rowStride)
-	g.eachGroup(together, []string{"dst", "bias", "weights", "halves"}, func(group [][]Mem) {
+	SHLQ(U8(2), rowStride)
+	g.eachGroup(together, []string{"dst", "bias", "weights", "x"}, func(group [][]Mem) {
 		var sums []reg.VecVirtual
 		for _, v := range group {
 			sums = append(sums, g.load(v[1]))
@@ -101,9 +101,7 @@ func (g *generator) convolve() {
 		LEAQ(group[0][3], row)
 		g.countDown(integer("taps"), 1, func() {
 			for i, sum := range sums {
-				x := g.vector()
-				VCVTPH2PS(at(row, i*g.vectorBytes/2), x)
-				VFMADD231PS(at(weights, i*g.vectorBytes), x, sum)
+				VFMADD231PS(at(weights, i*g.vectorBytes), g.load(at(row, i*g.vectorBytes)), sum)
 			}
 			ADDQ(weightStride, weights)
 			ADDQ(rowStride, row)

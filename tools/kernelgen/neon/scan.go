@@ -36,25 +36,24 @@ func (g *generator) accumulate() {
 }
 
 func (g *generator) convolve() {
-	g.function("convolve", "dst[] bias[] weights[] weightStride halves[] taps")
-	weights, weightStride, halves, rowStride := g.base("weights"), g.byteStride("weightStride", 2), g.base("halves"), g.length("dst")
-	g.emit("LSL $1, %s", rowStride)
+	g.function("convolve", "dst[] bias[] weights[] weightStride x[] taps")
+	weights, weightStride, inputs, rowStride := g.base("weights"), g.byteStride("weightStride", 2), g.base("x"), g.length("dst")
+	g.emit("LSL $2, %s", rowStride)
 	g.each([]string{"dst", "bias"}, 1, func(vector) {
 		const sum, bias, weight, x = 0, 1, 2, 3
 		g.move(sum, bias)
 		g.scope(func() {
-			tap, row := g.value("%s", weights), g.value("%s", halves)
+			tap, row := g.value("%s", weights), g.value("%s", inputs)
 			g.countDown(g.integer("taps"), 1, func() {
 				g.load(weight, tap, 0)
-				g.emit("FMOVD (%s), F%d", row, x)
-				g.do(fcvtl, x, x)
+				g.load(x, row, 0)
 				g.do(fmla, sum, weight, x)
 				g.emit("ADD %s, %s", weightStride, tap)
 				g.emit("ADD %s, %s", rowStride, row)
 			})
 		})
 		g.emit("ADD $%d, %s", vectorBytes, weights)
-		g.emit("ADD $%d, %s", vectorBytes/2, halves)
+		g.emit("ADD $%d, %s", vectorBytes, inputs)
 	})
 	g.emit("RET")
 }

@@ -80,7 +80,7 @@ func assemblyVectors() Vectors {
 			narrowAsm(dst, x[:n])
 			narrowAll(dst[n:], x[n:])
 		},
-		Convolve: func(dst, bias, weights []float32, weightStride int, x []uint16, taps int) {
+		Convolve: func(dst, bias, weights []float32, weightStride int, x []float32, taps int) {
 			convolveAsm(dst, bias[:len(dst)], weights, weightStride, x[:taps*len(dst)], taps)
 			convolveFrom(whole(len(dst)), dst, bias, weights, weightStride, x, taps)
 		},
@@ -123,6 +123,6 @@ func gateAsm(dst, gate, up []float32, a, b float32)
 func sigmoidAsm(dst, gate, up []float32, a float32)
 func clampAsm(dst, x []float32, least, most float32)
 func narrowAsm(halves []uint16, x []float32)
-func convolveAsm(dst, bias, weights []float32, weightStride int, halves []uint16, taps int)
+func convolveAsm(dst, bias, weights []float32, weightStride int, x []float32, taps int)
 func prefetchAsm(x []byte)
 func quantizeAsm(halves []int16, x []float32, a float32)

@@ -14017,19 +14017,19 @@ done546:
 	VZEROUPPER
 	RET
 
-// func convolveAsm(dst []float32, bias []float32, weights []float32, weightStride int, halves []uint16, taps int)
-// Requires: AVX, F16C, FMA3
+// func convolveAsm(dst []float32, bias []float32, weights []float32, weightStride int, x []float32, taps int)
+// Requires: AVX, FMA3
 TEXT ·convolveAsm(SB), NOSPLIT, $0-112
 	MOVQ weightStride+72(FP), AX
 	SHLQ $0x02, AX
 	MOVQ dst_len+8(FP), CX
-	ADDQ CX, CX
+	SHLQ $0x02, CX
 	MOVQ dst_len+8(FP), DX
 	XORQ BX, BX
 	MOVQ dst_base+0(FP), SI
 	MOVQ bias_base+24(FP), DI
 	MOVQ weights_base+48(FP), R8
-	MOVQ halves_base+80(FP), R9
+	MOVQ x_base+80(FP), R9
 	SUBQ $0x20, DX
 	JL   done553
 
@@ -14039,19 +14039,19 @@ loop552:
 	VMOVUPS 64(DI)(BX*4), Y2
 	VMOVUPS 96(DI)(BX*4), Y3
 	LEAQ    (R8)(BX*4), R10
-	LEAQ    (R9)(BX*2), R11
+	LEAQ    (R9)(BX*4), R11
 	MOVQ    taps+104(FP), R12
 	SUBQ    $0x01, R12
 	JL      done555
 
 loop554:
-	VCVTPH2PS   (R11), Y4
+	VMOVUPS     (R11), Y4
 	VFMADD231PS (R10), Y4, Y0
-	VCVTPH2PS   16(R11), Y4
+	VMOVUPS     32(R11), Y4
 	VFMADD231PS 32(R10), Y4, Y1
-	VCVTPH2PS   32(R11), Y4
+	VMOVUPS     64(R11), Y4
 	VFMADD231PS 64(R10), Y4, Y2
-	VCVTPH2PS   48(R11), Y4
+	VMOVUPS     96(R11), Y4
 	VFMADD231PS 96(R10), Y4, Y3
 	ADDQ        AX, R10
 	ADDQ        CX, R11
@@ -14076,13 +14076,13 @@ done553:
 loop556:
 	VMOVUPS (DI)(BX*4), Y0
 	LEAQ    (R8)(BX*4), R10
-	LEAQ    (R9)(BX*2), R11
+	LEAQ    (R9)(BX*4), R11
 	MOVQ    taps+104(FP), R12
 	SUBQ    $0x01, R12
 	JL      done559
 
 loop558:
-	VCVTPH2PS   (R11), Y1
+	VMOVUPS     (R11), Y1
 	VFMADD231PS (R10), Y1, Y0
 	ADDQ        AX, R10
 	ADDQ        CX, R11

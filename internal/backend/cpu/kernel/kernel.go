@@ -128,9 +128,9 @@ type Vectors struct {
 	Rotate func(x, y, cos, sin []float32)
 	// Narrow converts to F16, saturating at the largest finite value.
 	Narrow func(dst []uint16, x []float32)
-	// Convolve sets dst to bias plus the products of taps rows of weights with as many rows of x, which is F16.
+	// Convolve sets dst to bias plus the products of taps rows of weights with as many rows of x.
 	// The rows of x are as long as dst.
-	Convolve func(dst, bias, weights []float32, weightStride int, x []uint16, taps int)
+	Convolve func(dst, bias, weights []float32, weightStride int, x []float32, taps int)
 	// Prefetch asks for x to be brought into the cache, and does not wait for it.
 	Prefetch func(x []byte)
 	// Quantize rounds a×x to the nearest integer.

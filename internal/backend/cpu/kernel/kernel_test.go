@@ -237,9 +237,7 @@ func compareVectors(t *testing.T, best, reference *Set, tolerance float64) {
 		},
 		"Convolve": func(v *Set, x, y, z []float32) []float32 {
 			const taps = 3
-			halves := make([]uint16, taps*len(x))
-			narrowAll(halves, normals(newRand(), len(halves), 1))
-			v.Convolve(x, y, z, 2, halves, taps)
+			v.Convolve(x, y, z, 2, normals(newRand(), taps*len(x), 1), taps)
 			return nil
 		},
 		"Above": func(v *Set, x, y, _ []float32) []float32 {

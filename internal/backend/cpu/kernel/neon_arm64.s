@@ -10128,9 +10128,9 @@ TEXT ·convolveAsm(SB), NOSPLIT, $0-112
 	MOVD weights_base+48(FP), R0
 	MOVD weightStride+72(FP), R1
 	LSL $2, R1
-	MOVD halves_base+80(FP), R2
+	MOVD x_base+80(FP), R2
 	MOVD dst_len+8(FP), R3
-	LSL $1, R3
+	LSL $2, R3
 	MOVD dst_base+0(FP), R4
 	MOVD bias_base+24(FP), R5
 	MOVD dst_len+8(FP), R6
@@ -10146,8 +10146,7 @@ loop173:
 	BLT done174
 loop174:
 	FMOVQ 0(R7), F2
-	FMOVD (R8), F3
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	FMOVQ 0(R8), F3
 	WORD $0x4e23cc40 // fmla v0.4s, v2.4s, v3.4s
 	ADD R1, R7
 	ADD R3, R8
@@ -10155,7 +10154,7 @@ loop174:
 	BGE loop174
 done174:
 	ADD $16, R0
-	ADD $8, R2
+	ADD $16, R2
 	FMOVQ.P F0, 16(R4)
 	ADD $16, R5
 	FMOVQ 0(R5), F1
@@ -10167,8 +10166,7 @@ done174:
 	BLT done175
 loop175:
 	FMOVQ 0(R7), F2
-	FMOVD (R8), F3
-	WORD $0x0e217863 // fcvtl v3.4s, v3.4h
+	FMOVQ 0(R8), F3
 	WORD $0x4e23cc40 // fmla v0.4s, v2.4s, v3.4s
 	ADD R1, R7
 	ADD R3, R8
@@ -10176,7 +10174,7 @@ loop175:
 	BGE loop175
 done175:
 	ADD $16, R0
-	ADD $8, R2
+	ADD $16, R2
 	FMOVQ.P F0, 16(R4)
 	ADD $16, R5
 	SUBS $8, R6

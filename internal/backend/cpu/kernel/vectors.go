@@ -109,15 +109,15 @@ func narrowAll(dst []uint16, x []float32) {
 	}
 }
 
-func convolve(dst, bias, weights []float32, weightStride int, x []uint16, taps int) {
+func convolve(dst, bias, weights []float32, weightStride int, x []float32, taps int) {
 	convolveFrom(0, dst, bias, weights, weightStride, x, taps)
 }
 
-func convolveFrom(first int, dst, bias, weights []float32, weightStride int, x []uint16, taps int) {
+func convolveFrom(first int, dst, bias, weights []float32, weightStride int, x []float32, taps int) {
 	for i := first; i < len(dst); i++ {
 		sum := bias[i]
 		for tap := range taps {
-			sum += weights[tap*weightStride+i] * widen(x[tap*len(dst)+i])
+			sum += weights[tap*weightStride+i] * x[tap*len(dst)+i]
 		}
 		dst[i] = sum
 	}
