@@ -3,7 +3,9 @@ RACE_PACKAGES += internal/backend/nvml
 
 GPU_CHECK := dist/gpu-check
 GPU_CHECK_MAX_BYTES := 30000000
-# With -trimpath, the tests look for the repository's files under the module's path, relative to where they run.
+# These packages find the repository's files by their own paths. Trimmed, those start with the module's path, relative to
+# where the checks run. A plain -trimpath would do that too, but would compile every dependency again.
+GPU_CHECK_TRIM = $(foreach package,e2e/harness internal/model/modeltest,'-gcflags=./$(package)=-trimpath "$(CURDIR)=>$(shell go list -m)"')
 GPU_CHECK_FILES = $(GPU_CHECK_MODELS) $(wildcard tools/checkpoints/*.py tools/gpubaseline/*.py)
 # Of the quantized checkpoints, there is room only for those that the checks name.
 TEST_MODELS := internal/model/modeltest/testdata
@@ -25,10 +27,10 @@ kernel-report: ## Count what the CUDA kernels' machine code does, beside the las
 gpu-check: ## Build dist/gpu-check.tar.gz, which tests and benchmarks a GPU host that has no Go
 	rm -rf $(GPU_CHECK) $(GPU_CHECK).tar.gz
 	mkdir -p $(GPU_CHECK_ROOT)
-	go build -trimpath -ldflags='-s -w' -o $(GPU_CHECK)/ ./cmd/baton ./e2e/cuda/runner
-	go test -c -trimpath -ldflags='-s -w' -tags gpucheck -o $(GPU_CHECK)/checks ./e2e/cuda
+	go build -ldflags='-s -w' -o $(GPU_CHECK)/ ./cmd/baton ./e2e/cuda/runner
+	go test -c $(GPU_CHECK_TRIM) -ldflags='-s -w' -tags gpucheck -o $(GPU_CHECK)/checks ./e2e/cuda
 	cp -r --parents $(GPU_CHECK_FILES) $(GPU_CHECK_ROOT)/
 	cp e2e/cuda/run.sh $(GPU_CHECK)/
-	tar -C $(dir $(GPU_CHECK)) -I 'gzip -9' -cf $(GPU_CHECK).tar.gz $(notdir $(GPU_CHECK))
+	tar -C $(dir $(GPU_CHECK)) -czf $(GPU_CHECK).tar.gz $(notdir $(GPU_CHECK))
 	@bytes=$$(wc -c <$(GPU_CHECK).tar.gz); [ "$$bytes" -lt $(GPU_CHECK_MAX_BYTES) ] || \
 		{ rm $(GPU_CHECK).tar.gz; echo "The archive has $$bytes bytes, and must stay under $(GPU_CHECK_MAX_BYTES)." >&2; exit 1; }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/baton-serving/baton/internal/cluster/auth"
 	"github.com/baton-serving/baton/internal/cluster/discovery"
-	"github.com/baton-serving/baton/internal/cluster/discovery/embedded"
 	"github.com/baton-serving/baton/internal/testkit/faultproxy"
 )
 
@@ -65,14 +64,12 @@ func New(t testing.TB) *Cluster {
 // EmptyEtcd puts a new etcd in the place of the present one.
 func (c *Cluster) EmptyEtcd() {
 	c.t.Helper()
-	etcd, err := embedded.Start(embedded.Config{Address: "127.0.0.1:0"})
-	check(c.t, err)
+	endpoint := startEtcd(c.t)
 	c.t.Cleanup(func() {
 		c.Etcd.Retarget("") // etcd waits for its clients
 		c.Etcd.Cut()
-		etcd.Close()
 	})
-	c.Etcd.Retarget(strings.TrimPrefix(etcd.Endpoint(), "http://"))
+	c.Etcd.Retarget(strings.TrimPrefix(endpoint, "http://"))
 	c.Etcd.Cut()
 }
 
