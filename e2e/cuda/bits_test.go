@@ -20,13 +20,15 @@ func (z sizes) bitsDeployment(t testing.TB, m shape) deployment {
 // The tiny checkpoints never reach the algorithms that cuBLASLt has for wide matrices.
 func TestRealWidthsGiveEqualBitsInAnyBatch(t *testing.T) {
 	z := currentSizes()
-	for _, m := range []shape{z.dense, z.mixture} {
+	for _, m := range []shape{z.dense, z.mixture, z.oss, z.hybrid} {
 		t.Run(m.Name, func(t *testing.T) {
 			// This is how a worker opens its device, so the warning is the worker's.
-			device, err := open.Device(openOptions(t))
+			d, opts := z.bitsDeployment(t, m), openOptions(t)
+			opts.Encodings, opts.State, opts.Uses = d.checkpoint.Encodings, d.checkpoint.StateLayout(), d.checkpoint.Uses()
+			device, err := open.Device(opts)
 			check(t, err)
 			defer func() { check(t, device.Close()) }()
-			r := newRig(t, device, z.bitsDeployment(t, m))
+			r := newRig(t, device, d)
 			r.requireBits(z, m.Name, r.scoreAlone(z))
 		})
 	}

@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"bytes"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -35,6 +36,14 @@ func unpackBundle(t *testing.T) bundle {
 			t.Fatalf("%s: %v\n%s", command[0], err, output)
 		}
 	}
+	// The sources are on this host, so the checks would pass even if they looked for their files there.
+	checks, err := os.ReadFile(filepath.Join(host, "gpu-check", "checks"))
+	check(t, err)
+	for _, dir := range []string{"e2e/harness", "internal/model/modeltest"} {
+		if source := filepath.Join(harness.Root(), dir); bytes.Contains(checks, []byte(source)) {
+			t.Fatalf("the checks know of %s", source)
+		}
+	}
 	standins, err := filepath.Abs("testdata")
 	check(t, err)
 	python, err := exec.LookPath(interpreter())
@@ -42,6 +51,20 @@ func unpackBundle(t *testing.T) bundle {
 	return bundle{filepath.Join(host, "gpu-check"), append(monitorEnv(t),
 		"PATH="+standins+":/usr/bin:/bin", "HOME="+t.TempDir(), "GPU_CHECK_PYTHON="+python,
 		"BATON_CUDA_LIBRARY_PATH="+deviceOptions(t).LibraryPath)}
+}
+
+// lendKernels saves the stages from compiling again what other tests have. It holds back the modules
+// that match a pattern, and returns where the stages should leave those.
+func (b bundle) lendKernels(t *testing.T, heldBack string) string {
+	cache := filepath.Join(b.dir, "kernel-cache")
+	check(t, os.Mkdir(cache, 0o755))
+	modules, _ := filepath.Glob(filepath.Join(deviceOptions(t).CacheDir, "*.cubin"))
+	for _, module := range modules {
+		if held, _ := filepath.Match(heldBack, filepath.Base(module)); !held {
+			check(t, os.Symlink(module, filepath.Join(cache, filepath.Base(module))))
+		}
+	}
+	return filepath.Join(cache, heldBack)
 }
 
 // checkRun is a finished run of the bundle.
@@ -97,6 +120,7 @@ func (r checkRun) has(file string, patterns ...string) {
 
 func TestTheBundle(t *testing.T) {
 	b := unpackBundle(t)
+	missingKernels := b.lendKernels(t, "*-rows_bf16-*.cubin")
 
 	t.Run("passes every stage", func(t *testing.T) {
 		// This cuBLASLt's reference adds as the tensor cores do, so the packed kernels may serve.
@@ -107,8 +131,11 @@ func TestTheBundle(t *testing.T) {
 		r.has("summary.txt", `^Small sizes`, `^doctor +passed`,
 			`^llama +passed`, `\[emulated\] one stream at 24, on the device: .*attention`,
 			`\[emulated\] prefill of 96, served: .*of the roofline$`, `\[emulated\] 12 tokens after 96, served`, `\[emulated\] 9 streams at 40, served`,
-			`^bits +passed`, `small Llama: equal bits`, `small mixture: equal bits`,
+			`^bits +passed`, `small Llama: equal bits`, `small mixture: equal bits`, `small gpt-oss: equal bits`, `small hybrid: equal bits`,
 			`^mixture +passed`, `prefill of 48: the last layer used 4 of 4 experts`,
+			`^families +passed`, `1 of 1 checkpoints agree`, `Mamba-2, heads of 32×16: .* off the definition`,
+			`^gptoss +passed`, `prefill of 48: the last layer used 4 of 4 experts`, `\[emulated\] 9 streams at 24, served`,
+			`^hybrid +passed`, `\[emulated\] prefill of 48, on the device: .*scans`, `\[emulated\] 2 streams at 24, served`,
 			`^packed +passed`, `2 of 2 checkpoints have the bits of their twins`, `small Llama in INT4: equal bits`, `small mixture in FP8: equal bits`,
 			`^llama70 +passed`, `one stream at 24: 8 products dequantize in registers .*, and 0 unpack`, `\[emulated\] one stream at 24, served`,
 			`^ranks +passed`, `small Llama in FP8 on cuda:0,0 against one rank: equal bits`, `small mixture on cuda:0,0 against one rank: equal bits`,
@@ -117,7 +144,7 @@ func TestTheBundle(t *testing.T) {
 			`^gauges +passed`, `\[emulated\] 75% busy, 412 W, 61 °C, 1 GB used, 3 GB free`,
 			`^pytorch +passed`, `on the CPU`, `small mixture, 9 streams at 24: attention .*, products`,
 			`\[emulated\] KV transfer`, `1 thread\): prefill of 32`, `\[emulated\] loading weights`,
-			`^PASSED: 18 stages, and 0 skipped`)
+			`^PASSED: 21 stages, and 0 skipped`)
 		r.has("stages/llama.log", `^choice: product`, `^kernels of one stream`, `µs  attend`)
 		if strings.Contains(r.read("summary.txt"), "target") {
 			t.Error("an emulated figure was judged against a target")
@@ -135,7 +162,7 @@ func TestTheBundle(t *testing.T) {
 				t.Errorf("the backend also has a %s, which make test-cuda would skip", name)
 			}
 		}
-		if modules, _ := filepath.Glob(filepath.Join(b.dir, "kernel-cache", "*.cubin")); len(modules) == 0 {
+		if modules, _ := filepath.Glob(missingKernels); len(modules) == 0 {
 			t.Error("the stages left no kernels for each other")
 		}
 	})

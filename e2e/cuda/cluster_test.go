@@ -25,7 +25,7 @@ func answer(t *testing.T, p *harness.Pending) harness.Answer {
 }
 
 func TestASplitClusterGivesTheBitsOfOneWorker(t *testing.T) {
-	for _, name := range []string{"llama", "qwen3-moe", "gemma3"} {
+	for _, name := range []string{"llama", "qwen3-moe", "gemma3", "qwen3.5-moe"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := cluster(t, name)

@@ -27,9 +27,26 @@ func TestOnlyTheLargeEpsilonSpreadsTokensAtRealWidths(t *testing.T) {
 	}
 }
 
+func TestOnlyTheLargeGainSpreadsTheTokensOfGPTOSS(t *testing.T) {
+	const tokens = 128
+	m := fullSizes().oss.withLayers(4)
+	m.Vocab, m.Inner, m.Format = m.Experts, 16, format{}
+	for gain, wantEven := range map[float64]bool{spreadingGain: true, 1: false} {
+		dir := m.folder(t, tokens)
+		harness.EditJSON(t, filepath.Join(dir, "config.json"), func(config harness.JSON) {
+			config["rope_scaling"].(map[string]any)["attention_factor"] = gain
+		})
+		s := newSpread(m, lastRoutesOnCPU(t, m, dir, tokens))
+		t.Logf("with a gain of %v, %s", gain, s)
+		if s.even() != wantEven {
+			t.Fail()
+		}
+	}
+}
+
 // lastRoutesOnCPU emits a router's scores as the logits, so that the likeliest tokens are the chosen experts.
 func lastRoutesOnCPU(t *testing.T, m shape, dir string, tokens int) (experts []int32) {
-	d := deployment{m, dir, openRandom(t, dir), worker.Config{PageSize: harness.PageSize, MaxTotalTokens: tokens, MaxRunningRequests: tokens}}
+	d := deployment{m, dir, openRandom(t, dir), worker.Config{PageSize: harness.PageSize, MaxTotalTokens: tokens * m.poolFactor(), MaxRunningRequests: tokens}}
 	r := newRig(t, routerLogits{openCPU(t)}, d)
 	s := r.randomSequence(tokens)
 	s.scores = map[int][]backend.TokenLogprob{}

@@ -19,20 +19,20 @@ func near(got, want, tolerance float64) bool { return math.Abs(got/want-1) <= to
 func TestWhatFitsOnEachCard(t *testing.T) {
 	z := fullSizes()
 	for _, c := range []struct {
-		name           string
-		mebibytes      float64
-		dense, mixture int // how many of the loads, from the first
-		transfer       bool
-		largeLayers    int // at least
+		name                        string
+		mebibytes                   float64
+		dense, mixture, oss, hybrid int // how many of the loads, from the first
+		transfer                    bool
+		largeLayers                 int // at least
 	}{
-		{"H100 of 80 GB", 81559, 6, 3, true, 80},
-		{"A100 of 40 GB", 40960, 5, 0, true, 32},
-		{"L4 of 24 GB", 23034, 2, 0, false, 16},
+		{"H100 of 80 GB", 81559, 6, 3, 3, 3, true, 80},
+		{"A100 of 40 GB", 40960, 5, 0, 3, 0, true, 32},
+		{"L4 of 24 GB", 23034, 2, 0, 2, 0, false, 16},
 	} {
 		// The driver keeps some of the card's memory for itself.
 		free := int64(memoryFraction * (c.mebibytes - 600) * (1 << 20))
-		counts := map[shape]int{z.dense: c.dense, z.mixture: c.mixture}
-		for m, loads := range map[shape][]load{z.dense: z.denseLoads(), z.mixture: z.mixtureLoads()} {
+		counts := map[shape]int{z.dense: c.dense, z.mixture: c.mixture, z.oss: c.oss, z.hybrid: c.hybrid}
+		for m, loads := range map[shape][]load{z.dense: z.denseLoads(), z.mixture: z.mixtureLoads(), z.oss: z.ossLoads(), z.hybrid: z.hybridLoads()} {
 			got, want := z.fitting(t, m, loads, free), loads[:counts[m]]
 			if !slices.Equal(got, want) {
 				t.Errorf("%s fits %s with %v, want %v", c.name, m.Name, got, want)
@@ -90,15 +90,25 @@ func TestAMistakeAmong128StreamsAloneIsFound(t *testing.T) {
 
 func TestTheFullCountsAreWithinEveryLimit(t *testing.T) {
 	z := fullSizes()
-	d := z.deploy(t, narrow, z.denseLoads()...)
-	r, s := newRig(t, openCPU(t), d), startServer(t, z, d, "--prefill=0", "--device=cpu", "--threads=1")
-	defer s.Stop()
-	for _, l := range z.denseLoads() {
-		r.prepare(l)()
-		l.rounds = 1
-		if took := s.measure(l); took <= 0 {
-			t.Errorf("%s took %v", l, took)
-		}
+	oss, hybrid := narrow.withLayers(2), narrow.withLayers(2)
+	oss.Name, oss.Window, oss.Experts, oss.TopK = "narrow gpt-oss", z.oss.Window, 1, 1
+	hybrid.Name, hybrid.Delta = "narrow hybrid", delta{KeyHeads: 1, ValueHeads: 1, Dim: 16}
+	for m, loads := range map[shape][]load{narrow: z.denseLoads(), oss: z.ossLoads(), hybrid: z.hybridLoads()} {
+		t.Run(m.Name, func(t *testing.T) {
+			d := z.deploy(t, m, loads...)
+			r, s := newRig(t, openCPU(t), d), startServer(t, z, d, "--prefill=0", "--device=cpu", "--threads=1")
+			defer s.Stop()
+			for _, l := range loads {
+				run := r.prepare(l)
+				if run(); m.recurs() {
+					run() // which takes the state back
+				}
+				l.rounds = 1
+				if took := s.measure(l); took <= 0 {
+					t.Errorf("%s took %v", l, took)
+				}
+			}
+		})
 	}
 }
 
@@ -110,7 +120,7 @@ func TestTheLoadingStageWritesWhatTheManualSays(t *testing.T) {
 
 func TestTheShapesHaveTheSizesOfTheirModels(t *testing.T) {
 	z := fullSizes()
-	for m, want := range map[shape]float64{z.dense: 8.03e9, z.large: 70.55e9, z.mixture: 30.53e9} {
+	for m, want := range map[shape]float64{z.dense: 8.03e9, z.large: 70.55e9, z.mixture: 30.53e9, z.oss: 20.91e9, z.hybrid: 26.90e9} {
 		loaded := float64(openRandom(t, m.folder(t, 1)).Parameters)
 		counted := m.layerWeights(float64(max(1, m.Experts))) + float64(2*m.Vocab*m.Hidden)
 		if !near(loaded, want, 0.001) || !near(counted, want, 0.001) {
@@ -120,9 +130,9 @@ func TestTheShapesHaveTheSizesOfTheirModels(t *testing.T) {
 }
 
 func TestTheRooflineCountsThePackedBytes(t *testing.T) {
-	for _, m := range fullSizes().packedShapes() {
-		bytes, _ := m.work(load{streams: 1000, tokens: 1}) // which use every expert
-		counted := bytes - 1000*m.kvBytes() + float64(2*m.Vocab*m.Hidden)
+	z := fullSizes()
+	for _, m := range append(z.packedShapes(), z.oss) {
+		counted := m.layerBytes(float64(max(1, m.Experts))) + float64(4*m.Vocab*m.Hidden)
 		if loaded := float64(openRandom(t, m.folder(t, 1)).WeightBytes); !near(counted, loaded, 0.002) {
 			t.Errorf("%s loads %.4g bytes, and the roofline counts %.4g", m.Name, loaded, counted)
 		}
@@ -149,6 +159,20 @@ func TestRooflinesOfLlama(t *testing.T) {
 	} {
 		if got := z.dense.roofline(l, c); !near(got, want, 0.002) {
 			t.Errorf("%s takes at least %.5f s, want %.5f s", l, got, want)
+		}
+	}
+}
+
+func TestRooflinesCountWindowsAndState(t *testing.T) {
+	z, l := fullSizes(), load{streams: 1, cached: 640, tokens: 1}
+	for m, want := range map[shape]struct{ bytes, flops float64 }{
+		// Twelve layers see 641 positions and twelve 128. A position has 2,048 bytes and 16,384 FLOP.
+		z.oss: {12 * (641 + 128) * 2048, 12 * (641 + 128) * 16384},
+		// Sixteen layers attend, and 48 have 48 heads with a state of 128 × 128.
+		z.hybrid: {16*641*4096 + 4*48*48*128*128, 16*641*24576 + 6*48*48*128*128},
+	} {
+		if bytes, flops := m.mixerWork(l); bytes != want.bytes || flops != want.flops {
+			t.Errorf("%s has %v bytes and %v FLOP, want %+v", m.Name, bytes, flops, want)
 		}
 	}
 }

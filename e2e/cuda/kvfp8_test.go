@@ -76,8 +76,7 @@ func TestFP8KVAttentionIsTimedBeside16Bits(t *testing.T) {
 				if slices.ContainsFunc(kernels, func(k cuda.KernelTime) bool { return strings.HasSuffix(k.Name, "fp8kv") }) != (kv == backend.KVFP8) {
 					t.Errorf("%s KV ran %v", kv, kernels)
 				}
-				attention, _, _ := sumByKind(kernels)
-				c.figure("%s, attention of two layers with --kv-cache-dtype %s: %s", l, kv, ms(attention))
+				c.figure("%s, attention of two layers with --kv-cache-dtype %s: %s", l, kv, ms(sumByKind(kernels).attention))
 			}
 		})
 	}

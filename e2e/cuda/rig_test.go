@@ -22,20 +22,33 @@ type rig struct {
 	// pages is the whole pool, in the random order of a worker that has served for a while. The first used are taken.
 	pages []int32
 	used  int
+	// groups is how many pools of KV there are. All have the same pages.
+	groups int
+	// Sequences take the slots of recurrent state in turn. There are none without recurrent layers.
+	slots, nextSlot int
 }
 
 // newRig loads a model with the limits that its worker would have, so both make the same choices of kernels.
 func newRig(t testing.TB, device backend.Device, d deployment) *rig {
 	plan := d.plan()
 	r := &rig{t: t, device: device, limits: plan.Limits, chunk: plan.Chunk, random: rand.New(rand.NewPCG(1, 2))}
-	for _, page := range r.random.Perm(d.config.MaxTotalTokens / harness.PageSize) {
+	for _, page := range r.random.Perm(d.config.MaxTotalTokens / d.poolFactor() / harness.PageSize) {
 		r.pages = append(r.pages, int32(page))
 	}
 	m, err := d.checkpoint.Load(device, plan.Limits)
 	check(t, err)
-	pool, err := device.NewKVPool(plan.Layouts[0], len(r.pages))
-	check(t, err)
-	check(t, m.Attach(pool))
+	var pools []backend.KVPool
+	for _, layout := range plan.Layouts {
+		pool, err := device.NewKVPool(layout, len(r.pages))
+		check(t, err)
+		pools = append(pools, pool)
+	}
+	check(t, m.Attach(pools...))
+	if r.groups, r.slots = len(pools), d.config.MaxMambaCacheSize; r.slots > 0 {
+		pool, err := device.NewStatePool(plan.State, r.slots)
+		check(t, err)
+		check(t, m.AttachState(pool))
+	}
 	check(t, device.Prepare(plan.Limits, m.Forward))
 	return r
 }
@@ -51,18 +64,21 @@ func randomTokens(random *rand.Rand, n, vocab int) []int32 {
 
 type sequence struct {
 	tokens, pages []int32
+	state         backend.State
 	// scores has the likeliest tokens after each position that had logits. If it is nil, steps only pick a token.
 	scores map[int][]backend.TokenLogprob
 }
 
-// sequence gives tokens their pages.
+// sequence gives tokens their pages and their slot.
 func (r *rig) sequence(tokens []int32) *sequence {
 	first := r.used
 	r.used += (len(tokens) + harness.PageSize - 1) / harness.PageSize
 	if r.used > len(r.pages) {
 		r.t.Fatalf("the pool has only %d pages", len(r.pages))
 	}
-	return &sequence{tokens: tokens, pages: r.pages[first:r.used]}
+	slot := int32(r.nextSlot % max(1, r.slots))
+	r.nextSlot++
+	return &sequence{tokens: tokens, pages: r.pages[first:r.used], state: backend.State{Slot: slot, From: slot}}
 }
 
 func (r *rig) randomSequence(length int) *sequence {
@@ -79,8 +95,14 @@ func (r *rig) step(parts ...part) {
 	batch := &backend.Batch{}
 	var rows []backend.SampleRow
 	for _, p := range parts {
+		if p.from == 0 {
+			p.state.Base = 0
+		}
 		batch.Tokens = append(batch.Tokens, p.tokens[p.from:p.to]...)
-		batch.Sequences = append(batch.Sequences, backend.Sequence{Start: p.from, Len: p.to - p.from, Pages: [][]int32{p.pages}})
+		batch.Sequences = append(batch.Sequences, backend.Sequence{
+			Start: p.from, Len: p.to - p.from, Pages: slices.Repeat([][]int32{p.pages}, r.groups), State: p.state,
+		})
+		p.state.Base = backend.BlockStart(p.to - 1)
 		row := backend.SampleRow{TopP: 1}
 		if p.scores != nil {
 			row.Logprobs, row.TopLogprobs = true, backend.MaxTopLogprobs

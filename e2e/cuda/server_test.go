@@ -22,6 +22,9 @@ type server struct {
 }
 
 func startServer(t testing.TB, z sizes, d deployment, flags ...string) *server {
+	if d.recurs() {
+		flags = append(flags, fmt.Sprint("--max-mamba-cache-size=", d.config.MaxMambaCacheSize))
+	}
 	router := harness.Up(t, nil, onGPU(t, append(flags,
 		"--model="+d.dir, "--served-model-name="+harness.ModelName, "--load-format=dummy", "--local-prefill=never",
 		fmt.Sprint("--mem-fraction-static=", d.config.MemFractionStatic), fmt.Sprint("--page-size=", d.config.PageSize),

@@ -5,30 +5,37 @@ package cuda
 import (
 	"encoding/json"
 	"fmt"
-	"math"
+	"maps"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/baton-serving/baton/e2e/harness"
-	"github.com/baton-serving/baton/internal/backend/cuda"
 	"github.com/baton-serving/baton/internal/model"
 	"github.com/baton-serving/baton/internal/model/modeltest"
 )
 
-// shape is a Llama, or with Experts a Qwen3 mixture, whose Inner is then that of one expert.
+// shape is a Llama, or with Experts a Qwen3 mixture, whose Inner is then that of one expert. With a Window
+// as well it is a gpt-oss, and with Delta a Qwen3.5.
 type shape struct {
 	Name                         string
 	Vocab, Layers, Hidden, Inner int
 	Heads, KVHeads, HeadDim      int
 	Experts, TopK                int
+	Window                       int // of every second layer, from the first on
+	Delta                        delta
 	Format                       format
 }
+
+// delta is the heads of the gated delta rule, which three of every four layers have in place of attention.
+type delta struct{ KeyHeads, ValueHeads, Dim int }
 
 // format is how the layers' matrices are quantized. The zero value is BF16, which the head always has.
 type format struct {
 	config string  // the checkpoint's quantization_config
 	saving float64 // in bytes for each weight, counting its share of the scales
+	// onlyMLPs leaves the other matrices in BF16.
+	onlyMLPs bool
 }
 
 func compressed(layout, weights string) string {
@@ -37,9 +44,13 @@ func compressed(layout, weights string) string {
 }
 
 var (
-	fp8Channels = format{compressed("float-quantized", `"type": "float", "num_bits": 8, "strategy": "channel"`), 1}
-	fp8Blocks   = format{`{"quant_method": "fp8", "weight_block_size": [128, 128]}`, 1 - 4.0/128}
-	int4Groups  = format{compressed("pack-quantized", `"type": "int", "num_bits": 4, "strategy": "group", "group_size": 128`), 1.5 - 2.0/128}
+	fp8Channels = format{config: compressed("float-quantized", `"type": "float", "num_bits": 8, "strategy": "channel"`), saving: 1}
+	fp8Blocks   = format{config: `{"quant_method": "fp8", "weight_block_size": [128, 128]}`, saving: 1 - 4.0/128}
+	int4Groups  = format{config: compressed("pack-quantized", `"type": "int", "num_bits": 4, "strategy": "group", "group_size": 128`), saving: 1.5 - 2.0/128}
+	mxfp4       = format{
+		config: `{"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]}`,
+		saving: 1.5 - 1.0/32, onlyMLPs: true,
+	}
 )
 
 // spreadingEpsilon makes a mixture with random weights use all of its experts. With the usual
@@ -47,6 +58,10 @@ var (
 // same few experts, whose weights then stay in the cache. This one shrinks every layer's input, so
 // that each token's own embedding decides its route. The kernels do the same work.
 const spreadingEpsilon = 100
+
+// spreadingGain does the same for gpt-oss, whose biases would outweigh such small inputs. It scales
+// queries and keys, so that each head attends to one position and no longer takes the mean of all.
+const spreadingGain = 4
 
 func (s shape) withLayers(layers int) shape {
 	s.Layers = layers
@@ -58,24 +73,51 @@ func (s shape) in(name string, f format) shape {
 	return s
 }
 
+func (s shape) recurs() bool { return s.Delta != delta{} }
+
+// family is the tiny checkpoint whose config the shape starts from, and the keys that only that family has.
+func (s shape) family() (checkpoint string, keys harness.JSON) {
+	switch {
+	case s.recurs():
+		return "qwen3.5", harness.JSON{
+			"full_attention_interval": s.attentionInterval(), "linear_num_key_heads": s.Delta.KeyHeads, "linear_num_value_heads": s.Delta.ValueHeads,
+			"linear_key_head_dim": s.Delta.Dim, "linear_value_head_dim": s.Delta.Dim,
+		}
+	case s.Window > 0:
+		return "gpt-oss", harness.JSON{
+			"num_local_experts": s.Experts, "num_experts_per_tok": s.TopK, "experts_per_token": s.TopK, "sliding_window": s.Window,
+			"rope_scaling": harness.JSON{"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096, "attention_factor": spreadingGain},
+		}
+	case s.Experts > 0:
+		return "qwen3-moe", harness.JSON{
+			"num_experts": s.Experts, "num_experts_per_tok": s.TopK, "moe_intermediate_size": s.Inner,
+			"mlp_only_layers": []int{}, "rms_norm_eps": spreadingEpsilon,
+		}
+	}
+	return "llama", nil
+}
+
 // folder has the shape's config and a tokenizer, but no weights.
 func (s shape) folder(t testing.TB, context int) string {
-	dir := modeltest.Copy(t, map[bool]string{false: "llama", true: "qwen3-moe"}[s.Experts > 0])
+	checkpoint, keys := s.family()
+	dir := modeltest.Copy(t, checkpoint)
 	weights, _ := filepath.Glob(filepath.Join(dir, "*.safetensors*"))
 	for _, path := range weights {
 		check(t, os.Remove(path))
 	}
 	harness.EditJSON(t, filepath.Join(dir, "config.json"), func(config harness.JSON) {
-		config["vocab_size"], config["num_hidden_layers"], config["max_position_embeddings"] = s.Vocab, s.Layers, context
-		config["hidden_size"], config["intermediate_size"], config["tie_word_embeddings"] = s.Hidden, s.Inner, false
-		config["num_attention_heads"], config["num_key_value_heads"], config["head_dim"] = s.Heads, s.KVHeads, s.HeadDim
-		if s.Experts > 0 {
-			config["num_experts"], config["num_experts_per_tok"], config["moe_intermediate_size"] = s.Experts, s.TopK, s.Inner
-			config["mlp_only_layers"], config["rms_norm_eps"] = []int{}, spreadingEpsilon
-		}
+		config["tie_word_embeddings"] = false
 		if s.Format.config != "" {
 			config["quantization_config"] = json.RawMessage(s.Format.config)
 		}
+		if text, nested := config["text_config"].(map[string]any); nested {
+			config = text
+		}
+		delete(config, "layer_types")
+		config["vocab_size"], config["num_hidden_layers"], config["max_position_embeddings"] = s.Vocab, s.Layers, context
+		config["hidden_size"], config["intermediate_size"] = s.Hidden, s.Inner
+		config["num_attention_heads"], config["num_key_value_heads"], config["head_dim"] = s.Heads, s.KVHeads, s.HeadDim
+		maps.Copy(config, keys)
 	})
 	return dir
 }
@@ -85,38 +127,4 @@ func openRandom(t testing.TB, dir string) *model.Checkpoint {
 	checkpoint, err := model.Open(dir, model.Options{LoadFormat: model.Dummy})
 	check(t, err)
 	return checkpoint
-}
-
-// layerWeights is how many weights of all layers a step reads when it uses the given number of MLPs in each.
-func (s shape) layerWeights(mlps float64) float64 {
-	attention := 2 * (s.Heads + s.KVHeads) * s.HeadDim * s.Hidden
-	return float64(s.Layers) * (float64(attention+s.Experts*s.Hidden) + mlps*float64(3*s.Hidden*s.Inner))
-}
-
-// expertsUsed is how many of a layer's experts a step is expected to use, if routing is uniform.
-func (s shape) expertsUsed(tokens int) float64 {
-	return float64(s.Experts) * (1 - math.Pow(1-float64(s.TopK)/float64(s.Experts), float64(tokens)))
-}
-
-// kvBytes is the KV of one token.
-func (s shape) kvBytes() float64 { return float64(4 * s.Layers * s.KVHeads * s.HeadDim) }
-
-// work is the least that a load must read and compute. Only the last token of a stream has logits.
-func (s shape) work(l load) (bytes, flops float64) {
-	streams, tokens, cached := float64(l.streams), float64(l.tokens), float64(l.cached)
-	mlps, head := 1.0, float64(s.Vocab*s.Hidden)
-	if s.Experts > 0 {
-		mlps = s.expertsUsed(l.streams * l.tokens)
-	}
-	bytes = (2-s.Format.saving)*s.layerWeights(mlps) + 2*head + streams*(cached+tokens)*s.kvBytes()
-
-	products := 2 * s.layerWeights(float64(max(1, s.TopK)))
-	attention := 4 * (cached + (tokens+1)/2) * float64(s.Layers*s.Heads*s.HeadDim)
-	return bytes, streams * (tokens*(products+attention) + 2*head)
-}
-
-// roofline is the least time of a load, in seconds.
-func (s shape) roofline(l load, c cuda.Ceilings) float64 {
-	bytes, flops := s.work(l)
-	return max(bytes/c.BytesPerSecond, flops/c.FLOPS)
 }

@@ -22,6 +22,16 @@ func TestSpeedOfTheMixture(t *testing.T) {
 	measureModel(t, z, z.mixture, z.mixtureLoads())
 }
 
+func TestSpeedOfGPTOSS(t *testing.T) {
+	z := currentSizes()
+	measureModel(t, z, z.oss, z.ossLoads())
+}
+
+func TestSpeedOfTheHybrid(t *testing.T) {
+	z := currentSizes()
+	measureModel(t, z, z.hybrid, z.hybridLoads())
+}
+
 // A card that cannot hold the model gets fewer of its layers, which run the same kernels on the same shapes.
 func TestSpeedOfLlama70B(t *testing.T) {
 	z, loads := currentSizes().forLarge()
@@ -68,11 +78,11 @@ func profileLoads(t *testing.T, c card, device *cuda.Device, d deployment, loads
 		for _, k := range kernels {
 			fmt.Printf("%12s %6d × %9.1f µs  %s\n", ms(k.Time), k.Launches, 1e6*k.Time.Seconds()/float64(k.Launches), k.Name)
 		}
-		attention, products, others := sumByKind(kernels)
-		if attention == 0 || products == 0 {
+		sums := sumByKind(kernels)
+		if sums.attention == 0 || sums.products == 0 || (sums.scans > 0) != d.recurs() {
 			t.Errorf("%s: sumByKind does not know these kernels' names", l)
 		}
-		c.figure("%s, on the device: %s (attention %s, products %s, other kernels %s)", l, ms(took), ms(attention), ms(products), ms(others))
+		c.figure("%s, on the device: %s (%s)", l, ms(took), sums)
 		if d.Format != (format{}) && l.decodes() {
 			c.figure("%s: %s", l, countPacking(kernels))
 		}
@@ -87,19 +97,31 @@ func profileLoads(t *testing.T, c card, device *cuda.Device, d deployment, loads
 	}
 }
 
-// sumByKind adds up the kernels that the stage pytorch has a counterpart of, and the others.
-func sumByKind(kernels []cuda.KernelTime) (attention, products, others time.Duration) {
+// kernelSums are times by kind. The stage pytorch has a counterpart of the first two.
+type kernelSums struct{ attention, products, scans, others time.Duration }
+
+func sumByKind(kernels []cuda.KernelTime) (sums kernelSums) {
 	for _, k := range kernels {
 		switch {
 		case strings.HasPrefix(k.Name, "attend"), strings.HasPrefix(k.Name, "merge"):
-			attention += k.Time
+			sums.attention += k.Time
 		case strings.Contains(k.Name, "product"), strings.HasPrefix(k.Name, "unpack"):
-			products += k.Time
+			sums.products += k.Time
+		case strings.HasPrefix(k.Name, "prepare_blocks"), strings.HasPrefix(k.Name, "scan"), strings.HasPrefix(k.Name, "finish_rows"):
+			sums.scans += k.Time
 		default:
-			others += k.Time
+			sums.others += k.Time
 		}
 	}
-	return attention, products, others
+	return sums
+}
+
+func (s kernelSums) String() string {
+	text := fmt.Sprintf("attention %s, products %s, ", ms(s.attention), ms(s.products))
+	if s.scans > 0 {
+		text += fmt.Sprintf("scans %s, ", ms(s.scans))
+	}
+	return text + "other kernels " + ms(s.others)
 }
 
 func measureCeilings(t *testing.T, z sizes, c card) (ceilings cuda.Ceilings) {

@@ -187,8 +187,8 @@ func TestRelativePathsAreThoseOfTheCallersFolder(t *testing.T) {
 
 func TestChoosingStages(t *testing.T) {
 	for args, want := range map[string]string{
-		"checks":           "doctor bits accuracy wide clusters packed ranks kvfp8 gauges sigterm rest",
-		"speed":            "doctor llama mixture llama70 ranks pytorch transfer cpu loading",
+		"checks":           "doctor bits accuracy wide families clusters packed ranks kvfp8 gauges sigterm rest",
+		"speed":            "doctor llama mixture gptoss hybrid llama70 ranks pytorch transfer cpu loading",
 		"large":            "packed llama70 ranks kvfp8",
 		"cpu llama=1s cpu": "llama cpu",
 		"lama":             "",

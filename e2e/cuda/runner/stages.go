@@ -43,7 +43,7 @@ var stages = []stage{
 		about: "Llama-8B's speed, each kernel's time, and the choices made at start-up",
 	},
 	{
-		name: "bits", groups: []string{checks}, timeout: 90 * time.Second, test: "TestRealWidthsGiveEqualBitsInAnyBatch",
+		name: "bits", groups: []string{checks}, timeout: 3 * time.Minute, test: "TestRealWidthsGiveEqualBitsInAnyBatch",
 		about: "equal bits at real widths: alone, among 128 and in chunks",
 	},
 	{
@@ -57,6 +57,18 @@ var stages = []stage{
 	{
 		name: "mixture", groups: []string{speed}, timeout: 3 * time.Minute, test: "TestSpeedOfTheMixture",
 		about: "as llama, for Qwen3-30B-A3B",
+	},
+	{
+		name: "families", groups: []string{checks}, timeout: 3 * time.Minute, test: "TestFamilies.*",
+		about: "tiny hybrids, gpt-oss, Gemma 4 and others against transformers, and scans of real sizes",
+	},
+	{
+		name: "gptoss", groups: []string{speed}, timeout: 3 * time.Minute, test: "TestSpeedOfGPTOSS",
+		about: "as llama, for gpt-oss-20b",
+	},
+	{
+		name: "hybrid", groups: []string{speed}, timeout: 4 * time.Minute, test: "TestSpeedOfTheHybrid",
+		about: "as llama, for Qwen3.5-27B",
 	},
 	{
 		name: "clusters", groups: []string{checks}, timeout: 2 * time.Minute, test: "TestASplitClusterGivesTheBitsOfOneWorker",
