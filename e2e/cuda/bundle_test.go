@@ -135,7 +135,7 @@ func TestTheBundle(t *testing.T) {
 			`^mixture +passed`, `prefill of 48: the last layer used 4 of 4 experts`,
 			`^families +passed`, `1 of 1 checkpoints agree`, `Mamba-2, heads of 32×16: .* off the definition`,
 			`^gptoss +passed`, `prefill of 48: the last layer used 4 of 4 experts`, `\[emulated\] 9 streams at 24, served`,
-			`^hybrid +passed`, `\[emulated\] prefill of 48, on the device: .*scans`, `\[emulated\] 2 streams at 24, served`,
+			`^hybrid +passed`, `\[emulated\] prefill of 48, on the device: .*scans`, `\[emulated\] 9 streams at 24, served`,
 			`^packed +passed`, `2 of 2 checkpoints have the bits of their twins`, `small Llama in INT4: equal bits`, `small mixture in FP8: equal bits`,
 			`^llama70 +passed`, `one stream at 24: 8 products dequantize in registers .*, and 0 unpack`, `\[emulated\] one stream at 24, served`,
 			`^ranks +passed`, `small Llama in FP8 on cuda:0,0 against one rank: equal bits`, `small mixture on cuda:0,0 against one rank: equal bits`,

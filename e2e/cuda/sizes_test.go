@@ -156,7 +156,7 @@ func (z sizes) hybridLoads() []load {
 	return []load{
 		{streams: 1, cached: z.context, tokens: 1, rounds: 9},
 		{streams: 1, tokens: z.prompt, rounds: 5},
-		{streams: z.streams / 4, cached: z.context, tokens: 1, rounds: 9},
+		{streams: min(z.streams, 24), cached: z.context, tokens: 1, rounds: 9},
 	}
 }
 
