@@ -32,6 +32,18 @@ func TestReleasedArithmeticKeepsItsBits(t *testing.T) {
 	}
 }
 
+// Between them, these checkpoints use both scans and each of the rarer operations.
+func TestLaterFamiliesKeepTheirBitsAndState(t *testing.T) {
+	for _, options := range []cpu.Options{{}, {Portable: true}} {
+		for _, name := range []string{"qwen3-next", "nemotron-h-moe"} {
+			golden.LogitsAndState(t, freshDevice(t, options), name)
+		}
+	}
+	for _, name := range []string{"gemma4", "gpt-oss", "minimax-m2"} {
+		golden.Logits(t, freshDevice(t, cpu.Options{}), name)
+	}
+}
+
 func TestReleasedKVFormatKeepsItsBytes(t *testing.T) {
 	for _, kv := range []backend.KVType{backend.KV16, backend.KVFP8} {
 		golden.Page(t, freshDevice(t, cpu.Options{}), kv)
