@@ -42,6 +42,8 @@ func TestWhatCannotBeLoadedIsOneSentence(t *testing.T) {
 	d := openGPU(t, backend.BF16)
 	_, err := d.NewKVPool(backend.KVLayout{Layers: 32, KVHeads: 8, HeadDim: 128, PageSize: 16}, 1000)
 	wantSentence(t, err, "too little memory for the KV pool (lower --max-total-tokens): 2000 MiB more is needed and 256 of 256 MiB is free")
+	_, err = d.NewStatePool(backend.StateLayout{Layers: 48, KeyHeads: 16, ValueHeads: 48, KeyDim: 128, ValueDim: 128, ConvWidth: 4}, 2)
+	wantSentence(t, err, "too little memory for recurrent state (lower --max-mamba-cache-size)")
 	_, err = d.NewKVPool(backend.KVLayout{Layers: 1, KVHeads: 1, HeadDim: 80, PageSize: 16}, 1)
 	wantSentence(t, err, "heads of size 80")
 	_, err = d.LoadMatrix(backend.ByRows, floats(make([]float32, 12), 12))

@@ -32,7 +32,7 @@ func (d *Device) newStateShare(whole backend.StateLayout, slots int, heads backe
 	p := &statePool{device: d, layout: whole, firstHead: heads.First, allHeads: whole.KeyHeads, slots: slots}
 	p.layout.KeyHeads, p.layout.ValueHeads = heads.Count, heads.Count*whole.ValueHeads/whole.KeyHeads
 	return p, d.call(func() (err error) {
-		p.ptr, err = d.alloc(whole.Layers*slots*p.layout.SlotBytes(), "the recurrent layers' state (lower --max-running-requests)")
+		p.ptr, err = d.alloc(whole.Layers*slots*p.layout.SlotBytes(), "recurrent state (lower --max-mamba-cache-size)")
 		return err
 	})
 }
