@@ -104,7 +104,7 @@ type State struct {
 	From int32
 	// Base is that of From. Base <= Start <= Base + ScanBlock.
 	Base int
-	// Snapshots are to be taken on the way, in rising order. No other sequence of the step names their slots.
+	// Snapshots are to be taken on the way, in rising order. Nothing else in the step names their slots.
 	Snapshots []Snapshot
 }
 

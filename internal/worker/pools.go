@@ -96,13 +96,12 @@ func (p Plan) mostPages(budget int64) int {
 	return sort.Search(math.MaxInt32/p.cfg.PageSize, func(n int) bool { return p.Bytes(p.split(n+1)) > budget })
 }
 
-// StateBytes is the memory that slots of recurrent state take.
+// StateBytes is the memory that slots of recurrent state take. Unlike KV heads, none of it is on two ranks.
 func (p Plan) StateBytes(slots int) int64 {
 	if p.State.Layers == 0 {
 		return 0
 	}
-	copies := max(1, p.shares/int64(p.State.KeyHeads))
-	return copies * int64(slots) * int64(p.State.Layers) * int64(p.State.SlotBytes())
+	return int64(slots) * int64(p.State.Layers) * int64(p.State.SlotBytes())
 }
 
 // fewestSlots is how many the worker needs to start.

@@ -243,8 +243,8 @@ func (s *Scheduler) affordable(q *Sequence) bool {
 }
 
 // prefixUnderWay reports that a running prefill is about to offer the first page that q
-// lacks, or a later snapshot. Waiting for it is what lets the choices of one request share a prefill. A prefill
-// that takes its turn after q's would hold q up, and does not count.
+// lacks, or a later snapshot. Waiting for it is what lets the choices of one request share a
+// prefill. A prefill that takes its turn after q's would hold q up, and does not count.
 func (s *Scheduler) prefixUnderWay(q *Sequence) bool {
 	if q.imports() || q.Score {
 		return false

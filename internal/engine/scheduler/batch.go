@@ -164,7 +164,8 @@ func (s *Scheduler) add(b *Batch, entry Entry) {
 // addDraft extends a decoding entry. A guess is never worth a retraction.
 func (s *Scheduler) addDraft(b *Batch, entry *Entry) {
 	q := entry.Sequence
-	count := min(q.Draft, s.config.MaxDraft, b.tokens, b.rows, q.MaxLength-q.Length-1, q.ropeLimit-q.launched, s.revocable(entry.Start))
+	useful := min(q.MaxLength-q.Length-1, q.ropeLimit-q.launched, s.revocable(entry.Start))
+	count := min(q.Draft, s.config.MaxDraft, b.tokens, b.rows, useful)
 	if count <= 0 || q.steps > 1 || entry.Start < q.prefillEnd {
 		return
 	}

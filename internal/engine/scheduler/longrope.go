@@ -1,6 +1,9 @@
 package scheduler
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // Long reports that the sequence had more than Config.LongAfter tokens when it was last queued.
 // LongRoPE then rotates every position differently, so long and short sequences share no pages,
@@ -9,10 +12,10 @@ func (q *Sequence) Long() bool { return q.Key.Long }
 
 // setRope classes a sequence that has no pages by its present length.
 func (s *Scheduler) setRope(q *Sequence) {
-	after := s.config.LongAfter
-	q.Key.Long, q.ropeLimit = after > 0 && q.Length > after, math.MaxInt
-	if after > 0 && !q.Key.Long {
-		q.ropeLimit = after
+	q.ropeLimit = cmp.Or(s.config.LongAfter, math.MaxInt)
+	q.Key.Long = q.Length > q.ropeLimit
+	if q.Key.Long {
+		q.ropeLimit = math.MaxInt
 	}
 }
 

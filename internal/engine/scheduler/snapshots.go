@@ -40,10 +40,11 @@ func (s *Scheduler) nextTurn(q *Sequence) int {
 
 // branchSnapshot is where the next request that leaves the cached pages at the same place should go on, or 0.
 func (s *Scheduler) branchSnapshot(match kvcache.Match) int {
-	if branch := s.state.alignDown(match.Branch); s.state.slots > 0 && branch-match.Position >= s.state.interval/branchGainDivisor {
-		return branch
+	branch := s.state.alignDown(match.Branch)
+	if saved := branch - match.Position; s.state.slots == 0 || saved < s.state.interval/branchGainDivisor {
+		return 0
 	}
-	return 0
+	return branch
 }
 
 // snapshotRank says whether an aligned position of a sequence is worth a snapshot, and how much.

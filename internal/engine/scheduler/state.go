@@ -29,7 +29,8 @@ func newStatePool(config Config) statePool {
 		alignment += config.PageSize
 	}
 	interval := cmp.Or(config.SnapshotInterval, DefaultSnapshotInterval)
-	return statePool{slots: config.StateSlots, alignment: alignment, interval: (interval + alignment - 1) / alignment * alignment}
+	interval = (interval + alignment - 1) / alignment * alignment
+	return statePool{slots: config.StateSlots, alignment: alignment, interval: interval}
 }
 
 // recurrentState is what a sequence's own slot will hold once its launched steps have ended.
@@ -114,6 +115,7 @@ func (s *Scheduler) planStates(b *Batch) {
 			entry.State.From = q.lease.Source()
 		}
 		entry.State.Snapshots = s.planSnapshots(b, entry)
-		q.recurrent.base, q.recurrent.filled = backend.BlockStart(entry.Start+entry.Len-1), true
+		q.recurrent.base = backend.BlockStart(entry.Start + entry.Len - 1)
+		q.recurrent.filled = true
 	}
 }
