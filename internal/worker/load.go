@@ -231,3 +231,11 @@ func (l *loaded) allocateState(slots int) error {
 }
 
 func (l *loaded) stateBytes() int64 { return l.plan.StateBytes(l.state.Slots) }
+
+// largestBatch is the most sequences that can run at once. Those of a hybrid each need a slot of state.
+func (l *loaded) largestBatch() int {
+	if l.state.Slots == 0 {
+		return l.plan.Limits.Sequences
+	}
+	return min(l.plan.Limits.Sequences, l.state.Slots)
+}

@@ -83,7 +83,7 @@ func (w *Worker) start(began time.Time) (err error) {
 	w.Metrics = metrics.NewWorker(metrics.WorkerConfig{
 		Model: w.cfg.ServedModelName, Role: w.role,
 		PageSize: w.cfg.PageSize, ContextLength: l.checkpoint.ContextLength,
-		MaxStepTokens: l.plan.Limits.Tokens, MaxRunningRequests: l.plan.Limits.Sequences,
+		MaxStepTokens: l.plan.Limits.Tokens, MaxRunningRequests: l.largestBatch(),
 		WeightBytes: l.checkpoint.WeightBytes, KVBytes: l.kvBytes, FreeBytes: free,
 		StateBytes: l.stateBytes(), SnapshotInterval: int(w.Engine.Capacity().GetSnapshotInterval()),
 		SpeculativeTokens: w.cfg.SpeculativeNgram,

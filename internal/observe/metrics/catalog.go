@@ -94,7 +94,7 @@ func workerFamilies() []family {
 		f(gauge, "baton_queue_uncached_tokens", "", "Queued tokens, less those that the prefix cache holds."),
 		f(gauge, "baton_prealloc_pending_tokens", "", "Tokens that the prealloc queue needs pages for."),
 		f(gauge, "baton_admission_reserve_ratio", "", "Share of the remaining max_tokens that admission reserves."),
-		f(gauge, "baton_running_requests_limit", "", "The most requests in a batch."),
+		f(gauge, "baton_running_requests_limit", "", "The most requests in a batch, which a hybrid model's slots of state also limit."),
 		f(gauge, "baton_running_requests_slo_limit", "", "The largest batch that the measured step time keeps within the routers' TPOT limit."),
 		f(gauge, "baton_step_limit_tokens", "", "The most tokens in a step."),
 		f(gauge, "baton_context_limit_tokens", "", "The most tokens in a sequence."),
