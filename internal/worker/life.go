@@ -98,7 +98,7 @@ func (w *Worker) logReady() {
 		"address", m.Address, "metrics_url", m.MetricsURL, "startup", w.loaded.startup.Total.Round(time.Millisecond),
 	}
 	if slots := capacity.GetStateSlots(); slots > 0 {
-		fields = append(fields, "state_slots", slots)
+		fields = append(fields, "state_slots", slots, "snapshot_interval", capacity.GetSnapshotInterval())
 	}
 	w.Log.Info("worker ready", fields...)
 	if info.Warning != "" {
