@@ -166,7 +166,7 @@ func (f *facts) evidence(d delay) (lines []string) {
 		say(f.split && f.prefill.Workers > 0, "%s serving.", plural(f.prefill.Workers, "prefill worker is", "prefill workers are"))
 		say(f.mean[stage.PrefillTransfer] > 0, "The link adds %s after %s.", duration(f.mean[stage.PrefillTransfer]), computed)
 	case StateSlots:
-		say(f.decode.StateSlots > 0, "Requests hold %d of the %d slots, and %.0f%% of the KV.", f.decode.StateUsed, f.decode.StateSlots, 100*f.decode.KVUsage)
+		say(f.decode.StateUsed > 0, "Requests now hold %d of the %d slots, and %.0f%% of the KV.", f.decode.StateUsed, f.decode.StateSlots, 100*f.decode.KVUsage)
 	case BatchSlots:
 		say(f.decode.MaxRunning > 0, "%d requests are running, of at most %d.", f.decode.Running, f.decode.MaxRunning)
 		say(f.decode.Workers > 0, "Requests hold %.0f%% of the KV.", 100*f.decode.KVUsage)

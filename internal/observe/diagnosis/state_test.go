@@ -21,6 +21,19 @@ func TestAShortageOfStateNamesItsFlag(t *testing.T) {
 	}
 }
 
+func TestFreeSlotsAreNoEvidenceOfAPastShortage(t *testing.T) {
+	for used, cited := range map[int]bool{0: false, 4: true} {
+		c := cluster(timeline("router_queue/state_slots=2 prefill_forward=0.2 decode_forward=5"))
+		for i := range c.Workers.Workers {
+			c.Workers.Workers[i].StateSlots = &adminapi.StateSlots{Used: used, Free: 4 - used}
+		}
+		got := FromCluster(c).Diagnosis
+		if got.Bottleneck != StateSlots || strings.Contains(strings.Join(got.Evidence, " "), "of the 8 slots") != cited {
+			t.Errorf("with %d slots in use on each worker: got %+v", used, got)
+		}
+	}
+}
+
 func TestSGLangsFullMambaPoolIsNotTakenForItsKV(t *testing.T) {
 	p, err := page.Parse(strings.NewReader(`sglang:num_running_reqs{model_name="m"} 10
 sglang:num_queue_reqs{model_name="m"} 30
