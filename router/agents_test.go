@@ -179,6 +179,7 @@ func TestMediaAreRefusedByNameInEveryAPI(t *testing.T) {
 	for _, field := range []string{"image_data", "audio_data", "video_data"} {
 		c.post("/generate", obj{"text": "?", field: "data:,"}).refused(400, field, "not supported")
 	}
+	c.post("/v1/completions", obj{"prompt": "?", "multi_modal_data": obj{"image": "data:,"}}).refused(400, "multi_modal_data", "not supported")
 }
 
 func TestMessagesOutOfTurnAreJoinedForATemplateThatRefusesThem(t *testing.T) {

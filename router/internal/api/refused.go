@@ -10,7 +10,7 @@ var refusedOptions = []string{
 	// vLLM
 	"guided_grammar", "guided_whitespace_pattern", "use_beam_search", "truncate_prompt_tokens", "allowed_token_ids", "bad_words",
 	"logits_processors", "prompt_logprobs", "logprob_token_ids", "repetition_detection", "return_tokens_as_token_ids",
-	"kv_transfer_params", "lora_request", "prompt_embeds", "watermarking",
+	"kv_transfer_params", "lora_request", "prompt_embeds", "multi_modal_data", "watermarking",
 	// SGLang
 	"ebnf", "structural_tag", "stop_regex", "custom_params", "beam_width", "watermark", "lora_path", "lora_id", "session_params",
 	"custom_logit_processor", "return_hidden_states", "return_routed_experts", "input_embeds", "positional_embed_overrides",
