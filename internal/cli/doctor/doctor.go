@@ -102,18 +102,23 @@ func (r report) line(label, format string, args ...any) {
 	fmt.Fprintf(r.out, "  %-26s %s\n", label, fmt.Sprintf(format, args...))
 }
 
+// check is a line whose label is a kernel check's name, which is longer than the others.
+func (r report) check(name, format string, args ...any) {
+	r.line(fmt.Sprintf("%-38s", name), format, args...)
+}
+
 func (r report) kernels(ctx context.Context, name string, target open.Target) error {
 	r.heading("Kernels on " + name + ", against the portable reference")
 	for verdict := range target.Checks() {
 		switch {
 		case verdict.Err != nil:
 			// The later checks use this kernel, so they would tell nothing.
-			r.line(verdict.Name, "FAILED: %v", verdict.Err)
+			r.check(verdict.Name, "FAILED: %v", verdict.Err)
 			return fmt.Errorf("%s failed the kernel check of %s", name, verdict.Name)
 		case verdict.Varies:
-			r.line(verdict.Name, "ok, error %.1e, but not batch invariant", verdict.Error)
+			r.check(verdict.Name, "ok, error %.1e, but not batch invariant", verdict.Error)
 		default:
-			r.line(verdict.Name, "ok, error %.1e", verdict.Error)
+			r.check(verdict.Name, "ok, error %.1e", verdict.Error)
 		}
 		if err := ctx.Err(); err != nil {
 			return err

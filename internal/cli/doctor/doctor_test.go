@@ -24,6 +24,15 @@ func TestTheReportHasEveryCheckAndThePool(t *testing.T) {
 	if strings.Count(out.String(), " ok, error ") != len(kernelcheck.All()) || !strings.Contains(out.String(), "yes, with 4096 KV tokens") {
 		t.Errorf("got:\n%s", &out)
 	}
+	columns := map[int]bool{}
+	for line := range strings.Lines(out.String()) {
+		if name, _, isCheck := strings.Cut(line, " ok, error "); isCheck {
+			columns[len([]rune(name))] = true
+		}
+	}
+	if len(columns) != 1 {
+		t.Errorf("the checks' results are not in one column:\n%s", &out)
+	}
 }
 
 func TestWhatWouldStopAWorkerIsAnError(t *testing.T) {
