@@ -21,6 +21,7 @@ import (
 )
 
 // largeHub serves a 70B model under any name, and counts the requests for its weights, which it lacks.
+// A file that is empty in more is left out.
 func largeHub(t *testing.T, quantization string, more map[string]string) (env []string, weightRequests *atomic.Int32) {
 	config, err := os.ReadFile(filepath.Join(fittest.Llama70B(t, quantization), "config.json"))
 	if err != nil {
@@ -30,7 +31,9 @@ func largeHub(t *testing.T, quantization string, more map[string]string) (env []
 	files["config.json"], files["1.safetensors"] = config, nil
 	files["model.safetensors.index.json"] = []byte(`{"weight_map": {"lm_head.weight": "1.safetensors"}}`)
 	for name, content := range more {
-		files[name] = []byte(content)
+		if files[name] = []byte(content); content == "" {
+			delete(files, name)
+		}
 	}
 	weightRequests = new(atomic.Int32)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -83,6 +86,24 @@ func TestAModelIsJudgedBeforeItsWeightsAreAskedFor(t *testing.T) {
 	}
 	if harness.Run(t, env, "pull", "acme/large"); weightRequests.Load() == 0 {
 		t.Error("the hub does not count requests for weights")
+	}
+}
+
+func TestAMissingFamilyPointsToAttachBeforeItsWeightsAreAskedFor(t *testing.T) {
+	t.Parallel()
+	etcd := " --etcd=" + harness.New(t).Etcd.Address()
+	for want, files := range map[string]map[string]string{
+		`"deepseek_v3".*baton attach`: {"config.json": `{"model_type": "deepseek_v3"}`},
+		`"kimi_k2".*baton attach`:     {"config.json": `{"model_type": "kimi_k2"}`, "tokenizer.json": ""},
+		`it has no tokenizer.json`:    {"tokenizer.json": ""},
+	} {
+		env, weightRequests := largeHub(t, "null", files)
+		for _, line := range []string{"doctor", "decode" + etcd, "prefill -tp 2" + etcd} {
+			status, output := harness.Run(t, env, append(strings.Fields(line), "--device=cpu", "--model=acme/large")...)
+			if status != 1 || !regexp.MustCompile(want).MatchString(output) || weightRequests.Load() != 0 {
+				t.Errorf("%s: want %s, got %d after %d requests for weights:\n%s", line, want, status, weightRequests.Load(), output)
+			}
+		}
 	}
 }
 

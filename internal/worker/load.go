@@ -97,12 +97,17 @@ func checkRanks(ctx context.Context, cfg Config) error {
 		return err
 	}
 	source := hub.FromEnv(os.Getenv)
-	source.NoWeights = true
+	source.NoWeights, source.Check = true, cfg.checkModel
 	dir, err := hub.Resolve(ctx, source, cfg.Source())
 	if err != nil {
 		return err
 	}
-	return model.CheckTensorParallelSize(dir, cfg.ModelOptions(), cfg.Ranks())
+	return cfg.checkModel(dir)
+}
+
+// checkModel refuses a model whose config.json shows that this worker could not run it.
+func (c Config) checkModel(dir string) error {
+	return model.CheckTensorParallelSize(dir, c.ModelOptions(), c.Ranks())
 }
 
 func download(ctx context.Context, cfg Config) (string, error) {
@@ -110,6 +115,7 @@ func download(ctx context.Context, cfg Config) (string, error) {
 	defer display.Close()
 	source := hub.FromEnv(os.Getenv)
 	source.NoWeights, source.Progress = model.LoadFormat(cfg.LoadFormat) == model.Dummy, display
+	source.Check = cfg.checkModel
 	return hub.Resolve(ctx, source, cfg.Source())
 }
 

@@ -24,6 +24,10 @@ import (
 func openModel(ctx context.Context, cfg worker.Config) (fit.Model, error) {
 	source := hub.FromEnv(os.Getenv)
 	source.NoWeights = true
+	source.Check = func(dir string) error {
+		_, err := fit.Open(dir, cfg)
+		return err
+	}
 	dir, err := hub.Resolve(ctx, source, cfg.Source())
 	if err != nil {
 		return fit.Model{}, err

@@ -40,24 +40,8 @@ func (d *download) run(ctx context.Context, revision string, withWeights bool) e
 		}
 		return adapterError(d.cache.snapshot(d.listing.commit))
 	}
-	for _, name := range requiredFiles() {
-		if !d.listing.files[name] {
-			return fmt.Errorf("it has no %s", name)
-		}
-	}
-	names := slices.DeleteFunc(slices.Concat(text.FileNames(), sideFiles()), func(name string) bool {
-		return !d.listing.files[name] || slices.Contains(requiredFiles(), name)
-	})
-	if err := d.fetchAll(ctx, names); err != nil {
+	if err := d.fetchSmallFiles(ctx); err != nil {
 		return err
-	}
-	if err := d.fetchAll(ctx, requiredFiles()); err != nil {
-		return err
-	}
-	if d.check != nil {
-		if err := d.check(d.cache.snapshot(d.listing.commit)); err != nil {
-			return err
-		}
 	}
 	if withWeights {
 		if err := d.fetchWeights(ctx); err != nil {
@@ -67,6 +51,33 @@ func (d *download) run(ctx context.Context, revision string, withWeights bool) e
 		return nil // Those who cannot reach the hub keep the commit that has weights.
 	}
 	return d.cache.setRef(revision, d.listing.commit)
+}
+
+// fetchSmallFiles fetches and checks all but the weights.
+func (d *download) fetchSmallFiles(ctx context.Context) error {
+	absent := func(name string) bool { return !d.listing.files[name] }
+	if absent(configFile) {
+		return fmt.Errorf("it has no %s", configFile)
+	}
+	optional := slices.DeleteFunc(slices.Concat(text.FileNames(), sideFiles()), func(name string) bool {
+		return absent(name) || slices.Contains(requiredFiles(), name)
+	})
+	if err := d.fetchAll(ctx, optional); err != nil {
+		return err
+	}
+	if err := d.fetchAll(ctx, slices.DeleteFunc(requiredFiles(), absent)); err != nil {
+		return err
+	}
+	// The check goes first: if the model cannot run anyway, a missing tokenizer is beside the point.
+	if d.check != nil {
+		if err := d.check(d.cache.snapshot(d.listing.commit)); err != nil {
+			return err
+		}
+	}
+	if i := slices.IndexFunc(requiredFiles(), absent); i >= 0 {
+		return fmt.Errorf("it has no %s", requiredFiles()[i])
+	}
+	return nil
 }
 
 func (d *download) fetchWeights(ctx context.Context) error {
