@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -93,6 +94,58 @@ func TestImportedStateSurvivesRetraction(t *testing.T) {
 		run(t, d)
 		if clients.Wait(); d.Stats().RetractedRequests == 0 {
 			t.Errorf("%+v: nothing was retracted", s)
+		}
+	}
+}
+
+func TestAnAbandonedStepLeavesNoSnapshot(t *testing.T) {
+	g := newGate()
+	var steps atomic.Int32 // the model has one layer of attention
+	holdSecond := func() {
+		if steps.Add(1) == 2 {
+			g.hold()
+		}
+	}
+	e := setup{model: "nemotron-h", chunk: 16, onLayer: holdSecond}.start(t)
+	job := must(e.Generate(Request{Attempt: greedy(prompt(1, 64), 4)}))
+	<-g.reached
+	job.Release()
+	close(g.open)
+	awaitClean(t, e)
+	if s := e.Stats(); s.Pools[0].Evictable != 16 || s.State.Evictable != 0 {
+		t.Errorf("the cache has %d tokens and %d snapshots, want 16 and none", s.Pools[0].Evictable, s.State.Evictable)
+	}
+}
+
+// closedMask has no answer until it is opened.
+type closedMask struct {
+	evenMask
+	open atomic.Bool
+}
+
+func (m *closedMask) Answer() ([][]uint32, bool, error) {
+	if !m.open.Load() {
+		return nil, false, nil
+	}
+	return m.evenMask.Answer()
+}
+
+// The step that follows a pause writes the slot again.
+func TestStateIsNotSentWhileTheFirstTokenWaitsForItsMask(t *testing.T) {
+	e, mask := setup{model: "qwen3.5"}.start(t), &closedMask{}
+	sender := must(e.Prefill(Request{Attempt: greedy(prompt(1, 20), 4), Mask: mask}))
+	defer sender.Release()
+	generate(t, e, greedy(prompt(2, 5), 3)) // a job is paused only for another's sake
+
+	var progress KVProgress
+	if err := sender.AwaitKV(patient(t), &progress); err != nil || progress.Complete {
+		t.Fatalf("during the pause: %+v, %v", progress, err)
+	}
+	mask.open.Store(true)
+	generate(t, e, greedy(prompt(3, 5), 1)) // wakes the step loop
+	for !progress.Complete {
+		if err := sender.AwaitKV(patient(t), &progress); err != nil {
+			t.Fatal(err)
 		}
 	}
 }
