@@ -125,7 +125,8 @@ func (d *Device) uploadGroups(m *matrix, groups []int32) error {
 func (d *Device) uploadTiles(m *matrix, first int, parts ...backend.Tensor) error {
 	p, all := m.packing, newStack(parts)
 	rows := all.ends[len(parts)-1]
-	return d.send(m.tile(first/kernels.TileRows), ceilDiv(rows, kernels.TileRows), p.TileBytes, ceilDiv(packBytes, p.TileBytes), func(tiles []byte, tile int) {
+	tileCount, share := ceilDiv(rows, kernels.TileRows), ceilDiv(packBytes, p.TileBytes)
+	return d.send(m.tile(first/kernels.TileRows), tileCount, p.TileBytes, share, func(tiles []byte, tile int) {
 		from, count := tile*kernels.TileRows, len(tiles)/p.TileBytes*kernels.TileRows
 		if from+count > rows {
 			p.Clear(tiles[len(tiles)-p.TileBytes:])

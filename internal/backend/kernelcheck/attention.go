@@ -97,10 +97,14 @@ func (a attention) runAfterPrefix(r *rig, full, free []int32) {
 	}
 	pages, tokens := [][]int32{append(table, free...)}, r.randomTokens(chunk)
 	prefilled := r.step(backend.Batch{
-		Tokens: tokens, Sequences: []backend.Sequence{{Start: a.prefix, Len: chunk, Pages: pages, RopeOffset: a.ropeOffset}}, LogitRows: []int32{0, chunk / 2, chunk - 1},
+		Tokens:    tokens,
+		Sequences: []backend.Sequence{{Start: a.prefix, Len: chunk, Pages: pages, RopeOffset: a.ropeOffset}},
+		LogitRows: []int32{0, chunk / 2, chunk - 1},
 	})
 	decoded := r.step(backend.Batch{
-		Tokens: tokens[chunk-1:], Sequences: []backend.Sequence{{Start: a.prefix + chunk - 1, Len: 1, Pages: pages, RopeOffset: a.ropeOffset}}, LogitRows: []int32{0},
+		Tokens:    tokens[chunk-1:],
+		Sequences: []backend.Sequence{{Start: a.prefix + chunk - 1, Len: 1, Pages: pages, RopeOffset: a.ropeOffset}},
+		LogitRows: []int32{0},
 	})
 	r.varies = r.varies || !slices.Equal(decoded, prefilled)
 }

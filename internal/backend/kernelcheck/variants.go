@@ -45,8 +45,10 @@ func Experts(count, topK int) Check {
 func elementOps(r *rig) {
 	const cols = 2056 // more than a GPU block covers at once
 	x, input := r.signs()
-	toValues, toGates, toGate := r.matrix(r.weights(cols, width, 1)), r.matrix(r.weights(cols, width, 1)), r.splitMatrix(backend.Whole, r.weights(1, width, 1))
-	y, gates, gate, sum := r.buffer(backend.Hidden, cols), r.buffer(backend.Hidden, cols), r.buffer(backend.Hidden, 1), r.buffer(backend.Residual, cols)
+	toValues, toGates := r.matrix(r.weights(cols, width, 1)), r.matrix(r.weights(cols, width, 1))
+	toGate := r.splitMatrix(backend.Whole, r.weights(1, width, 1))
+	y, gates := r.buffer(backend.Hidden, cols), r.buffer(backend.Hidden, cols)
+	gate, sum := r.buffer(backend.Hidden, 1), r.buffer(backend.Residual, cols)
 	factor := r.vector([]float32{1.75})
 	r.finish = func(ops backend.Ops, logits backend.Buffer) {
 		ops.Scale(logits, factor)

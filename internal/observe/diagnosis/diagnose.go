@@ -92,9 +92,12 @@ func (f *facts) delays() []delay {
 			delays = append(delays, delay{s, seconds, waitedFor, f.root(waitedFor)})
 		}
 	}
+	causes := []stage.Cause{
+		stage.DecodePages, stage.PrefillPages, stage.StateSlots, stage.BatchSlots, stage.PrefillCompute, stage.Link, stage.Worker,
+	}
 	for _, s := range f.waitingStages() {
 		rest := f.mean[s]
-		for _, cause := range []stage.Cause{stage.DecodePages, stage.PrefillPages, stage.StateSlots, stage.BatchSlots, stage.PrefillCompute, stage.Link, stage.Worker} {
+		for _, cause := range causes {
 			add(s, f.blamed[wait{s, cause}], f.bottleneck(s, cause))
 			rest -= f.blamed[wait{s, cause}]
 		}

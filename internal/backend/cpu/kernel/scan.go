@@ -34,7 +34,8 @@ func (set *Set) Accumulate(dst Matrix, keep float32, src []float32, srcStride in
 		to, from := dst.Data[row*dst.Stride:], src[row*srcStride:]
 		set.accumulate(to, dst.Stride, dst.Panel, from, srcStride, weights.Data, weights.Stride, weights.Panel, depth, height, panels, keep)
 		if rest > 0 {
-			accumulateColumns(to[panels*dst.Panel:], dst.Stride, from, srcStride, weights.Data[panels*weights.Panel:], weights.Stride, depth, height, rest, keep)
+			lastTo, lastWeights := to[panels*dst.Panel:], weights.Data[panels*weights.Panel:]
+			accumulateColumns(lastTo, dst.Stride, from, srcStride, lastWeights, weights.Stride, depth, height, rest, keep)
 		}
 	}
 }
@@ -48,7 +49,9 @@ func accumulatePanels(dst []float32, dstStride, dstPanel int, src []float32, src
 }
 
 // accumulateColumns does one panel, which may be narrow.
-func accumulateColumns(dst []float32, dstStride int, src []float32, srcStride int, weights []float32, weightStride, depth, rows, cols int, keep float32) {
+func accumulateColumns(dst []float32, dstStride int, src []float32, srcStride int,
+	weights []float32, weightStride, depth, rows, cols int, keep float32,
+) {
 	var sums tile
 	var values line
 	for k := range depth {
