@@ -264,7 +264,8 @@ func (g *generator) softmax() {
 func (g *generator) gate(name string) {
 	TEXT(name, NOSPLIT, "func(dst, gate, up []float32, a, b float32)")
 	a, b := g.broadcast("a"), g.broadcast("b")
-	g.eachGroup(together, []string{"dst", "gate", "up"}, func(group [][]Mem) {
+	ways := together * g.vectorBytes / 32 // AVX-512 has twice the registers
+	g.eachGroup(ways, []string{"dst", "gate", "up"}, func(group [][]Mem) {
 		var zs []reg.VecVirtual
 		for _, v := range group {
 			x, z := g.load(v[1]), g.vector()

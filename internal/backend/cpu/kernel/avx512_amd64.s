@@ -28899,7 +28899,7 @@ TEXT ·gateWide(SB), NOSPLIT, $0-80
 	MOVQ         dst_base+0(FP), DX
 	MOVQ         gate_base+24(FP), BX
 	MOVQ         up_base+48(FP), SI
-	SUBQ         $0x40, AX
+	SUBQ         $0x80, AX
 	JL           done939
 
 loop938:
@@ -28927,62 +28927,142 @@ loop938:
 	VMULPS       Z2, Z6, Z6
 	VMAXPS       lanesc2800000<>+0(SB), Z6, Z6
 	VMINPS       lanes42800000<>+0(SB), Z6, Z6
+	VMOVUPS      256(BX)(CX*4), Z2
+	VMULPS       Z2, Z2, Z7
+	VFNMSUB213PS Z0, Z1, Z7
+	VMULPS       Z2, Z7, Z7
+	VMAXPS       lanesc2800000<>+0(SB), Z7, Z7
+	VMINPS       lanes42800000<>+0(SB), Z7, Z7
+	VMOVUPS      320(BX)(CX*4), Z2
+	VMULPS       Z2, Z2, Z8
+	VFNMSUB213PS Z0, Z1, Z8
+	VMULPS       Z2, Z8, Z8
+	VMAXPS       lanesc2800000<>+0(SB), Z8, Z8
+	VMINPS       lanes42800000<>+0(SB), Z8, Z8
+	VMOVUPS      384(BX)(CX*4), Z2
+	VMULPS       Z2, Z2, Z9
+	VFNMSUB213PS Z0, Z1, Z9
+	VMULPS       Z2, Z9, Z9
+	VMAXPS       lanesc2800000<>+0(SB), Z9, Z9
+	VMINPS       lanes42800000<>+0(SB), Z9, Z9
+	VMOVUPS      448(BX)(CX*4), Z2
+	VMULPS       Z2, Z2, Z10
+	VFNMSUB213PS Z0, Z1, Z10
+	VMULPS       Z2, Z10, Z10
+	VMAXPS       lanesc2800000<>+0(SB), Z10, Z10
+	VMINPS       lanes42800000<>+0(SB), Z10, Z10
 	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z2
-	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z7
-	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z8
-	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z9
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z11
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z12
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z13
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z14
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z15
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z16
+	VMOVUPS      lanes3fb8aa3b<>+0(SB), Z17
 	VFMADD213PS  lanes4b400000<>+0(SB), Z3, Z2
-	VFMADD213PS  lanes4b400000<>+0(SB), Z4, Z7
-	VFMADD213PS  lanes4b400000<>+0(SB), Z5, Z8
-	VFMADD213PS  lanes4b400000<>+0(SB), Z6, Z9
-	VSUBPS       lanes4b400000<>+0(SB), Z2, Z10
-	VFNMADD231PS lanes3f317000<>+0(SB), Z10, Z3
-	VFNMADD231PS lanes3805fdf4<>+0(SB), Z10, Z3
-	VMOVUPS      lanes3ab60b61<>+0(SB), Z10
-	VSUBPS       lanes4b400000<>+0(SB), Z7, Z11
-	VFNMADD231PS lanes3f317000<>+0(SB), Z11, Z4
-	VFNMADD231PS lanes3805fdf4<>+0(SB), Z11, Z4
-	VMOVUPS      lanes3ab60b61<>+0(SB), Z11
-	VSUBPS       lanes4b400000<>+0(SB), Z8, Z12
-	VFNMADD231PS lanes3f317000<>+0(SB), Z12, Z5
-	VFNMADD231PS lanes3805fdf4<>+0(SB), Z12, Z5
-	VMOVUPS      lanes3ab60b61<>+0(SB), Z12
-	VSUBPS       lanes4b400000<>+0(SB), Z9, Z13
-	VFNMADD231PS lanes3f317000<>+0(SB), Z13, Z6
-	VFNMADD231PS lanes3805fdf4<>+0(SB), Z13, Z6
-	VMOVUPS      lanes3ab60b61<>+0(SB), Z13
-	VFMADD213PS  lanes3c088889<>+0(SB), Z3, Z10
-	VFMADD213PS  lanes3c088889<>+0(SB), Z4, Z11
-	VFMADD213PS  lanes3c088889<>+0(SB), Z5, Z12
-	VFMADD213PS  lanes3c088889<>+0(SB), Z6, Z13
-	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z3, Z10
-	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z4, Z11
-	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z5, Z12
-	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z6, Z13
-	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z3, Z10
-	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z4, Z11
-	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z5, Z12
-	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z6, Z13
-	VFMADD213PS  lanes3f000000<>+0(SB), Z3, Z10
-	VFMADD213PS  lanes3f000000<>+0(SB), Z4, Z11
-	VFMADD213PS  lanes3f000000<>+0(SB), Z5, Z12
-	VFMADD213PS  lanes3f000000<>+0(SB), Z6, Z13
-	VFMADD213PS  lanes3f800000<>+0(SB), Z3, Z10
-	VFMADD213PS  lanes3f800000<>+0(SB), Z4, Z11
-	VFMADD213PS  lanes3f800000<>+0(SB), Z5, Z12
-	VFMADD213PS  lanes3f800000<>+0(SB), Z6, Z13
-	VFMADD213PS  lanes3f800000<>+0(SB), Z3, Z10
-	VFMADD213PS  lanes3f800000<>+0(SB), Z4, Z11
-	VFMADD213PS  lanes3f800000<>+0(SB), Z5, Z12
-	VFMADD213PS  lanes3f800000<>+0(SB), Z6, Z13
+	VFMADD213PS  lanes4b400000<>+0(SB), Z4, Z11
+	VFMADD213PS  lanes4b400000<>+0(SB), Z5, Z12
+	VFMADD213PS  lanes4b400000<>+0(SB), Z6, Z13
+	VFMADD213PS  lanes4b400000<>+0(SB), Z7, Z14
+	VFMADD213PS  lanes4b400000<>+0(SB), Z8, Z15
+	VFMADD213PS  lanes4b400000<>+0(SB), Z9, Z16
+	VFMADD213PS  lanes4b400000<>+0(SB), Z10, Z17
+	VSUBPS       lanes4b400000<>+0(SB), Z2, Z18
+	VFNMADD231PS lanes3f317000<>+0(SB), Z18, Z3
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z18, Z3
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z18
+	VSUBPS       lanes4b400000<>+0(SB), Z11, Z19
+	VFNMADD231PS lanes3f317000<>+0(SB), Z19, Z4
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z19, Z4
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z19
+	VSUBPS       lanes4b400000<>+0(SB), Z12, Z20
+	VFNMADD231PS lanes3f317000<>+0(SB), Z20, Z5
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z20, Z5
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z20
+	VSUBPS       lanes4b400000<>+0(SB), Z13, Z21
+	VFNMADD231PS lanes3f317000<>+0(SB), Z21, Z6
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z21, Z6
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z21
+	VSUBPS       lanes4b400000<>+0(SB), Z14, Z22
+	VFNMADD231PS lanes3f317000<>+0(SB), Z22, Z7
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z22, Z7
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z22
+	VSUBPS       lanes4b400000<>+0(SB), Z15, Z23
+	VFNMADD231PS lanes3f317000<>+0(SB), Z23, Z8
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z23, Z8
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z23
+	VSUBPS       lanes4b400000<>+0(SB), Z16, Z24
+	VFNMADD231PS lanes3f317000<>+0(SB), Z24, Z9
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z24, Z9
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z24
+	VSUBPS       lanes4b400000<>+0(SB), Z17, Z25
+	VFNMADD231PS lanes3f317000<>+0(SB), Z25, Z10
+	VFNMADD231PS lanes3805fdf4<>+0(SB), Z25, Z10
+	VMOVUPS      lanes3ab60b61<>+0(SB), Z25
+	VFMADD213PS  lanes3c088889<>+0(SB), Z3, Z18
+	VFMADD213PS  lanes3c088889<>+0(SB), Z4, Z19
+	VFMADD213PS  lanes3c088889<>+0(SB), Z5, Z20
+	VFMADD213PS  lanes3c088889<>+0(SB), Z6, Z21
+	VFMADD213PS  lanes3c088889<>+0(SB), Z7, Z22
+	VFMADD213PS  lanes3c088889<>+0(SB), Z8, Z23
+	VFMADD213PS  lanes3c088889<>+0(SB), Z9, Z24
+	VFMADD213PS  lanes3c088889<>+0(SB), Z10, Z25
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z3, Z18
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z4, Z19
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z5, Z20
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z6, Z21
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z7, Z22
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z8, Z23
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z9, Z24
+	VFMADD213PS  lanes3d2aaaab<>+0(SB), Z10, Z25
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z3, Z18
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z4, Z19
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z5, Z20
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z6, Z21
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z7, Z22
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z8, Z23
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z9, Z24
+	VFMADD213PS  lanes3e2aaaab<>+0(SB), Z10, Z25
+	VFMADD213PS  lanes3f000000<>+0(SB), Z3, Z18
+	VFMADD213PS  lanes3f000000<>+0(SB), Z4, Z19
+	VFMADD213PS  lanes3f000000<>+0(SB), Z5, Z20
+	VFMADD213PS  lanes3f000000<>+0(SB), Z6, Z21
+	VFMADD213PS  lanes3f000000<>+0(SB), Z7, Z22
+	VFMADD213PS  lanes3f000000<>+0(SB), Z8, Z23
+	VFMADD213PS  lanes3f000000<>+0(SB), Z9, Z24
+	VFMADD213PS  lanes3f000000<>+0(SB), Z10, Z25
+	VFMADD213PS  lanes3f800000<>+0(SB), Z3, Z18
+	VFMADD213PS  lanes3f800000<>+0(SB), Z4, Z19
+	VFMADD213PS  lanes3f800000<>+0(SB), Z5, Z20
+	VFMADD213PS  lanes3f800000<>+0(SB), Z6, Z21
+	VFMADD213PS  lanes3f800000<>+0(SB), Z7, Z22
+	VFMADD213PS  lanes3f800000<>+0(SB), Z8, Z23
+	VFMADD213PS  lanes3f800000<>+0(SB), Z9, Z24
+	VFMADD213PS  lanes3f800000<>+0(SB), Z10, Z25
+	VFMADD213PS  lanes3f800000<>+0(SB), Z3, Z18
+	VFMADD213PS  lanes3f800000<>+0(SB), Z4, Z19
+	VFMADD213PS  lanes3f800000<>+0(SB), Z5, Z20
+	VFMADD213PS  lanes3f800000<>+0(SB), Z6, Z21
+	VFMADD213PS  lanes3f800000<>+0(SB), Z7, Z22
+	VFMADD213PS  lanes3f800000<>+0(SB), Z8, Z23
+	VFMADD213PS  lanes3f800000<>+0(SB), Z9, Z24
+	VFMADD213PS  lanes3f800000<>+0(SB), Z10, Z25
 	VPSLLD       $0x17, Z2, Z2
-	VPADDD       Z2, Z10, Z3
-	VPSLLD       $0x17, Z7, Z7
-	VPADDD       Z7, Z11, Z4
-	VPSLLD       $0x17, Z8, Z8
-	VPADDD       Z8, Z12, Z5
-	VPSLLD       $0x17, Z9, Z9
-	VPADDD       Z9, Z13, Z6
+	VPADDD       Z2, Z18, Z3
+	VPSLLD       $0x17, Z11, Z11
+	VPADDD       Z11, Z19, Z4
+	VPSLLD       $0x17, Z12, Z12
+	VPADDD       Z12, Z20, Z5
+	VPSLLD       $0x17, Z13, Z13
+	VPADDD       Z13, Z21, Z6
+	VPSLLD       $0x17, Z14, Z14
+	VPADDD       Z14, Z22, Z7
+	VPSLLD       $0x17, Z15, Z15
+	VPADDD       Z15, Z23, Z8
+	VPSLLD       $0x17, Z16, Z16
+	VPADDD       Z16, Z24, Z9
+	VPSLLD       $0x17, Z17, Z17
+	VPADDD       Z17, Z25, Z10
 	VMOVUPS      (BX)(CX*4), Z2
 	VADDPS       lanes3f800000<>+0(SB), Z3, Z3
 	VDIVPS       Z3, Z2, Z2
@@ -29003,12 +29083,32 @@ loop938:
 	VDIVPS       Z6, Z2, Z2
 	VMULPS       192(SI)(CX*4), Z2, Z2
 	VMOVUPS      Z2, 192(DX)(CX*4)
-	ADDQ         $0x40, CX
-	SUBQ         $0x40, AX
+	VMOVUPS      256(BX)(CX*4), Z2
+	VADDPS       lanes3f800000<>+0(SB), Z7, Z7
+	VDIVPS       Z7, Z2, Z2
+	VMULPS       256(SI)(CX*4), Z2, Z2
+	VMOVUPS      Z2, 256(DX)(CX*4)
+	VMOVUPS      320(BX)(CX*4), Z2
+	VADDPS       lanes3f800000<>+0(SB), Z8, Z8
+	VDIVPS       Z8, Z2, Z2
+	VMULPS       320(SI)(CX*4), Z2, Z2
+	VMOVUPS      Z2, 320(DX)(CX*4)
+	VMOVUPS      384(BX)(CX*4), Z2
+	VADDPS       lanes3f800000<>+0(SB), Z9, Z9
+	VDIVPS       Z9, Z2, Z2
+	VMULPS       384(SI)(CX*4), Z2, Z2
+	VMOVUPS      Z2, 384(DX)(CX*4)
+	VMOVUPS      448(BX)(CX*4), Z2
+	VADDPS       lanes3f800000<>+0(SB), Z10, Z10
+	VDIVPS       Z10, Z2, Z2
+	VMULPS       448(SI)(CX*4), Z2, Z2
+	VMOVUPS      Z2, 448(DX)(CX*4)
+	ADDQ         $0x80, CX
+	SUBQ         $0x80, AX
 	JGE          loop938
 
 done939:
-	ADDQ $0x40, AX
+	ADDQ $0x80, AX
 	SUBQ $0x10, AX
 	JL   done941
 
