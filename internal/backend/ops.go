@@ -47,6 +47,12 @@ type ElementOps interface {
 	Cap(x Buffer, limit float32)
 }
 
+// Narrower is Ops that can leave out the rows that no logits come from.
+type Narrower interface {
+	// Narrow says that the pass has no Attend, RopeStore or Recur left, so that only its logit rows still matter.
+	Narrow()
+}
+
 // Norm is an RMSNorm: x × Weight / sqrt(mean(x²) + Epsilon).
 type Norm struct {
 	Weight  Vector

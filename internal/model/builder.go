@@ -47,9 +47,14 @@ func (c *config) build(fetch fetcher) (*Model, plan) {
 	if !c.tied {
 		m.head = b.matrix(backend.ByRows, stackOf(tensor(headName, c.vocab, c.hidden)))
 	}
+	afterMixers := 0
 	for _, l := range c.layers {
+		if l.mixer.part != nil {
+			afterMixers = len(m.stages) + 1 // a mixer is its layer's first stage
+		}
 		m.stages = append(m.stages, l.load(b)...)
 	}
+	m.stages = slices.Insert(m.stages, afterMixers, narrow)
 	m.stages = slices.Concat(b.prologue, m.stages)
 	m.norm = c.finalNorm.load(b)
 

@@ -102,3 +102,11 @@ func (p pass) branch(before backend.Norm, run step, after backend.Norm) (pending
 	}
 	return p.delta
 }
+
+// narrow follows the last mixer. After it, no token needs another's row.
+func narrow(p pass) backend.Buffer {
+	if ops, ok := p.ops.(backend.Narrower); ok {
+		ops.Narrow()
+	}
+	return p.pending
+}

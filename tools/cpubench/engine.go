@@ -23,7 +23,7 @@ type engine struct {
 	pages      [][]int32 // for each pool
 	cached     int
 
-	// What the model loaded: the elements of its layers' matrices and of its head,
+	// What the model loaded: the elements of the matrices that every token meets and of those that only logits need,
 	// and the width of its queries over all layers.
 	layerWeights, headWeights, queryWidth int
 }

@@ -3,6 +3,7 @@ package cpu
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/baton-serving/baton/internal/backend"
@@ -18,10 +19,12 @@ type pass struct {
 	limits    backend.Limits
 	closing   atomic.Bool
 
-	batch  *backend.Batch
-	tokens []token
-	logits grid
-	err    error
+	batch *backend.Batch
+	// tokens are the live rows, from firstRow on. They are the whole batch until the pass is narrowed.
+	tokens   []token
+	firstRow int
+	logits   grid
+	err      error
 
 	// The jobs are kept from call to call, so that a step allocates nothing.
 	embed     embedJob
@@ -47,7 +50,8 @@ type token struct {
 
 // begin takes up a batch, and reports whether it is fit to run.
 func (p *pass) begin(batch *backend.Batch, previous []backend.Sampled) bool {
-	p.batch, p.tokens, p.logits, p.err = batch, p.tokens[:0], grid{}, nil
+	p.batch, p.tokens, p.firstRow = batch, p.tokens[:0], 0
+	p.logits, p.err = grid{}, nil
 	if p.err = checkBatch(batch); p.err != nil {
 		return false
 	}
@@ -115,15 +119,24 @@ func (p *pass) fits(op string, agree bool) bool {
 // live returns the rows of b that the batch uses.
 func (p *pass) live(b backend.Buffer) grid {
 	own := b.(*buffer)
-	rows := len(p.tokens)
+	first, rows := p.firstRow, len(p.tokens)
 	if own.kind == backend.Selected || own.kind == backend.Scores {
-		rows = len(p.batch.LogitRows)
+		first, rows = 0, len(p.batch.LogitRows)
 	}
-	if rows > own.rows {
-		p.failf("a batch of %d rows does not fit a buffer of %d", rows, own.rows)
-		rows = 0
+	if first+rows > own.rows {
+		p.failf("a batch of %d rows does not fit a buffer of %d", first+rows, own.rows)
+		first, rows = 0, 0
 	}
-	return own.slice(0, rows)
+	return own.slice(first, rows)
+}
+
+// Narrow keeps the rows from the first logit row to the last, so that none has to move.
+func (p *pass) Narrow() {
+	end := 0
+	if rows := p.batch.LogitRows; len(rows) > 0 && p.running() {
+		p.firstRow, end = int(slices.Min(rows)), int(slices.Max(rows))+1
+	}
+	p.tokens = slices.Delete(p.tokens[:end], 0, p.firstRow)
 }
 
 func (p *pass) Select(dst, src backend.Buffer) {
@@ -132,7 +145,7 @@ func (p *pass) Select(dst, src backend.Buffer) {
 		return
 	}
 	for i, row := range p.batch.LogitRows {
-		copy(to.row(i), from.row(int(row)))
+		copy(to.row(i), from.row(int(row)-p.firstRow))
 	}
 }
 

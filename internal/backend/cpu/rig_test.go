@@ -131,6 +131,7 @@ func (g *rig) forward(ops backend.Ops) {
 	ops.MatMul(g.projected, g.normed, g.qkv, g.bias)
 	ops.RopeStore(g.projected, &g.attention)
 	ops.Attend(g.attended, g.projected, &g.attention)
+	ops.(backend.Narrower).Narrow()
 	ops.MatMul(g.delta, g.attended, g.output, nil)
 	ops.Normalize(g.delta, g.norm)
 	ops.AddNorm(g.normed, g.residual, g.delta, g.norm)

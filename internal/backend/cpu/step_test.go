@@ -31,6 +31,32 @@ func TestADecodeStepAllocatesNothing(t *testing.T) {
 	}
 }
 
+func TestANarrowedPassComputesOnlyFromItsFirstLogitRowToItsLast(t *testing.T) {
+	const tokens = 20
+	whole := newRig(t, shapes()[0], 2, 16)
+	must(whole.run(whole.extend(&backend.Batch{}, 0, 0, tokens)))
+	for _, c := range []struct{ logitRows, computed []int32 }{
+		{nil, nil},
+		{[]int32{19}, []int32{19}},
+		{[]int32{7, 4}, []int32{4, 5, 6, 7}},
+	} {
+		g := newRig(t, shapes()[0], 2, 16)
+		batch := g.extend(&backend.Batch{}, 0, 0, tokens)
+		batch.LogitRows = c.logitRows
+		must(g.run(batch))
+		for i, row := range c.logitRows {
+			if !slices.Equal(g.logits.(*buffer).row(i), whole.logits.(*buffer).row(int(row))) {
+				t.Errorf("logit rows %v: row %d differs from that of the whole batch", c.logitRows, row)
+			}
+		}
+		for row := range int32(tokens) {
+			if computed := g.delta.(*buffer).row(int(row))[0] != 0; computed != slices.Contains(c.computed, row) {
+				t.Errorf("logit rows %v: row %d computed: %v", c.logitRows, row, computed)
+			}
+		}
+	}
+}
+
 func TestAPendingTokenIsWhatTheStepBeforeSampled(t *testing.T) {
 	g := newRig(t, shapes()[0], 2, 16)
 	next := g.extend(&backend.Batch{}, 0, 5, 6)
