@@ -113,8 +113,9 @@ type (
 	}
 	Cache struct {
 		Layer, Positions, Tables, Pages nvidia.Ptr
-		Heads, Window, QKVHeads         int32
+		Heads, Window                   int32
 		KVHeads, PageSize, Group        Divisor
+		QKVHeads                        int32
 	}
 	Squares struct {
 		Sums                    nvidia.Ptr

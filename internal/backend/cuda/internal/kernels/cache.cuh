@@ -16,8 +16,8 @@ struct Cache {
   const int* tables;     // where in pages each token's page table starts
   const int* pages;
   int heads, window;
-  int qkv_heads;  // in a row of qkv, which has no K and V if the pages are borrowed
   Divisor kv_heads, page_size, group;  // a group is the heads that share a KV head
+  int qkv_heads;                       // in a row of qkv, which has no K and V if the pages are borrowed
 };
 
 struct Place {
