@@ -38,7 +38,7 @@ func buildNVML(t testing.TB) string {
 }
 
 func TestAWrongKernelIsARefusalToStart(t *testing.T) {
-	library, err := cudatest.New(t).Plant(t.TempDir(), cudatest.Mistake{Source: "rows", File: "gate.cuh", Right: "gelu) * factor[i]", Wrong: "gelu) + factor[i]"})
+	library, err := cudatest.New(t).Plant(t.TempDir(), cudatest.Mistake{Source: "rows", File: "gate.cuh", Right: "activation) * up[i]", Wrong: "activation) + up[i]"})
 	check(t, err)
 	env := []string{"STANDIN_KERNELS=" + library}
 	for _, command := range [][]string{{"doctor"}, {"up", "--port=0", "--prefill=0"}} {

@@ -88,7 +88,7 @@ func mistakes() []planted {
 		{"rope_store", rope(attention("b * cosine + a * sine", "b * cosine - a * sine")), heads64, wrongValues},
 		{"rope_store", rope(attention("args.v_norm : args.k_norm", "args.v_norm : args.q_norm")), heads64, wrongValues},
 		{"rope_store", attention("args.rope_rows[head.token]", "head.position"), partial, wrongValues},
-		{"sum_squares", attention("+ head.index] = sum", "+ (head.index ^ 1)] = sum"), "wide norms without RoPE", wrongValues},
+		{"sum_squares", attention("sum = squares_of(x)", "sum = x[0] * x[0]"), "wide norms without RoPE", wrongValues},
 		{"attend_tiles_small", attention("a.sinks[head]", "a.sinks[0]"), partial, wrongValues},
 		{"attend_tiles_small", sweep(attention("BLOCK - 1 > q.position)", "BLOCK - 1 > q.position + BLOCK)")), heads64, wrongValues},
 		{"attend_tiles_small", attention("if (!first) sums = stored;", ""), heads64, wrongValues},
