@@ -196,7 +196,7 @@ func TestStreamsFailAtOnceWhenTheirRevisionIsGoneForGood(t *testing.T) {
 			old.ReachDrainLimit()
 			c.awaitHolds(old, 0)
 		}},
-		{"replaced", func(c *cluster, old *worker) {
+		{"replaced by one that differs in weights", func(c *cluster, old *worker) {
 			c.add(discovery.Decode, weights("new"))
 			old.Kill()
 		}},

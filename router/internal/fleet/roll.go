@@ -3,6 +3,7 @@ package fleet
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/baton-serving/baton/router/internal/api"
 )
@@ -107,7 +108,7 @@ func (w *waiter) verdict() error {
 	case p.ending == outlasted:
 		return revisionRetired(p, "has reached its --drain-limit")
 	case p.ending == drained && p.leavingDecode == 0 && t.fleet.offered(p.name, demand{}):
-		return revisionRetired(p, "has been replaced by one that differs")
+		return revisionRetired(p, "has been replaced by one that differs in "+strings.Join(p.mismatch(), ", "))
 	}
 	return nil
 }
