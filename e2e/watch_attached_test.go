@@ -40,7 +40,7 @@ func TestPanelsFindSeriesAndNoAlertFiresForAttachedEngines(t *testing.T) {
 	prometheus := startPrometheus(t, pages...)
 	keepBusy(t, r)
 	// These cannot be known from outside an engine, and vLLM needs no prefill worker.
-	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(engine_needs|gpu|cuda|access_file|step|prefill_token|startup|speculative|retracted|kv_transfer)_`))
+	awaitNumbers(t, prometheus, regexp.MustCompile(`baton_(engine_needs|gpu|cuda|access_file|step|prefill_token|startup|state|speculative|retracted|kv_transfer)_`))
 
 	// An alert that would fire after its delay is pending from the first evaluation.
 	var alerts struct {
