@@ -26,9 +26,10 @@ type accumulate func(dst []float32, dstStride, dstPanel int, src []float32, srcS
 // If keep is 0, dst is not read.
 func (set *Set) Accumulate(dst Matrix, keep float32, src []float32, srcStride int, weights Matrix, rows, depth, cols int) {
 	panels, rest := cols/PanelWidth, cols%PanelWidth
-	for row, height := 0, 0; row < rows; row += height {
+	for row := 0; row < rows; {
 		// A last tile of one or two rows would have too few chains to hide their latency.
-		if height = rows - row; height > TileRows {
+		height := rows - row
+		if height > TileRows {
 			height = min(TileRows, (height+1)/2)
 		}
 		to, from := dst.Data[row*dst.Stride:], src[row*srcStride:]
@@ -37,6 +38,7 @@ func (set *Set) Accumulate(dst Matrix, keep float32, src []float32, srcStride in
 			lastTo, lastWeights := to[panels*dst.Panel:], weights.Data[panels*weights.Panel:]
 			accumulateColumns(lastTo, dst.Stride, from, srcStride, lastWeights, weights.Stride, depth, height, rest, keep)
 		}
+		row += height
 	}
 }
 
