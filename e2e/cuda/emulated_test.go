@@ -57,8 +57,9 @@ func TestABuildWithoutCgoRunsOnAGPUAndSaysThatItHasNoNVML(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	output, err := exec.Command(binary, append([]string{"doctor"}, onGPU(t, "--model="+modeltest.Dir("llama"), "--chunked-prefill-size=64")...)...).CombinedOutput()
-	for _, want := range []string{"this build has no NVML", "libnvrtc.so.13", "compute capability 9.0", "mixture of experts         ok", "KV tokens in 23"} {
-		if err != nil || !strings.Contains(string(output), want) {
+	words := strings.Join(strings.Fields(string(output)), " ")
+	for _, want := range []string{"this build has no NVML", "libnvrtc.so.13", "compute capability 9.0", "mixture of experts ok", "KV tokens in 23"} {
+		if err != nil || !strings.Contains(words, want) {
 			t.Fatalf("want %q, got %v:\n%s", want, err, output)
 		}
 	}
