@@ -19,7 +19,7 @@ var errChecksum = errors.New("a frame failed its checksum")
 const maxVectors = 1024
 
 // frameReader reads frames straight into the memory it is given. It fails after a
-// silence, and tells the sender that it is alive for as long as bytes arrive.
+// silence, and tells the sender that it is alive for as long as it reads.
 type frameReader struct {
 	conn    net.Conn
 	raw     syscall.RawConn // nil under TLS
@@ -53,10 +53,7 @@ func (r *frameReader) begin() (header, error) {
 func (r *frameReader) payload(regions [][]byte) error {
 	r.vectors = append(r.vectors[:0], regions...)
 	for unfilled := r.consume(r.vectors, 0); len(unfilled) > 0; {
-		n, err := r.readSome(unfilled)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return fmt.Errorf("the prefill worker sent nothing for %v", r.silence)
-		}
+		n, err := r.awaitSome(unfilled)
 		if err != nil {
 			return err
 		}
@@ -100,14 +97,24 @@ func (r *frameReader) consume(regions [][]byte, n int) [][]byte {
 	return regions
 }
 
-func (r *frameReader) readSome(regions [][]byte) (int, error) {
-	now := time.Now()
-	if now.Sub(r.lastReply) >= r.beat {
-		if err := r.reply(replyAlive); err != nil {
-			return 0, err
+// awaitSome keeps beating while nothing comes, so that a stuck sender does not take this end for the silent one.
+func (r *frameReader) awaitSome(regions [][]byte) (int, error) {
+	for range beatsPerSilence {
+		if time.Since(r.lastReply) >= r.beat {
+			if err := r.reply(replyAlive); err != nil {
+				return 0, err
+			}
+		}
+		if n, err := r.readSome(regions); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return n, err
 		}
 	}
-	if err := r.conn.SetReadDeadline(now.Add(r.silence)); err != nil {
+	return 0, fmt.Errorf("the prefill worker sent nothing for %v", r.silence)
+}
+
+// readSome waits for at most one beat.
+func (r *frameReader) readSome(regions [][]byte) (int, error) {
+	if err := r.conn.SetReadDeadline(time.Now().Add(r.beat)); err != nil {
 		return 0, err
 	}
 	if r.raw == nil || len(regions) == 1 {

@@ -65,8 +65,10 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// heartbeat leaves room for several late beats within Silence.
-func (c Config) heartbeat() time.Duration { return c.Silence / 8 }
+// beatsPerSilence leaves room for several late beats.
+const beatsPerSilence = 8
+
+func (c Config) heartbeat() time.Duration { return c.Silence / beatsPerSilence }
 
 // secure runs Secure within Silence, and closes the connection if it fails.
 func (c Config) secure(ctx context.Context, raw net.Conn) (net.Conn, error) {

@@ -114,13 +114,15 @@ func TestAFailedCopyFailsTheTransfer(t *testing.T) {
 	}
 }
 
-// lastCopyHeld is a bus for small() that holds the last layer until release is closed.
-func lastCopyHeld() (bus func(int) error, held, release chan struct{}) {
-	held, release = make(chan struct{}), make(chan struct{})
+// lastCopyHeld is a bus for small() that holds the last layer until release is called. The test's
+// end also lets it go, or a failed test would wait for it in its cleanup.
+func lastCopyHeld(t *testing.T) (bus func(int) error, held chan struct{}, release func()) {
+	held = make(chan struct{})
+	holding, release := context.WithCancel(t.Context())
 	return func(layer int) error {
 		if layer == 1 {
 			close(held)
-			<-release
+			<-holding.Done()
 		}
 		return nil
 	}, held, release
@@ -130,30 +132,28 @@ func TestACopyThatHangsIsASilenceAndKeepsItsPages(t *testing.T) {
 	for _, hangs := range []string{"sender", "receiver"} {
 		t.Run(hangs, func(t *testing.T) {
 			t.Parallel()
-			ends := map[string]Config{}
-			for _, end := range []string{"sender", "receiver"} {
-				cfg := small()
-				cfg.Silence = time.Second
-				ends[end] = cfg
-			}
-			bus, held, release := lastCopyHeld()
-			memory := stage(ends[hangs], bus)
-			p := newPair(t, ends["sender"], ends["receiver"])
-
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
+			// The stuck end is the more patient, but its heartbeats would still keep the peer waiting.
+			from, to := small(), small()
+			from.Silence, to.Silence = 4*time.Second, time.Second
+			bus, held, release := lastCopyHeld(t)
+			memory := stage(from, bus)
 			stuck, peer := make(chan error, 1), make(chan error, 1)
 			sent, received := stuck, peer
 			if hangs == "receiver" {
+				from, to = to, from
 				sent, received = peer, stuck
 			}
+			p := newPair(t, from, to)
+
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
 			go func() { _, err := sendAll(ctx, p.sender, "a"); sent <- err }()
 			go func() { _, err := receive(ctx, p.receiver, p.peer, "a", run(0, 4)); received <- err }()
 			<-held
 			wantError(t, <-peer, "sent nothing")
 
 			cancel()
-			time.AfterFunc(100*time.Millisecond, func() { close(release) })
+			time.AfterFunc(100*time.Millisecond, release)
 			if err := <-stuck; err == nil || memory.calls.Load() > 0 {
 				t.Errorf("the %s returned %v with %d copies under way", hangs, err, memory.calls.Load())
 			}
@@ -163,7 +163,7 @@ func TestACopyThatHangsIsASilenceAndKeepsItsPages(t *testing.T) {
 
 func TestACancelledReceiverWaitsForItsCopy(t *testing.T) {
 	to := small()
-	bus, held, release := lastCopyHeld()
+	bus, held, release := lastCopyHeld(t)
 	memory := stage(to, bus)
 	p := newPair(t, small(), to)
 	// The last frame never comes, so the receiver is reading while the copy is held.
@@ -172,7 +172,7 @@ func TestACancelledReceiverWaitsForItsCopy(t *testing.T) {
 	go func() {
 		<-held
 		cancel()
-		time.AfterFunc(100*time.Millisecond, func() { close(release) })
+		time.AfterFunc(100*time.Millisecond, release)
 	}()
 	if _, err := p.transfer(ctx, "a", run(0, 4)); err == nil || memory.calls.Load() > 0 {
 		t.Errorf("the receiver returned %v with %d copies under way", err, memory.calls.Load())

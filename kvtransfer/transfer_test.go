@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -59,7 +60,7 @@ func TestALargeTransferIsStriped(t *testing.T) {
 	}
 }
 
-func TestPagesMoveUnderMutualTLS(t *testing.T) {
+func pairUnderTLS(t *testing.T, silence time.Duration) *pair {
 	files := authtest.Certificate(t)
 	guard, err := auth.New(auth.Config{Secret: "a secret of some length", CertFile: files.Cert, KeyFile: files.Key, CAFile: files.CA})
 	if err != nil {
@@ -68,9 +69,24 @@ func TestPagesMoveUnderMutualTLS(t *testing.T) {
 	s := shape{layers: 2, pages: 8, pageBytes: 48 << 10}
 	from, to := config(s), config(s)
 	from.Secure, to.Secure = guard.Accept, guard.Connect
-	p := newPair(t, from, to)
+	from.Silence, to.Silence = silence, silence
+	return newPair(t, from, to)
+}
+
+func TestPagesMoveUnderMutualTLS(t *testing.T) {
+	p := pairUnderTLS(t, time.Minute)
 	p.mustTransfer(t, "a", run(0, 8))
 	p.mustTransfer(t, "b", run(5, 3))
+}
+
+// The receiver's read times out at each beat, here in the middle of a record.
+func TestATLSRecordMayPauseForSeveralBeats(t *testing.T) {
+	t.Parallel()
+	p := pairUnderTLS(t, 6*time.Second)
+	p.mustTransfer(t, "handshake", run(0, 1))
+	p.proxy.HoldAfter(100_000)
+	time.AfterFunc(2*p.to.heartbeat()+100*time.Millisecond, p.proxy.Release)
+	p.mustTransfer(t, "a", run(0, 8))
 }
 
 func TestEveryDamagedByteIsCaught(t *testing.T) {
@@ -133,6 +149,31 @@ func TestBothEndsGiveUpOnASilentLink(t *testing.T) {
 	wantError(t, <-failed, "sent nothing")
 	<-out.Context().Done()
 	wantError(t, context.Cause(out.Context()), "sent nothing")
+}
+
+// If it were silent too, a sender whose copy hangs could give up first, and blame the decode worker.
+func TestAWaitingReceiverSaysThatItIsAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := Config{}.withDefaults()
+		sender, receiver := net.Pipe()
+		defer sender.Close()
+		failed := make(chan error, 1)
+		go func() {
+			defer receiver.Close()
+			_, err := newFrameReader(receiver, "a", cfg).begin()
+			failed <- err
+		}()
+
+		start := time.Now()
+		replies, _ := io.ReadAll(sender)
+		if want := bytes.Repeat([]byte{replyAlive}, 7); !bytes.Equal(replies, want) {
+			t.Errorf("the receiver sent %v, want %v", replies, want)
+		}
+		if waited := time.Since(start); waited != cfg.Silence {
+			t.Errorf("the receiver gave up after %v, want %v", waited, cfg.Silence)
+		}
+		wantError(t, <-failed, "the prefill worker sent nothing")
+	})
 }
 
 func TestAHandshakeMayComeFirst(t *testing.T) {
