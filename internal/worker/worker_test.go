@@ -172,6 +172,8 @@ func (w running) eventually(what string, holds func() bool) {
 func TestHealthFollowsTheEnginesProgress(t *testing.T) {
 	w := start(t, Config{StallTimeout: 500 * time.Millisecond})
 	w.device.gate.Lock()
+	open := sync.OnceFunc(w.device.gate.Unlock)
+	defer open() // or a failed test would wait for the engine in its cleanup
 	w.want(w.generate(attempt("stuck", 4), discard), codes.Unavailable)
 	if got := w.probe("/health"); got != http.StatusServiceUnavailable {
 		t.Errorf("/health of a stalled worker is %d", got)
@@ -179,7 +181,7 @@ func TestHealthFollowsTheEnginesProgress(t *testing.T) {
 	if got := w.watchLoad(t.Context(), "router")().GetState(); got != batonv1.WorkerState_WORKER_STATE_UNHEALTHY {
 		t.Errorf("a stalled worker reports %v", got)
 	}
-	w.device.gate.Unlock()
+	open()
 	w.eventually("the worker recovers", func() bool { return w.probe("/health") == http.StatusOK })
 
 	// A worker that is merely saturated, for longer than the timeout, fails nothing.
@@ -193,16 +195,17 @@ func TestHealthFollowsTheEnginesProgress(t *testing.T) {
 
 func TestAStalledReaderDoesNotHoldUpTheBatch(t *testing.T) {
 	w := start(t, Config{})
-	resume := make(chan struct{})
+	stalled, resume := context.WithCancel(t.Context())
+	defer resume()
 	var tokens int
 	slow := w.generate(attempt("slow", 16), func(event *batonv1.AttemptEvent) error {
-		<-resume
+		<-stalled.Done()
 		tokens += len(event.GetTokens())
 		return nil
 	})
 	w.want(w.generate(attempt("quick", 16), discard), codes.OK)
 	w.eventually("both answers are generated", func() bool { return w.Engine.Stats().GeneratedTokens == 32 })
-	close(resume)
+	resume()
 	if w.want(slow, codes.OK); tokens != 16 {
 		t.Errorf("the slow reader got %d tokens", tokens)
 	}
